@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+
+.PHONY: install quickstart test lint format benchmarks mlflow schema constraints
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@echo "Installing enginesweep into .venv" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
+	@$(INSTALL) --editable .
+	@touch $@
+
+# A dependency group of pyproject.toml.
+.venv/.group-%: .venv/.installed
+	@$(INSTALL) --group $*
+	@touch $@
+
+quickstart: install
+	@$(BIN)/enginesweep run quickstart
+
+test: .venv/.group-test
+	$(BIN)/pytest
+
+lint: .venv/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: .venv/.group-lint
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+benchmarks: install
+	$(BIN)/python benchmarks/overhead.py
+
+# MLflow's UI on the results of local runs, at http://127.0.0.1:5000.
+mlflow: install
+	@$(INSTALL) --editable '.[server]'
+	MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false \
+	$(BIN)/mlflow server --host 127.0.0.1 --workers 1 --no-serve-artifacts --backend-store-uri \
+		"$$($(BIN)/python -c 'from enginesweep.host import settings; print(settings.tracking_uri())')"
+
+schema: install
+	$(BIN)/enginesweep schema > include/configs/sweep.schema.json
+
+# Pins what the resolver picks today. Delete constraints.txt's lines first to upgrade them.
+constraints: install
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group lint \
+		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt

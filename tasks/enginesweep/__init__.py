@@ -1,0 +1,1 @@
+"""Airflow pipelines that keep an LLM deployment on its best inference engine."""

@@ -1,0 +1,5 @@
+"""`python -m enginesweep`."""
+
+from enginesweep.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The Airflow side. With `dags/`, the only importer of Airflow."""

@@ -1,0 +1,105 @@
+"""Runs a sweep's DAG on this machine, in a child process with a private Airflow database.
+
+Beside a scheduler on one database, `dag.test()` runs tasks twice; and it survives SIGINT and
+SIGTERM, so that a cancelled run could promote. Hence the private copy and the child. This module is
+the supervising side, and does not import Airflow.
+"""
+
+import importlib.metadata
+import json
+import logging
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from enginesweep.airflow.discovery import ONLY_FILE_VARIABLE
+from enginesweep.core.errors import TrialFailure, Unavailable
+from enginesweep.host import children, owners, settings
+from enginesweep.host.locks import locked
+
+log = logging.getLogger(__name__)
+
+# A stopped run has to put back the server configs if it was in the middle of a promotion.
+_STOP_DEADLINE_S = 30
+
+
+def _airflow_settings(folder: Path) -> dict[str, str]:
+    return {
+        "AIRFLOW_HOME": str(folder),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(settings.bundled("dags")),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
+    }
+
+
+def empty_database() -> Path:
+    """Migrated once for each Airflow version: even a migration with no work takes seconds."""
+    version = importlib.metadata.version("apache-airflow-core")
+    template = settings.cache() / "airflow" / f"{version}.db"
+    with locked(template.with_suffix(".lock"), waiting_for="Airflow's set-up", timeout_s=900):
+        if not template.exists():
+            log.info("Setting up Airflow %s (once)", version)
+            with owners.scratch() as folder:
+                arguments = [sys.executable, "-P", "-m", "airflow", "db", "migrate"]
+                try:
+                    children.run(
+                        children.Command(arguments, _airflow_settings(folder), folder=folder), 900
+                    )
+                except TrialFailure as error:
+                    raise Unavailable(
+                        f"Could not set up Airflow: {error}\n{error.log_tail}"
+                    ) from None
+                draft = template.with_suffix(".draft")
+                draft.unlink(missing_ok=True)
+                with closing(sqlite3.connect(folder / "airflow.db")) as database:
+                    database.execute("VACUUM INTO ?", [str(draft)])
+                draft.replace(template)
+    return template
+
+
+def run_dag(file: Path, run_id: str, log_file: Path) -> int:
+    """Returns the child's exit status. Its progress arrives as records of our own loggers.
+
+    If an exception such as KeyboardInterrupt ends the wait, the child and its children are stopped.
+    """
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    with owners.scratch() as folder, log_file.open("ab") as output:
+        shutil.copyfile(empty_database(), folder / "airflow.db")
+        # The user's own Airflow settings may point at a production database.
+        env = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("AIRFLOW")}
+        env |= _airflow_settings(folder) | {ONLY_FILE_VARIABLE: str(file.absolute())}
+        env |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
+        reader, writer = os.pipe()
+        process = subprocess.Popen(
+            # -P, so that a folder called `airflow` or `mlflow` in the user's cwd is not imported.
+            [sys.executable, "-P", "-m", f"{__package__}.in_process", run_id, str(writer)],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            pass_fds=[writer],
+            start_new_session=True,
+        )
+        os.close(writer)
+        try:
+            with open(reader, encoding="utf-8") as progress:
+                for line in progress:
+                    log.log(*json.loads(line))
+            process.wait(_STOP_DEADLINE_S)
+        finally:
+            _stop(process)
+    return process.returncode
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Closing its input is the signal, since the kernel sends that too if we are killed."""
+    try:
+        process.communicate(timeout=_STOP_DEADLINE_S)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    owners.reap_orphans()

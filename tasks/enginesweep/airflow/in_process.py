@@ -1,0 +1,51 @@
+"""The child process of `embedded.run_dag`: `python -m ...in_process RUN_ID PROGRESS_FD`."""
+
+import contextlib
+import json
+import logging
+import os
+import runpy
+import sys
+import threading
+
+from enginesweep.host import cancel, settings
+
+
+class _ToSupervisor(logging.Handler):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        os.set_inheritable(descriptor, False)
+        self._descriptor = descriptor
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not record.exc_info:
+            with contextlib.suppress(BrokenPipeError):
+                line = json.dumps([record.levelno, record.getMessage()]) + "\n"
+                os.write(self._descriptor, line.encode())
+
+
+def _cancel_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    cancel.cancel(143)
+
+
+def main(run_id: str, progress_descriptor: int) -> None:
+    cancel.cancel_on_signals()
+    threading.Thread(target=_cancel_when_input_closes, daemon=True).start()
+
+    (dag,) = runpy.run_path(str(settings.bundled("dags") / "sweeps.py"))["dags"]
+    # After Airflow's import, which sets up logging anew.
+    ours = logging.getLogger("enginesweep")
+    ours.setLevel(logging.DEBUG)
+    ours.addHandler(_ToSupervisor(progress_descriptor))
+
+    dag_run = dag.test(run_conf={"run": run_id})
+    for instance in dag_run.get_task_instances():
+        name = "" if instance.map_index < 0 else f" [{instance.rendered_map_index}]"
+        print(f"task {instance.task_id}{name}: {instance.state}")
+    print(f"DAG {dag.dag_id}: {dag_run.state}")
+    sys.exit(0 if dag_run.state == "success" else 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

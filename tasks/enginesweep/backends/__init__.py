@@ -1,0 +1,7 @@
+"""Backends: how a candidate is built and served. A new one is a module and a line in BACKENDS."""
+
+from enginesweep.backends import command
+from enginesweep.backends.interface import Backend
+from enginesweep.backends.llama_cpp import backend as llama_cpp
+
+BACKENDS: dict[str, Backend] = {"llama-cpp": llama_cpp, "command": command}

@@ -1,0 +1,168 @@
+"""`command`: any OpenAI-compatible server, started by the user's own argument list."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from enginesweep.backends.interface import Job, Places, Recipe, Stage
+from enginesweep.core.digest import file_sha256
+from enginesweep.core.errors import Place, Problem
+from enginesweep.core.fields import Arguments, Count, Scalar, Section, as_text
+from enginesweep.core.hardware import Device
+from enginesweep.core.model import Model
+from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
+from enginesweep.core.prompt import Form
+from enginesweep.core.records import Toolchain
+from enginesweep.core.space import Space
+from enginesweep.host import children
+from enginesweep.host.children import Command
+from enginesweep.host.models import WEIGHT_SUFFIXES
+from enginesweep.host.ports import LOOPBACK
+
+_FOR_BUILD = ("model", "revision", "model_dir", "engine_dir")
+_FOR_SERVER = ("host", "port", "served_name")
+_FORMS: dict[str, Sequence[Form]] = {
+    "auto": ("ids", "text", "chat"),
+    "completions": ("ids", "text"),
+    "chat": ("chat",),
+}
+
+
+class Settings(Section):
+    serve: Arguments
+    """Starts the server on {port}, and stays in the foreground."""
+    build: Arguments | None = None
+    """Writes an engine into {engine_dir}. The options that it names need a build."""
+    version: Arguments | None = None
+    """Prints the toolchain's version. When its output changes, engines are built again."""
+    devices: Count | Annotated[str, Field(pattern=r"^\{[\w.-]+\}$")] | None = None
+    """How many devices a replica takes: a number, or an {option}. Default: the whole machine."""
+    api: Literal["auto", "completions", "chat"] = "auto"
+    """The route to measure. `auto` takes the first that the server accepts."""
+
+
+Choices = None
+
+
+def review_space(space: Space) -> list[str]:
+    settings = Settings(**space.settings)
+    for name, values in space.options.items():
+        if name in (*_FOR_BUILD, *_FOR_SERVER):
+            raise Problem(f"{{{name}}} is filled in for you. Rename it.", ("options", name))
+        if None in values:
+            raise Problem("has no value. Give it one, or remove it.", ("options", name))
+
+    def templates() -> Iterator[tuple[str, Place, tuple[str, ...]]]:
+        for index, word in enumerate(settings.build or ()):
+            yield word, ("build", index), _FOR_BUILD
+        everything = tuple(
+            n for n in (*_FOR_BUILD, *_FOR_SERVER) if settings.build or n != "engine_dir"
+        )
+        for index, word in enumerate(settings.serve):
+            yield word, ("serve", index), everything
+        for name, word in space.env.items():
+            yield word, ("env", name), everything
+        yield as_text(settings.devices), ("devices",), ()
+
+    for template, place, given in templates():
+        require_known(template, [*space.options, *given], place)
+    if "port" not in names_in(*settings.serve, *space.env.values()):
+        raise Problem(
+            'never uses "{port}". Pass it, so that each trial gets a free one.', ("serve",)
+        )
+    if settings.build and "engine_dir" not in names_in(*settings.build, *space.env.values()):
+        raise Problem('never uses "{engine_dir}". Write the engine there.', ("build",))
+    used = names_in(*(template for template, _, _ in templates()))
+    return [
+        f"No command uses the option '{name}', so sweeping it measures the same thing again."
+        for name in space.swept
+        if name not in used
+    ]
+
+
+def review_model(model: Model) -> None:
+    """Only the user's server knows what it can load."""
+
+
+def _devices(job: Job) -> Scalar:
+    wanted = fill_keeping_type(job.space.settings.get("devices"), job.options)
+    return job.hardware.devices if wanted is None else wanted
+
+
+def objection(job: Job) -> str | None:
+    devices = _devices(job)
+    if not as_text(devices).isdecimal() or int(as_text(devices)) < 1:
+        return f"'devices' needs a whole number, but got {as_text(devices)}"
+    if job.space.hardware != "local" and int(as_text(devices)) > job.hardware.devices:
+        return f"it needs {devices} devices, and {job.space.hardware} has {job.hardware.devices}"
+    return None
+
+
+def _model_files(model: Model, templates: Sequence[str]) -> list[str]:
+    """All files, but not the same weights again in other formats, as Hub repos often have them."""
+    if "model_dir" not in names_in(*templates):
+        return []
+    top_level = [name for name in model.files if "/" not in name]
+    if not any(name.endswith(".safetensors") for name in top_level):
+        return list(model.files)
+    return [n for n in top_level if n.endswith(".safetensors") or not n.endswith(WEIGHT_SUFFIXES)]
+
+
+def recipe(job: Job) -> Recipe:
+    settings = Settings(**job.space.settings)
+    # A variable that names the port is for the server alone.
+    build_env = {k: v for k, v in job.space.env.items() if names_in(v).isdisjoint(_FOR_SERVER)}
+
+    def command(arguments: Sequence[str], env: dict[str, str], places: Places) -> Command:
+        values = job.options | {
+            "model": job.model.id,
+            "revision": job.model.commit or "{revision}",
+            "model_dir": places.model_dir,
+            "engine_dir": places.engine_dir,
+            "host": LOOPBACK,
+            "port": places.port,
+            "served_name": places.served_name,
+        }
+        filled_env = {name: fill(value, values) for name, value in env.items()}
+        return Command([fill(word, values) for word in arguments], filled_env, folder=job.folder)
+
+    stages = []
+    if build := settings.build:
+        unplaced = command(build, build_env, Places())
+        inputs = {"command": unplaced.arguments, "env": unplaced.env}
+        stages.append(
+            Stage(
+                "build",
+                inputs | {"scripts": _script_digests(unplaced.arguments, job.folder)},
+                lambda places: command(build, build_env, places),
+                _model_files(job.model, [*build, *build_env.values()]),
+            )
+        )
+    return Recipe(
+        stages,
+        serve=lambda places: command(settings.serve, job.space.env, places),
+        settings=job.options,
+        devices=int(as_text(_devices(job))),
+        model_files=_model_files(job.model, [*settings.serve, *job.space.env.values()]),
+        forms=_FORMS[settings.api],
+    )
+
+
+def _script_digests(arguments: Sequence[str], folder: Path) -> list[str]:
+    """An edited build script builds another engine, and so does another folder's `./build.sh`."""
+    scripts = [word for word in arguments if word.endswith((".py", ".sh")) and len(word) < 255]
+    if arguments[0].startswith("."):
+        scripts.append(arguments[0])
+    return [file_sha256(folder / script) for script in scripts if (folder / script).is_file()]
+
+
+def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
+    settings = Settings(**job.space.settings)
+    version = "unknown"
+    if settings.version:
+        output = children.run(Command(settings.version, folder=job.folder), timeout_s=300)
+        # The last line, because Python tools log lines with the time of day before it.
+        version = output.strip().rpartition("\n")[2].strip() or version
+    return Toolchain(name="command", version=version), []

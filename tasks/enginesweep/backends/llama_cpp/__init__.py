@@ -1,0 +1,1 @@
+"""`llama-cpp`: GGUF engines, served by llama-server."""

@@ -1,0 +1,145 @@
+"""Turns a llama-cpp candidate into commands."""
+
+import math
+import sys
+from pathlib import Path
+
+from enginesweep.backends.interface import Job, Places, Recipe, Stage
+from enginesweep.backends.llama_cpp import checkpoint, options, sources, toolchain
+from enginesweep.backends.llama_cpp.flags import ENGINE_FILE, flags
+from enginesweep.core.errors import Problem
+from enginesweep.core.fields import Arguments, Section
+from enginesweep.core.hardware import Device
+from enginesweep.core.model import Model
+from enginesweep.core.records import Toolchain
+from enginesweep.core.space import Space
+from enginesweep.host import models
+from enginesweep.host.children import Command
+from enginesweep.host.ports import LOOPBACK
+
+_MAX_SLOTS = 256
+_CONTEXT_STEP_TOKENS = 256
+_DEFAULT_SLOT_TOKENS = 4096
+_WAY_OUT = (
+    "Use a GGUF repo of this model, or convert it with llama.cpp's convert_hf_to_gguf.py and name "
+    "the GGUF file as 'model'."
+)
+
+
+class Settings(Section):
+    toolchain: str | Arguments | None = None
+    """The folder of llama.cpp's programs, or a command prefix such as [docker, run, ...]."""
+
+
+Choices: type[options.Choices] = options.Choices
+
+
+def review_space(space: Space) -> list[str]:
+    for name in space.env:
+        if name.startswith("LLAMA_ARG_"):
+            raise Problem("would not reach a promoted config. Use an option.", ("env", name))
+    return []
+
+
+def review_model(model: Model) -> None:
+    if sources.ggufs(model):
+        return
+    if not sources.safetensors(model):
+        raise Problem(f"{model.id} has neither GGUF nor safetensors weights. {_WAY_OUT}")
+    try:
+        checkpoint.check_config(models.read_json(model, "config.json"))
+        checkpoint.tokenizer_kind(models.read_json(model, "tokenizer.json"))
+    except checkpoint.Unsupported as error:
+        raise Problem(f"cannot convert {model.id} to GGUF: {error}. {_WAY_OUT}") from None
+
+
+def _ctx_size(job: Job, choices: options.Choices) -> int:
+    """The default is not the least that the workloads need, because it goes into production."""
+    if choices.ctx_size:
+        return choices.ctx_size
+    usual = min(_DEFAULT_SLOT_TOKENS, job.model.context_tokens or _DEFAULT_SLOT_TOKENS)
+    slot_tokens = max(usual, job.longest_request_tokens + 1)
+    return choices.parallel * _CONTEXT_STEP_TOKENS * math.ceil(slot_tokens / _CONTEXT_STEP_TOKENS)
+
+
+def objection(job: Job) -> str | None:
+    choices = Choices.model_validate(job.options)
+    if choices.parallel > _MAX_SLOTS:
+        return f"parallel is {choices.parallel}, and llama.cpp has at most {_MAX_SLOTS} slots"
+    if choices.flash_attn == "off" and choices.cache_type_v not in ("f32", "f16", "bf16"):
+        return f"cache_type_v {choices.cache_type_v} needs flash attention, and flash_attn is off"
+    if "ubatch_size" in job.options and choices.ubatch_size > choices.batch_size:
+        return (
+            f"ubatch_size {choices.ubatch_size} is above batch_size {choices.batch_size}, to which "
+            "llama.cpp would silently lower it"
+        )
+    # The server would answer such a request with HTTP 200 and too few tokens.
+    if (slot_tokens := _ctx_size(job, choices) // choices.parallel) < job.longest_request_tokens:
+        return (
+            f"ctx_size {choices.ctx_size} leaves each of {choices.parallel} slots {slot_tokens} "
+            f"tokens of context, and a request needs {job.longest_request_tokens}"
+        )
+    try:
+        sources.choose(job.model, choices.quantization, choices.gguf)
+    except sources.NoSource as error:
+        return str(error)
+    return None
+
+
+def _engine_file(folder: str, shards: int) -> str:
+    """llama.cpp is given the first shard, and finds the others by their names."""
+    return f"{folder}/{ENGINE_FILE if shards < 2 else f'model-00001-of-{shards:05}.gguf'}"
+
+
+def _own_tool(module: str, *arguments: str) -> Command:
+    return Command([sys.executable, "-P", "-m", f"{__package__}.{module}", *arguments])
+
+
+def _stages(job: Job, source: sources.Source) -> list[Stage]:
+    def ready(places: Places) -> list[str]:
+        return [str(Path(places.model_dir, file)) for file in source.files]
+
+    def convert(places: Places) -> Command:
+        return _own_tool("convert", places.model_dir, f"{places.engine_dir}/{ENGINE_FILE}")
+
+    def quantize(places: Places) -> Command:
+        origin = ready(places)[0] if source.files else f"{places.input_dir}/{ENGINE_FILE}"
+        arguments = (origin, f"{places.engine_dir}/{ENGINE_FILE}", str(source.quantize_to))
+        return toolchain.command(places.toolchain, "llama-quantize", *arguments, **job.space.env)
+
+    def adopt(places: Places) -> Command:
+        return _own_tool("adopt", places.engine_dir, *ready(places))
+
+    stages = []
+    if not source.files:
+        files = [*models.METADATA_FILES, *sources.safetensors(job.model)]
+        stages.append(Stage("convert", {"converter": checkpoint.CONVERTER_VERSION}, convert, files))
+    if source.quantize_to:
+        inputs = {"from": source.files, "type": source.quantize_to}
+        stages.append(Stage("quantize", inputs, quantize, source.files))
+    return stages or [Stage("copy", {"from": source.files}, adopt, source.files)]
+
+
+def recipe(job: Job) -> Recipe:
+    choices = Choices.model_validate(job.options)
+    source = sources.choose(job.model, choices.quantization, choices.gguf)
+    settings = choices.model_dump() | {
+        "ctx_size": _ctx_size(job, choices),
+        "ubatch_size": min(choices.ubatch_size, choices.batch_size),
+    }
+
+    def serve(places: Places) -> Command:
+        engine_file = _engine_file(
+            places.engine_dir, 1 if source.quantize_to else len(source.files)
+        )
+        values = flags(engine_file, settings)
+        values |= {"alias": places.served_name, "host": LOOPBACK, "port": places.port}
+        arguments = [word for flag, value in values.items() for word in (f"--{flag}", value)]
+        return toolchain.command(places.toolchain, "llama-server", *arguments, **job.space.env)
+
+    return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)
+
+
+def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
+    found = toolchain.find(Settings(**job.space.settings).toolchain, job.folder)
+    return found, toolchain.warnings(found, device)

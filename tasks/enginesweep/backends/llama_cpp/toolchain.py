@@ -1,0 +1,93 @@
+"""Finds llama.cpp's programs: in the setting, else on PATH, else from conda-forge."""
+
+import functools
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.hardware import Device
+from enginesweep.core.records import Toolchain
+from enginesweep.host import children, conda, settings
+from enginesweep.host.children import Command, Symptoms
+from enginesweep.host.ports import LOOPBACK, free_port
+
+FOLDER_VARIABLE = "ENGINESWEEP_LLAMA_CPP"
+_CONDA_VERSION = "9222"
+_SYMPTOMS: Symptoms = (
+    ("invalid", r"requires flash_attn|n_seq_max must be|error while handling argument"),
+    ("invalid", r"unknown model architecture|requantizing from type|importance matrix"),
+    ("invalid", r"does not divide|failed to open GGUF|invalid magic"),
+)
+
+
+def command(toolchain: Toolchain | None, program: str, *arguments: str, **env: str) -> Command:
+    """With no toolchain, as `plan` has none, the program's bare name."""
+    if toolchain and toolchain.folder:
+        program = str(Path(toolchain.folder, program))
+    prefix = toolchain.prefix if toolchain else ()
+    # llama.cpp reads every flag from the environment too, and each must arrive by one route.
+    return Command([*prefix, program, *arguments], env, unset=("LLAMA_",), symptoms=_SYMPTOMS)
+
+
+def find(setting: str | tuple[str, ...] | None, folder: Path) -> Toolchain:
+    if isinstance(setting, tuple):
+        return _probe(setting, None)
+    if setting:
+        programs = settings.resolve(setting, folder)
+    elif from_environment := os.environ.get(FOLDER_VARIABLE):
+        programs = settings.resolve(from_environment, Path.cwd())
+    elif on_path := shutil.which("llama-server"):
+        programs = Path(on_path).absolute().parent
+    else:
+        # CUDA builds share the name, so the build string is pinned too.
+        apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+        spec = f"llama.cpp =={_CONDA_VERSION} {'mps' if apple_silicon else 'cpu'}_*"
+        programs = conda.installed("llama.cpp", spec)
+    return _probe((), programs)
+
+
+@functools.cache
+def _probe(prefix: tuple[str, ...], programs: Path | None) -> Toolchain:
+    found = Toolchain(
+        name="llama.cpp", version="", prefix=prefix, folder=str(programs) if programs else None
+    )
+    output = children.run(command(found, "llama-server", "--version"), timeout_s=120)
+    if not (version := re.search(r"^version: (.+)$", output, re.M)):
+        raise TrialFailure("invalid", f"llama-server --version printed no version: {output[-200:]}")
+    text = version[1].strip()
+    # conda-forge's build calls itself version 1, so the package's record is the better source.
+    for record in programs.parent.glob("conda-meta/llama.cpp-*.json") if programs else ():
+        text = f"{record.stem.removeprefix('llama.cpp-')} {text.partition(' ')[2]}"
+    return found.model_copy(update={"version": text, "cpu_features": _cpu_features(found)})
+
+
+def _cpu_features(toolchain: Toolchain) -> tuple[str, ...]:
+    """The server lists them at this log level, before it finds that the model does not exist."""
+    arguments = (
+        "-lv",
+        "4",
+        "-m",
+        "/nonexistent.gguf",
+        "--host",
+        LOOPBACK,
+        "--port",
+        str(free_port()),
+    )
+    with children.running(command(toolchain, "llama-server", *arguments)) as child:
+        child.wait(120)
+        line = re.search(r"system_info:.*\| CPU :(.*)", child.output())
+    return tuple(re.findall(r"(\w+) = 1", line[1])) if line else ()
+
+
+def warnings(toolchain: Toolchain, device: Device) -> list[str]:
+    compiled_for = toolchain.cpu_features
+    if "avx2" not in device.cpu_features or not compiled_for or "AVX2" in compiled_for:
+        return []
+    return [
+        "This llama.cpp was built without AVX2, which this CPU has. A native build is several "
+        f"times faster and may rank quantizations differently. Set {FOLDER_VARIABLE} to the bin "
+        "folder of the build that you serve with."
+    ]

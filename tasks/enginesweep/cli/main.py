@@ -1,0 +1,90 @@
+"""Flags and help. Each command imports its work when it runs, so that `--help` is instant."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Keeps an LLM deployment on its best inference engine. "
+    "Start with: enginesweep run quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    # A pretty traceback can show local variables, and those may hold tokens.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[
+    str,
+    typer.Argument(metavar="FILE", help="A sweep file, or an example's name such as quickstart."),
+]
+ModelFlag = Annotated[
+    str | None,
+    typer.Option("--model", help="In place of the file's: a Hub id[@revision] or a path."),
+]
+MaxTrials = Annotated[
+    int | None, typer.Option("--max-trials", min=1, help="In place of the file's.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"enginesweep {version('enginesweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    file: File, model: ModelFlag = None, max_trials: MaxTrials = None, json: Json = False
+) -> None:
+    """Run a sweep on this machine. After an interruption, it resumes."""
+    from enginesweep.cli import commands
+
+    raise typer.Exit(commands.run(file, model, max_trials, as_json=json))
+
+
+@app.command()
+def plan(
+    file: File, model: ModelFlag = None, max_trials: MaxTrials = None, json: Json = False
+) -> None:
+    """Check a sweep file and show what would run. Needs no accelerator or toolchain."""
+    from enginesweep.cli import commands
+
+    raise typer.Exit(commands.plan(file, model, max_trials, as_json=json))
+
+
+@app.command()
+def promote(
+    name: Annotated[str, typer.Argument(help="The sweep's name.")], json: Json = False
+) -> None:
+    """Apply what the last run of a sweep proposed."""
+    from enginesweep.cli import commands
+
+    raise typer.Exit(commands.promote(name, as_json=json))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of sweep files, for editors."""
+    import json
+
+    from enginesweep.formats.schema import sweep_schema
+
+    typer.echo(json.dumps(sweep_schema(), indent=1))
+
+
+def main() -> None:
+    app(prog_name="enginesweep")

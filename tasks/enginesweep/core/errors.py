@@ -1,0 +1,55 @@
+"""Every error that enginesweep raises on purpose. Anything else is a programming error."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Place = tuple[str | int, ...]
+"""A path into a sweep file, such as ("spaces", 0, "options", "threads")."""
+
+FailureKind = Literal["out_of_memory", "invalid", "crashed", "timed_out", "unavailable"]
+
+
+class EnginesweepError(Exception):
+    """The root. Its message is meant for the user, without a traceback."""
+
+
+class BadInput(EnginesweepError):
+    """The user must change something; trying again cannot help."""
+
+
+class Problem(BadInput, ValueError):
+    """Bad input at a place in the sweep file. Whoever holds the file adds its name and line.
+
+    It is a ValueError so that pydantic validators can raise it.
+    """
+
+    def __init__(self, text: str, place: Place = ()) -> None:
+        super().__init__(text)
+        self.place = place
+
+
+class Unavailable(EnginesweepError):
+    """The Hub, a toolchain or a device is out of reach. It says nothing about a candidate."""
+
+
+class TrialFailure(EnginesweepError):
+    """A candidate could not be built or served."""
+
+    def __init__(self, kind: FailureKind, message: str, log_tail: str = "") -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.log_tail = log_tail
+
+
+class PromotionError(EnginesweepError):
+    """A promotion did not happen, and the server configs are as they were."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, or else all of them."""
+    known = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
+        return f"Did you mean '{by_lower_case[near[0]]}'?"
+    return f"Use one of: {', '.join(known)}." if known else "Remove it."

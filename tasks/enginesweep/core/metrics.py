@@ -1,0 +1,26 @@
+"""The names of the metrics. They are the same in sweep files, JSON output and MLflow."""
+
+import math
+
+Metrics = dict[str, float | None]
+"""A value for each name in METRIC_NAMES. Unknown is None, never zero."""
+
+LATENCIES = ("ttft", "tpot", "e2e")
+PERCENTILES = (50, 90, 95, 99)
+STATISTICS = ("min", "mean", *(f"p{percentile}" for percentile in PERCENTILES))
+
+THROUGHPUTS = ("output_tokens_per_s", "output_tokens_per_s_per_device", "requests_per_s")
+METRIC_NAMES = (
+    *THROUGHPUTS,
+    "error_rate",
+    "usd_per_million_tokens",
+    *(f"{latency}_{statistic}_ms" for latency in LATENCIES for statistic in STATISTICS),
+)
+
+
+def samples_needed(metric: str) -> int:
+    """The fewest samples that leave one beyond a percentile: 20 for p95, 100 for p99."""
+    for percentile in PERCENTILES:
+        if f"_p{percentile}_" in metric:
+            return math.ceil(100 / (100 - percentile))
+    return 1

@@ -1,0 +1,228 @@
+"""What the store holds. Each record is written once, and carries its format's version.
+
+Later releases must open these as they are, so add fields with defaults and rename nothing.
+"""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from enginesweep.core.errors import FailureKind
+from enginesweep.core.hardware import Device, Hardware
+from enginesweep.core.metrics import Metrics
+from enginesweep.core.model import Model
+from enginesweep.core.space import Candidate, Options
+from enginesweep.core.sweep import Sweep
+from enginesweep.core.workload import level_name
+
+FORMAT_VERSION = 1
+
+TrialStage = Literal["prepare", "build", "start", "measure"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Record(Part):
+    format_version: int = FORMAT_VERSION
+    created_at: datetime = Field(default_factory=now)
+
+
+class Plan(Record):
+    """All that a run depends on, pinned when it starts."""
+
+    run: str
+    sweep: Sweep
+    folder: str
+    """The sweep file's folder, where its relative paths start."""
+    fingerprint: str
+    """Of the sweep and the local files that it names. A run resumes only while it holds."""
+    origin: Literal["command_line", "scheduler"]
+    model: Model
+    hardware: tuple[Hardware, ...]
+    """For each space."""
+    longest_request_tokens: int
+    slots: dict[str, int]
+    """The number of trials on each queue."""
+    champion: int | None
+    """The ledger entry that is live."""
+    incumbent: Candidate | None
+    """The champion or else the baseline, to be measured first. None if it cannot be."""
+    warnings: tuple[str, ...] = ()
+
+
+class Pick(Record):
+    """A slot's claim on a candidate, made before it starts work."""
+
+    number: int
+    queue: str
+    slot: int
+    candidate: Candidate
+
+
+class Toolchain(Part):
+    """The programs that built and served a trial."""
+
+    name: str
+    version: str
+    """Part of every engine's key."""
+    prefix: tuple[str, ...] = ()
+    """Words that go before each command, such as `docker run ...`."""
+    folder: str | None = None
+    cpu_features: tuple[str, ...] = ()
+    """The instruction sets that it was compiled for."""
+
+
+class EngineFile(Part):
+    name: str
+    size_bytes: int
+    sha256: str
+    modified_ns: int
+
+
+class Engine(Record):
+    """The manifest of a finished build. It is published last, so an engine is whole or absent."""
+
+    key: str
+    attempt: int
+    inputs: dict[str, object]
+    """What the key is a digest of."""
+    files: tuple[EngineFile, ...]
+    build_s: float
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for file in self.files)
+
+
+class Claim(Record):
+    """A worker's claim on one attempt to build an engine."""
+
+    host: str
+    owner: str
+
+
+class Measurement(Part):
+    """One candidate under one workload at one load level."""
+
+    workload: str
+    concurrency: int | None
+    request_rate: float | None
+    requests: int
+    duration_s: float
+    metrics: Metrics
+    measured_by: str
+    api: str
+    """The route and kind of prompt that the server accepted."""
+    token_source: Literal["usage", "tokenizer"] | None
+    target_input_tokens_mean: float | None
+    input_tokens_mean: float | None
+    """As the server counted them."""
+    output_tokens_mean: float | None
+    client_limited: bool = False
+    doubts: tuple[str, ...] = ()
+    """Why these figures cannot be ranked. Empty if they can."""
+
+    @property
+    def level(self) -> str:
+        return level_name(self.concurrency, self.request_rate)
+
+
+class Failure(Part):
+    kind: FailureKind
+    stage: TrialStage
+    log_tail: str = ""
+
+
+class Trial(Record):
+    """The result of one pick. An interruption is never a result."""
+
+    number: int
+    candidate: Candidate
+    label: str
+    started_at: datetime
+    status: Literal["ok", "built", "rejected", "failed"]
+    reason: str | None = None
+    failure: Failure | None = None
+    device: Device | None = None
+    toolchain: Toolchain | None = None
+    engine_key: str | None = None
+    engine: Engine | None = None
+    engine_reused: bool = False
+    build_s: float = 0
+    """What this trial spent on building."""
+    start_s: float | None = None
+    settings: Options = {}
+    """The options with the backend's defaults filled in: what was really in force."""
+    measurements: tuple[Measurement, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Selection(Record):
+    """What the trials of a run call for."""
+
+    verdict: Literal["promote", "propose", "keep", "no_winner"]
+    """`propose` is a winner that could not be compared with the champion, so a person decides."""
+    reason: str
+    winner: int | None = None
+    gain: float | None = None
+
+
+class FileChange(Part):
+    path: str
+    before: bytes | None
+    """None if the file did not exist."""
+    after: bytes
+
+
+class Outcome(Record):
+    """How a run ended. A run without one is unfinished."""
+
+    decision: Literal["promoted", "proposed", "kept", "no_winner"]
+    reason: str
+    winner: int | None = None
+    gain: float | None = None
+    diff: str = ""
+    files: dict[str, str | None] = {}
+    """The SHA-256 of each server config when the decision was made; None if it did not exist."""
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+    """Why a promotion that was due did not happen."""
+
+    @property
+    def failed(self) -> bool:
+        return self.decision == "no_winner" or self.error is not None
+
+
+class Promotion(Record):
+    """A ledger entry: the intent to replace the champion, with all that is needed to undo it."""
+
+    number: int
+    run: str
+    host: str
+    model: Model
+    space_key: str
+    space_name: str | None
+    trial: Trial
+    reason: str
+    files: tuple[FileChange, ...]
+
+
+class Settlement(Record):
+    """What became of a ledger entry."""
+
+    state: Literal["committed", "aborted"]
+    reason: str | None = None
+
+
+class Link(Record):
+    """The id under which MLflow knows a run, a trial or a promotion."""
+
+    id: str

@@ -1,0 +1,120 @@
+"""Spaces, and the candidates in them."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from enginesweep.core.digest import digest
+from enginesweep.core.errors import Problem, suggest
+from enginesweep.core.fields import Amount, Name, Scalar, Section, Value, Word, as_text, listed
+
+Options = dict[str, Scalar]
+
+SECRET_NAME = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS?)(_|$)", re.IGNORECASE
+)
+"""Environment variables whose values must never be stored or shown."""
+
+_Values = Annotated[tuple[Value, ...], Field(min_length=1)]
+
+
+class Space(Section):
+    """A backend, a piece of hardware, and options with the values to try."""
+
+    # The keys beyond these belong to the backend, which checks them.
+    model_config = ConfigDict(extra="allow")
+
+    backend: str
+    name: Name | None = None
+    """Tells this space from the others in tables and task names."""
+    hardware: str = "local"
+    """An instance type or accelerator from the catalogue, or `local` for whatever the worker is."""
+    queue: Name | None = None
+    """The Airflow queue of its workers. Default: gpu, trn1 or cpu, by the hardware."""
+    usd_per_hour: Amount | None = None
+    """The price of the whole machine. Default: the catalogue's."""
+    options: dict[
+        str, Annotated[_Values, BeforeValidator(listed, json_schema_input_type=Value | _Values)]
+    ] = Field(default={})
+    """A list is swept, a single value is fixed."""
+    baseline: dict[str, Value] | None = None
+    """What is live today: tried first, and the first champion."""
+    env: dict[str, Word] = Field(default={})
+    """Environment variables for the build and the server. They are stored, so no secrets."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, values in self.options.items():
+            seen: set[str] = set()
+            for index, value in enumerate(values):
+                if (text := as_text(value)) in seen:
+                    raise Problem(f"{text} is listed twice. Remove one.", ("options", name, index))
+                seen.add(text)
+        for name in filter(SECRET_NAME.search, self.env):
+            raise Problem(
+                "looks like a secret, and sweep files are stored with their results. Set it in "
+                "the worker's environment, which children inherit.",
+                ("env", name),
+            )
+        if self.baseline is not None:
+            for name in self.baseline.keys() - self.options.keys():
+                raise Problem(
+                    f"'{name}' is not among this space's options. {suggest(name, self.options)}",
+                    ("baseline", name),
+                )
+            if missing := [name for name in self.swept if name not in self.baseline]:
+                raise Problem(f"has no value for {', '.join(missing)}. Add it.", ("baseline",))
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The backend's own keys, such as `serve`."""
+        return self.model_extra or {}
+
+    @property
+    def swept(self) -> list[str]:
+        return [name for name, values in self.options.items() if len(values) > 1]
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(values) for values in self.options.values())
+
+    @property
+    def key(self) -> str:
+        """What a candidate takes from its space, apart from the options."""
+        return digest(self.backend, self.hardware, self.settings, self.env)
+
+    def point(self, index: int) -> Options:
+        """The options at a position in the grid, where the last option changes fastest."""
+        chosen: Options = {}
+        for name, values in reversed(self.options.items()):
+            index, position = divmod(index, len(values))
+            chosen[name] = values[position]
+        return dict(reversed(chosen.items()))
+
+
+class Candidate(BaseModel):
+    """One value for every option of a space."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    """Equal for candidates that would run the same thing, even in different spaces."""
+    space: int
+    """The space's position in its sweep."""
+    backend: str
+    hardware: str
+    options: Options
+
+    @classmethod
+    def of(cls, position: int, space: Space, options: Mapping[str, Scalar]) -> Self:
+        return cls(
+            key=digest(space.key, {name: as_text(value) for name, value in options.items()}),
+            space=position,
+            backend=space.backend,
+            hardware=space.hardware,
+            options=dict(options),
+        )

@@ -1,0 +1,169 @@
+"""A sweep: what a sweep file says, as typed data."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from enginesweep.core.errors import Problem
+from enginesweep.core.fields import (
+    Amount,
+    Arguments,
+    Count,
+    Integer,
+    Name,
+    Number,
+    Section,
+    Word,
+    as_text,
+)
+from enginesweep.core.goal import Goal
+from enginesweep.core.space import Candidate, Space
+from enginesweep.core.workload import Level, Workload
+
+
+class Search(Section):
+    """Which candidates to try, and how many."""
+
+    strategy: str = "random"
+    max_trials: Count | None = None
+    """Trials in a run, over all queues. Default: the whole grid for `grid`, else 32."""
+    parallel: Count = 1
+    """Trials at a time on each queue."""
+    seed: Integer = 0
+
+
+class Timeouts(Section):
+    """Deadlines, in seconds."""
+
+    build_s: Amount = 4 * 3600
+    """For each build command."""
+    start_s: Amount | None = None
+    """From a server's start to its first completion. Default: 180, plus 15 a GB of weights."""
+    silence_s: Amount = 120
+    """For a server that has open requests and sends nothing on any of them."""
+    request_s: Amount = 1800
+    """For each request."""
+    lease_s: Amount = 12 * 3600
+    """For a device that another trial holds."""
+    reload_s: Amount = 600
+    """For a promotion's `reload` command, and again for its `check`."""
+
+
+class Quality(Section):
+    """Reserved for the settings of the quality gate."""
+
+
+class Server(Section):
+    """A server config that a promotion refreshes."""
+
+    # The keys beyond these belong to the kind, which checks them.
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    path: Annotated[str, Field(min_length=1)]
+    """The config file. It is relative to the sweep file, or starts with `{home}` or `~`."""
+    reload: Arguments | None = None
+    """A command that makes the server read its config again."""
+    check: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    """The server's address. It must answer a completion afterwards."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The kind's own keys, such as `set`."""
+        return self.model_extra or {}
+
+
+class Promote(Section):
+    """What happens to the winner."""
+
+    mode: Literal["propose", "approve", "apply"] = "propose"
+    """`apply` writes the configs. The others leave a proposal for `enginesweep promote`."""
+    min_gain: Annotated[Number, Field(ge=0)] = 0.03
+    """The fraction by which the winner must beat the champion."""
+    queue: Name = "cpu"
+    """The queue of the workers that can reach the server configs."""
+    servers: tuple[Server, ...] = ()
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool | str | None):
+        word = as_text(value).lower()
+        if word in ("false", "off", "no"):
+            return False
+        if word in ("true", "on", "yes", "null"):
+            return {}
+    return value
+
+
+class Sweep(Section):
+    """A named, repeatable search for one model's best engine."""
+
+    name: Name
+    """Names the DAG, the MLflow experiment and the champion. Default: the file's stem."""
+    model: Annotated[Word, Field(min_length=1)]
+    """A Hub id, optionally id@revision, or a local folder or GGUF file."""
+    spaces: Annotated[tuple[Space, ...], Field(min_length=1)]
+    workloads: Annotated[tuple[Workload, ...], Field(min_length=1)]
+    goal: Goal = Goal()
+    search: Search = Search()
+    quality: Annotated[
+        Quality | Literal[False], BeforeValidator(_switch, json_schema_input_type=bool | Quality)
+    ] = Quality()
+    promote: Promote = Promote()
+    timeouts: Timeouts = Timeouts()
+    schedule: str | None = None
+    """A cron expression, in UTC, for a deployed Airflow."""
+    on_release: bool = False
+    """Reserved: run when the model gets a new revision."""
+
+    @field_validator("workloads")
+    @classmethod
+    def _name_workloads(cls, workloads: tuple[Workload, ...]) -> tuple[Workload, ...]:
+        named: dict[str, Workload] = {}
+        for index, workload in enumerate(workloads):
+            name = workload.name or f"w{index + 1}"
+            if name in named:
+                raise Problem(f"two workloads are called '{name}'. Rename one.", (index, "name"))
+            named[name] = workload.model_copy(update={"name": name})
+        return tuple(named.values())
+
+    @model_validator(mode="after")
+    def _one_baseline(self) -> Self:
+        holders = [index for index, space in enumerate(self.spaces) if space.baseline is not None]
+        if len(holders) > 1:
+            raise Problem(
+                "only one candidate can be live. Keep the baseline of one space.",
+                ("spaces", holders[1], "baseline"),
+            )
+        return self
+
+    @property
+    def queues(self) -> list[str]:
+        """The spaces' queues. The reader fills in the defaults."""
+        return list(dict.fromkeys(space.queue or "cpu" for space in self.spaces))
+
+    @property
+    def size(self) -> int:
+        return sum(space.size for space in self.spaces)
+
+    @property
+    def baseline(self) -> Candidate | None:
+        for position, space in enumerate(self.spaces):
+            if space.baseline is not None:
+                return Candidate.of(position, space, space.point(0) | space.baseline)
+        return None
+
+    def levels(self, workload: Workload) -> list[Level]:
+        return workload.levels(self.goal.samples_needed)
+
+    def label(self, candidate: Candidate) -> str:
+        """A name for people: the options that tell this candidate from the others."""
+        space = self.spaces[candidate.space]
+        words = [
+            f"{name}={as_text(value)}"
+            for name, value in candidate.options.items()
+            if space.options.get(name) != (value,)
+        ]
+        if len(self.spaces) > 1:
+            words.insert(0, space.name or f"{space.backend}#{candidate.space + 1}")
+        return " ".join(words) or space.name or space.backend

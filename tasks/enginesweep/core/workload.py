@@ -1,0 +1,121 @@
+"""Token lengths and load."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from enginesweep.core.errors import Problem
+from enginesweep.core.fields import Amount, Count, Integer, Name, Number, Section, listed
+
+# Warm-up sends every prompt length once, which is affordable only for a limited number of them.
+MAX_DISTINCT_LENGTHS = 32
+
+
+class Lengths(Section):
+    """A normal distribution of token counts."""
+
+    mean: Count
+    stdev: Annotated[Number, Field(ge=0)] = 0
+
+    def spread(self, count: int) -> list[int]:
+        """`count` lengths with this mean and deviation, in rising order.
+
+        They are quantiles and not random draws, so every candidate does the same work and the
+        longest is known before anything is built. None is below one token.
+        """
+        steps = min(count, MAX_DISTINCT_LENGTHS)
+        if steps == 1 or self.stdev == 0:
+            return [self.mean] * count
+        quantiles = [statistics.NormalDist().inv_cdf((step + 0.5) / steps) for step in range(steps)]
+        scores = [quantiles[int((index + 0.5) * steps / count)] for index in range(count)]
+        centre, scale = statistics.fmean(scores), self.stdev / statistics.pstdev(scores)
+        return [max(1, round(self.mean + (score - centre) * scale)) for score in scores]
+
+
+def _lengths(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError(
+            f"needs one number or {{mean, stdev}}, but got {value}. Add a workload for each length."
+        )
+    return value if isinstance(value, dict | Lengths) else {"mean": value}
+
+
+TokenCount = Annotated[Lengths, BeforeValidator(_lengths, json_schema_input_type=Count | Lengths)]
+_Concurrencies = Annotated[tuple[Count, ...], Field(min_length=1)]
+_Rates = Annotated[tuple[Amount, ...], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Level:
+    """One load level: a closed loop with `concurrency` users, or arrivals at `request_rate`."""
+
+    requests: int
+    concurrency: int | None = None
+    request_rate: float | None = None
+
+
+def level_name(concurrency: int | None, request_rate: float | None) -> str:
+    """`c8` for eight users, `r2.5` for 2.5 requests a second."""
+    return f"c{concurrency}" if concurrency else f"r{request_rate:g}"
+
+
+class Workload(Section):
+    """Token lengths and load."""
+
+    name: Name | None = None
+    """Shown in tables and metric names. Default: w1, w2 and so on."""
+    input_tokens: TokenCount | None = None
+    """The length of synthetic prompts: a number, or {mean, stdev}."""
+    prompts: str | None = None
+    """A file of your own prompts, in place of `input_tokens`."""
+    output_tokens: TokenCount
+    """The length of each reply: a number, or {mean, stdev}."""
+    shared_prefix_tokens: Annotated[Integer, Field(ge=0)] = 0
+    """How many of the input tokens all prompts have in common."""
+    concurrency: (
+        Annotated[
+            _Concurrencies, BeforeValidator(listed, json_schema_input_type=Count | _Concurrencies)
+        ]
+        | None
+    ) = None
+    """Users who each send a request as soon as their last one ends. A list is a ladder."""
+    request_rate: (
+        Annotated[_Rates, BeforeValidator(listed, json_schema_input_type=Amount | _Rates)] | None
+    ) = None
+    """Poisson arrivals a second, in place of `concurrency`. A list is a ladder."""
+    requests: Annotated[Count, Field(le=1_000_000)] | None = None
+    """Requests measured at each level. Default: five a user or 30 s of arrivals, at least 20."""
+    weight: Amount = 1
+    """This workload's weight in the score."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.input_tokens is None) == (self.prompts is None):
+            raise Problem("needs either 'input_tokens' or 'prompts'. Give exactly one of them.")
+        if (self.concurrency is None) == (self.request_rate is None):
+            raise Problem("needs either 'concurrency' or 'request_rate'. Give exactly one of them.")
+        ladder = self.concurrency or self.request_rate or ()
+        if len(set(ladder)) < len(ladder):
+            key = "concurrency" if self.concurrency else "request_rate"
+            raise Problem(f"{list(ladder)} names a level twice. Remove one.", (key,))
+        if self.prompts is not None and self.shared_prefix_tokens:
+            raise Problem(
+                "applies to synthetic prompts only. Remove it: your own prompts share what they "
+                "really share.",
+                ("shared_prefix_tokens",),
+            )
+        return self
+
+    def levels(self, samples_needed: int = 1) -> list[Level]:
+        """The ladder, each level with enough requests for its users and the goal's percentiles."""
+
+        def requests(default: int, users: int) -> int:
+            return max(self.requests or max(default, 20), users, samples_needed)
+
+        if self.concurrency:
+            return [Level(requests(5 * n, n), concurrency=n) for n in self.concurrency]
+        rates = self.request_rate or ()
+        return [Level(requests(math.ceil(30 * rate), 1), request_rate=rate) for rate in rates]

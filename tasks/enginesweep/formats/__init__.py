@@ -1,0 +1,1 @@
+"""Readers: files that users write, as the typed data of `core`."""

@@ -1,0 +1,63 @@
+"""The JSON Schema of sweep files, for editors. It is made from the types that check them."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from enginesweep.backends import BACKENDS
+from enginesweep.core.sweep import Sweep
+from enginesweep.search import STRATEGIES
+from enginesweep.servers import KINDS
+
+Schema = dict[str, Any]
+
+
+class _WithoutFieldTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _of(model: type[BaseModel]) -> Schema:
+    return model.model_json_schema(schema_generator=_WithoutFieldTitles)
+
+
+def _one_or_list(option: Schema) -> Schema:
+    value = {key: rule for key, rule in option.items() if key not in ("description", "default")}
+    several = {"type": "array", "minItems": 1, "uniqueItems": True, "items": value}
+    return {"description": option.get("description", ""), "anyOf": [value, several]}
+
+
+def _add_variants(section: Schema, key: str, variants: dict[str, Schema]) -> None:
+    """Lets the value of `key` decide which further keys the section has."""
+    section["properties"][key]["enum"] = list(variants)
+    section["allOf"] = [
+        {
+            "if": {"properties": {key: {"const": name}}, "required": [key]},
+            "then": {
+                "properties": dict.fromkeys(section["properties"], True) | own["properties"],
+                "required": own.get("required", []),
+                "additionalProperties": False,
+            },
+        }
+        for name, own in variants.items()
+    ]
+
+
+def sweep_schema() -> Schema:
+    schema: Schema = {"$schema": _WithoutFieldTitles.schema_dialect} | _of(Sweep)
+    schema["required"].remove("name")
+    schema["properties"]["$schema"] = {"type": "string"}
+    sections = schema["$defs"]
+    sections["Search"]["properties"]["strategy"]["enum"] = list(STRATEGIES)
+    backends = {name: _of(backend.Settings) for name, backend in BACKENDS.items()}
+    for name, backend in BACKENDS.items():
+        if backend.Choices:
+            options = _of(backend.Choices)["properties"]
+            backends[name]["properties"]["options"] = {
+                "properties": {option: _one_or_list(rule) for option, rule in options.items()},
+                "additionalProperties": False,
+            }
+    _add_variants(sections["Space"], "backend", backends)
+    _add_variants(sections["Server"], "kind", {n: _of(kind.Settings) for n, kind in KINDS.items()})
+    return schema

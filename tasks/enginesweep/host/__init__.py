@@ -1,0 +1,1 @@
+"""This machine: its folders, processes, devices and downloads."""

@@ -1,0 +1,35 @@
+"""Free ports, and who listens on them."""
+
+import contextlib
+import socket
+
+import psutil
+
+from enginesweep.host import owners
+from enginesweep.host.children import Child
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_port() -> int:
+    """A port that is free now. Another process may yet take it first, hence `only_listener`."""
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def only_listener(port: int, child: Child) -> bool:
+    """Whether the child's family listens on the port, and nobody else does."""
+    try:
+        sockets = [(c.pid, c.laddr, c.status) for c in psutil.net_connections("tcp")]
+    except psutil.AccessDenied:  # macOS shows only one's own sockets, process by process
+        sockets = []
+        for process in owners.family(child.record):
+            with contextlib.suppress(psutil.Error):
+                sockets += [(process.pid, c.laddr, c.status) for c in process.net_connections()]
+    pids = {
+        pid
+        for pid, address, status in sockets
+        if status == psutil.CONN_LISTEN and address and address.port == port
+    }
+    return bool(pids) and pids <= {process.pid for process in owners.family(child.record)}

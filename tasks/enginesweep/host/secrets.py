@@ -1,0 +1,27 @@
+"""Keeps secrets out of whatever is stored or shown."""
+
+import os
+import re
+from pathlib import Path
+
+from enginesweep.core.space import SECRET_NAME
+
+# Shorter values, such as "1" or "false", would be replaced all over a log.
+_SHORTEST_SECRET = 8
+_PASSWORD_IN_URL = re.compile(r"(?<=://)([^/\s:@]*):[^/\s@]+@")
+
+
+def _secrets() -> list[str]:
+    values = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
+    hub_home = os.environ.get("HF_HOME", "~/.cache/huggingface")
+    token_file = Path(os.environ.get("HF_TOKEN_PATH", f"{hub_home}/token")).expanduser()
+    if os.access(token_file, os.R_OK):
+        values.append(token_file.read_text(errors="replace").strip())
+    # Longest first, so that a secret which contains another goes whole.
+    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def redact(text: str) -> str:
+    for secret in _secrets():
+        text = text.replace(secret, "***")
+    return _PASSWORD_IN_URL.sub(r"\1:***@", text)

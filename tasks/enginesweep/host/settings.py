@@ -1,0 +1,60 @@
+"""Where things are. Every setting comes from the environment, and is read when it is needed."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from enginesweep.core.errors import BadInput
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def home() -> Path:
+    """The embedded Airflow, MLflow and store, and the logs."""
+    return _folder("ENGINESWEEP_HOME", Path("~/.enginesweep"))
+
+
+def cache() -> Path:
+    """What can be made again: downloaded toolchains and the empty Airflow database."""
+    return _folder("ENGINESWEEP_CACHE", _folder("XDG_CACHE_HOME", Path("~/.cache")) / "enginesweep")
+
+
+def store() -> Path:
+    location = os.environ.get("ENGINESWEEP_STORE", "")
+    if "://" in location:
+        raise BadInput(f"ENGINESWEEP_STORE is '{location}', but the store must be a folder.")
+    return _folder("ENGINESWEEP_STORE", home() / "store")
+
+
+def bundled(name: str) -> Path:
+    """A folder that ships with the package: inside it in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    root = package / "_bundled"
+    return (root if root.is_dir() else package.parents[1]) / name
+
+
+def configs() -> Path:
+    """The config folder that the DAGs read."""
+    return _folder("ENGINESWEEP_CONFIGS", bundled("include/configs"))
+
+
+def runtime() -> Path:
+    """Leases and records of running children. They concern the host, so all homes share them."""
+    default = Path(tempfile.gettempdir()) / f"enginesweep-{os.getuid()}"
+    folder = _folder("ENGINESWEEP_RUNTIME", default)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The records in it decide which processes are killed, and anyone can make a folder in /tmp.
+    if folder == default and folder.lstat().st_uid != os.getuid():
+        raise BadInput(f"{folder} belongs to another user. Set ENGINESWEEP_RUNTIME to a folder.")
+    return folder
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow' / 'mlflow.db'}"
+
+
+def resolve(path: str, folder: Path) -> Path:
+    """A path from a sweep file, which starts at the file's folder, `~` or `{home}`."""
+    return Path(os.path.normpath(folder / os.path.expanduser(path.replace("{home}", str(home())))))

@@ -1,0 +1,1 @@
+"""The load generator: one ruler for every server that speaks the OpenAI API."""

@@ -1,0 +1,97 @@
+"""Finds out how a server wants to be asked. OpenAI-compatible servers differ in the details."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import aiohttp
+
+from enginesweep.core.prompt import Chat, Form, Prompt
+from enginesweep.measure.prompts import Prompts
+from enginesweep.measure.stream import Sample, send
+
+# Fields that fix a reply's length and get it counted. Strict servers refuse those they lack.
+_EXTRAS = ("stream_options", "ignore_eos", "min_tokens", "skip_special_tokens")
+_PROBE_TOKENS = 8
+_NOT_YET = (None, 408, 425, 429, 502, 503, 504)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    address: str
+    model: str
+    form: Form
+    extras: tuple[str, ...] = ()
+    added_tokens: int = 0
+    """What the server puts around a prompt: a start token, or a chat template."""
+
+    @property
+    def url(self) -> str:
+        return f"{self.address}/v1/{'chat/' if self.form == 'chat' else ''}completions"
+
+    def body(self, prompt: Prompt, output_tokens: int) -> bytes:
+        extras = {
+            "stream_options": {"include_usage": True},
+            "ignore_eos": True,
+            "min_tokens": output_tokens,
+            "skip_special_tokens": False,
+        }
+        body: dict[str, Any] = {name: extras[name] for name in self.extras}
+        body |= {"model": self.model, "max_tokens": output_tokens, "temperature": 0, "stream": True}
+        if self.form == "chat":
+            messages = prompt.messages if isinstance(prompt, Chat) else (("user", prompt),)
+            body["messages"] = [{"role": role, "content": content} for role, content in messages]
+        else:
+            body["prompt"] = prompt
+        return json.dumps(body).encode()
+
+
+class NoCompletion(Exception):
+    """The server gave no completion. If it `refused`, waiting is unlikely to help."""
+
+    def __init__(self, message: str, *, refused: bool) -> None:
+        super().__init__(message)
+        self.refused = refused
+
+
+async def served_models(http: aiohttp.ClientSession, address: str) -> list[str]:
+    try:
+        async with http.get(f"{address}/v1/models", allow_redirects=False) as response:
+            return [str(entry["id"]) for entry in json.loads(await response.read())["data"]]
+    except (aiohttp.ClientError, OSError, ValueError, LookupError, TypeError):
+        return []
+
+
+async def negotiate(
+    http: aiohttp.ClientSession, address: str, model: str, forms: Sequence[Form], prompts: Prompts
+) -> Dialect:
+    """The first form in which a real completion comes back, with every extra that is accepted."""
+    refusals: list[str] = []
+
+    async def accepted(dialect: Dialect) -> Dialect | None:
+        prompt = prompts.synthetic(_PROBE_TOKENS, as_ids=dialect.form == "ids")
+        sample = await send(http, dialect.url, dialect.body(prompt, 4), Sample(_PROBE_TOKENS, 4))
+        if sample.error and sample.http_status in _NOT_YET:
+            raise NoCompletion(sample.error, refused=False)
+        if sample.error:
+            refusals.append(sample.error)
+            return None
+        added = max(0, (sample.input_tokens or 0) - _PROBE_TOKENS)
+        # Without a template, more than a start token and a space is drift, not to be made up for.
+        return replace(dialect, added_tokens=added if dialect.form == "chat" or added <= 2 else 0)
+
+    for form in forms:
+        if form == "ids" and not prompts.lexicon.ids:
+            continue
+        if dialect := await accepted(Dialect(address, model, form, _EXTRAS)):
+            return dialect
+        # A bare request may end at once with no text, so each extra gets its chance regardless.
+        bare = Dialect(address, model, form)
+        best = await accepted(bare)
+        for name in _EXTRAS:
+            best = await accepted(replace(bare, extras=(*(best or bare).extras, name))) or best
+        if best:
+            return best
+    telling = [refusal for refusal in refusals if not refusal.startswith("HTTP 404")]
+    raise NoCompletion((telling or refusals)[0], refused=True)

@@ -1,0 +1,142 @@
+"""Sends requests in a closed or an open loop, while watching the client itself."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+
+from enginesweep.core.errors import EnginesweepError, TrialFailure
+from enginesweep.core.sweep import Timeouts
+from enginesweep.measure import stream
+from enginesweep.measure.requests import Request
+from enginesweep.measure.stream import Sample
+
+_TICK_S = 0.02
+
+
+@dataclass(frozen=True)
+class Load:
+    """What one batch of requests left. Everything else is derived from this."""
+
+    samples: Sequence[Sample]
+    client_cpu_s: float
+    client_stalled_s: float
+    """How long the client was unable to read, summed over delays of more than a tick."""
+
+    @property
+    def duration_s(self) -> float:
+        return max(s.ended_s for s in self.samples) - min(s.sent_s for s in self.samples)
+
+
+class _Sender:
+    def __init__(self, http: aiohttp.ClientSession, url: str, timeouts: Timeouts) -> None:
+        self.http, self.url, self.timeouts = http, url, timeouts
+        self.samples: list[Sample] = []
+        self.open_requests = 0
+        self.heard_s = time.monotonic()
+        self.stalled_s = 0.0
+
+    def _hear(self, now_s: float) -> None:
+        self.heard_s = now_s
+
+    async def send(self, request: Request) -> None:
+        sample = Sample(request.input_tokens, request.output_tokens)
+        self.samples.append(sample)
+        if not self.open_requests:
+            self.heard_s = time.monotonic()
+        self.open_requests += 1
+        try:
+            async with asyncio.timeout(self.timeouts.request_s):
+                await stream.send(self.http, self.url, request.body, sample, self._hear)
+        except TimeoutError:
+            message = f"a request took over {self.timeouts.request_s:g} s (timeouts.request_s)"
+            raise TrialFailure("timed_out", message) from None
+        self.open_requests -= 1
+
+    async def closed_loop(self, requests: Sequence[Request], users: int) -> None:
+        waiting = iter(requests)
+
+        async def user() -> None:
+            for request in waiting:
+                await self.send(request)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(users):
+                group.create_task(user())
+
+    async def open_loop(self, requests: Sequence[Request], arrivals_s: Sequence[float]) -> None:
+        start_s = time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            for request, arrival_s in zip(requests, arrivals_s, strict=True):
+                await asyncio.sleep(start_s + arrival_s - time.monotonic())
+                group.create_task(self.send(request))
+
+    async def watch(self, done: asyncio.Event, require_alive: Callable[[], None]) -> None:
+        while not done.is_set():
+            due_s = time.monotonic() + _TICK_S
+            await asyncio.sleep(_TICK_S)
+            now_s = time.monotonic()
+            require_alive()
+            if now_s - due_s > _TICK_S:
+                self.stalled_s += now_s - due_s
+            elif self.open_requests and now_s - self.heard_s > self.timeouts.silence_s:
+                raise TrialFailure(
+                    "timed_out",
+                    f"the server sent nothing for {self.timeouts.silence_s:g} s "
+                    "(timeouts.silence_s)",
+                )
+
+
+def generate(
+    url: str,
+    requests: Sequence[Request],
+    pace: int | Sequence[float],
+    timeouts: Timeouts,
+    require_alive: Callable[[], None],
+) -> Load:
+    """`pace` is a number of users, or each request's arrival time.
+
+    `require_alive` is called often, and ends the load by raising.
+    """
+
+    async def run() -> Load:
+        async with stream.session() as http, asyncio.TaskGroup() as group:
+            sender, done = _Sender(http, url, timeouts), asyncio.Event()
+            group.create_task(sender.watch(done, require_alive))
+            cpu_start_s = time.thread_time()
+            if isinstance(pace, int):
+                await sender.closed_loop(requests, pace)
+            else:
+                await sender.open_loop(requests, pace)
+            cpu_s = time.thread_time() - cpu_start_s
+            done.set()
+        return Load(sender.samples, cpu_s, sender.stalled_s)
+
+    allow_many_connections()
+    # With Airflow and MLflow loaded, a full collection would stall every stream for 0.1 s or more.
+    gc.freeze()
+    try:
+        return asyncio.run(run())
+    except ExceptionGroup as group:
+        cause: BaseException = group
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, EnginesweepError):
+            raise cause from None
+        raise
+    finally:
+        gc.unfreeze()
+
+
+def allow_many_connections() -> None:
+    """The usual limit of 1,024 open files would turn high concurrency into errors."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

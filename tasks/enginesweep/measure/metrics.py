@@ -1,0 +1,56 @@
+"""Metrics, as pure functions of raw samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from enginesweep.core.metrics import METRIC_NAMES, PERCENTILES, Metrics
+from enginesweep.measure.load import Load
+from enginesweep.measure.stream import Sample
+
+
+def tpot_s(sample: Sample) -> float | None:
+    """The time per output token, leaving out the first token and any that came with it.
+
+    Were those counted, a server could halve its figure just by sending its tokens in two lumps.
+    """
+    tokens, first_s, last_s = sample.output_tokens, sample.first_token_s, sample.last_token_s
+    if not tokens or tokens < 2 or sample.events < 2 or first_s is None or last_s is None:
+        return None
+    in_first_event = 1
+    if tokens >= 1.5 * sample.events:
+        share = round(tokens * sample.first_event_chars / sample.chars)
+        in_first_event = min(max(share, 1), tokens - sample.events + 1)
+    return (last_s - first_s) / (tokens - in_first_event)
+
+
+def _statistics(name: str, seconds: Sequence[float]) -> Metrics:
+    if not seconds:
+        return {}
+    ms = np.array(seconds) * 1000
+    values = {"min": ms.min(), "mean": ms.mean()}
+    values |= {f"p{percentile}": np.percentile(ms, percentile) for percentile in PERCENTILES}
+    return {f"{name}_{statistic}_ms": float(value) for statistic, value in values.items()}
+
+
+def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> Metrics:
+    """`devices` and `usd_per_hour` are those of one replica.
+
+    A failed request takes up time and delivers nothing, so failing never looks fast.
+    """
+    succeeded = [sample for sample in load.samples if sample.error is None]
+    metrics: Metrics = dict.fromkeys(METRIC_NAMES)
+    metrics["error_rate"] = (len(load.samples) - len(succeeded)) / len(load.samples)
+    if not succeeded:
+        return metrics
+    metrics["requests_per_s"] = len(succeeded) / load.duration_s
+    if all(sample.output_tokens is not None for sample in succeeded):
+        rate = sum(sample.output_tokens or 0 for sample in succeeded) / load.duration_s
+        metrics["output_tokens_per_s"] = rate
+        metrics["output_tokens_per_s_per_device"] = rate / devices
+        if usd_per_hour is not None and rate:
+            metrics["usd_per_million_tokens"] = usd_per_hour / 3600 / rate * 1e6
+    ttft = [s.first_token_s - s.sent_s for s in succeeded if s.first_token_s is not None]
+    e2e = [s.last_token_s - s.sent_s for s in succeeded if s.last_token_s is not None]
+    tpot = [seconds for seconds in map(tpot_s, succeeded) if seconds is not None]
+    return metrics | _statistics("ttft", ttft) | _statistics("tpot", tpot) | _statistics("e2e", e2e)

@@ -1,0 +1,1 @@
+"""What people and programs are shown. It formats what it is given, and reads nothing."""

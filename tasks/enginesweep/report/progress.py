@@ -1,0 +1,22 @@
+"""The line that announces a finished trial."""
+
+from enginesweep.core.records import Plan, Trial
+from enginesweep.selection.ranking import stand
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, and never an exponent for a large number."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def trial_line(plan: Plan, trial: Trial) -> str:
+    standing = stand(trial, plan.sweep)
+    if standing.score is not None:
+        result = f"{figure(standing.score)} {plan.sweep.goal.metric}"
+    else:
+        result = (
+            f"{'misses the goal' if trial.status == 'ok' else trial.status}: {standing.why_not}"
+        )
+    return f"[{trial.number}/{sum(plan.slots.values())}] {trial.label}: {result}"

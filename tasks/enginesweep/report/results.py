@@ -1,0 +1,175 @@
+"""The output of `enginesweep run`."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from enginesweep.core.records import Outcome, Plan, Trial
+from enginesweep.host import settings
+from enginesweep.host.secrets import redact
+from enginesweep.report.progress import figure
+from enginesweep.selection.ranking import Standing, rank
+
+_HEADINGS = {
+    "output_tokens_per_s": "tokens/s",
+    "output_tokens_per_s_per_device": "tokens/s\n/device",
+    "usd_per_million_tokens": "USD/M\ntokens",
+    "error_rate": "error\nrate",
+}
+_DECISIONS = {
+    "promoted": ("Promoted", "green"),
+    "proposed": ("Proposed", "yellow"),
+    "kept": ("Kept", "green"),
+    "no_winner": ("No winner", "red"),
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    plan: Plan
+    trials: Sequence[Trial]
+    outcome: Outcome
+    folder: Path
+    """The run's records and artifacts."""
+    log_file: Path
+
+    @property
+    def warnings(self) -> list[str]:
+        lost = sum(self.plan.slots.values()) - len(self.trials)
+        found = [*self.plan.warnings, *(w for trial in self.trials for w in trial.warnings)]
+        if lost:
+            found.append(f"{lost} of the trials ended without a result. See {self.log_file}")
+        return list(dict.fromkeys(found))
+
+
+def _trial_as_json(standing: Standing) -> dict[str, Any]:
+    trial = standing.trial
+    own = {"number", "label", "status", "reason", "failure", "engine_reused", "build_s"}
+    own |= {"start_s", "settings", "toolchain", "device"}
+    return {
+        **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
+        **trial.model_dump(mode="json", include=own),
+        "engine_bytes": trial.engine.size_bytes if trial.engine else None,
+        "score": standing.score,
+        "why_no_score": standing.why_not,
+        "measurements": [m.model_dump(exclude={"metrics"}) | m.metrics for m in trial.measurements],
+    }
+
+
+def as_json(results: Results) -> dict[str, Any]:
+    plan, outcome = results.plan, results.outcome
+    trials = {s.trial.number: _trial_as_json(s) for s in rank(results.trials, plan.sweep)}
+    return {
+        "name": plan.sweep.name,
+        "model": plan.model.id,
+        "commit": plan.model.commit,
+        "run": plan.run,
+        **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
+        "warnings": results.warnings,
+        "winner": trials[outcome.winner] if outcome.winner else None,
+        "trials": [trials[number] for number in sorted(trials)],
+    }
+
+
+def _engine_cell(trial: Trial) -> str:
+    if trial.engine is None:
+        return "-"
+    return "reused" if trial.engine_reused else f"{figure(trial.build_s)} s"
+
+
+def _table(plan: Plan, standings: Sequence[Standing]) -> Table:
+    sweep = plan.sweep
+    several = len(sweep.workloads) > 1
+    metrics = list(dict.fromkeys([*sweep.goal.metrics, "output_tokens_per_s"]))
+    metrics += [
+        f"{n}_p50_ms" for n in ("ttft", "tpot") if not any(m.startswith(n) for m in metrics)
+    ]
+    builds = any(standing.trial.engine for standing in standings)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("#", justify="right", no_wrap=True)
+    table.add_column("candidate", overflow="fold")
+    headings = [_HEADINGS.get(m) or m.replace("_", "\n", 1).replace("_", " ") for m in metrics]
+    for heading in [*["score"] * several, "load", *headings, *["build"] * builds]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for position, standing in enumerate(standings, 1):
+        levels = standing.levels
+        loads = "\n".join(f"{m.workload} {m.level}" if several else m.level for m in levels)
+        table.add_row(
+            "-" if standing.score is None else str(position),
+            standing.trial.label,
+            *[figure(standing.score)] * several,
+            loads or standing.trial.status,
+            *("\n".join(figure(level.metrics.get(name)) for level in levels) for name in metrics),
+            *[_engine_cell(standing.trial)] * builds,
+            style="dim" if standing.score is None else None,
+        )
+    return table
+
+
+def show_outcome(outcome: Outcome, console: Console) -> None:
+    word, colour = _DECISIONS[outcome.decision]
+    console.print(f"{word}: {outcome.reason}", style=f"bold {colour}")
+    if outcome.error:
+        console.print(f"Not promoted: {outcome.error}", style="bold red")
+    for line in outcome.diff.splitlines():
+        console.print(line, style={"+": "green", "-": "red"}.get(line[0], "dim"))
+    for note in outcome.notes:
+        console.print(note)
+
+
+def _next_steps(results: Results) -> list[tuple[str, str]]:
+    plan, outcome, steps = results.plan, results.outcome, []
+    winner = next((t for t in results.trials if t.number == outcome.winner), None)
+    if outcome.decision == "proposed":
+        steps.append(("Apply the proposal", f"enginesweep promote {plan.sweep.name}"))
+    for server in plan.sweep.promote.servers if outcome.decision in ("promoted", "kept") else ():
+        path = settings.resolve(server.path, Path(plan.folder))
+        if (
+            server.kind == "llama-server"
+            and path.suffix == ".ini"
+            and not server.reload
+            and path.exists()
+        ):
+            folder = winner.toolchain.folder if winner and winner.toolchain else None
+            command = [str(Path(folder or "", "llama-server")), "--models-preset", str(path)]
+            steps.append(("Serve the champion", shlex.join(command)))
+    if outcome.decision == "no_winner" and any(trial.status == "ok" for trial in results.trials):
+        steps.append(
+            ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")
+        )
+    if plan.sweep.search.strategy != "grid" and len(results.trials) < plan.sweep.size:
+        how = f"raise --max-trials; the sweep has {plan.sweep.size:,} candidates"
+        steps.append(("Search further", how))
+    uri = redact(settings.tracking_uri())
+    local = f"mlflow server --backend-store-uri {shlex.quote(uri)}  (needs the 'server' extra)"
+    steps.append(("Compare the trials in MLflow", uri if uri.startswith("http") else local))
+    if Path(plan.folder).is_relative_to(settings.bundled("include")):
+        steps.append(
+            (
+                "Sweep your own model: copy and edit",
+                str(Path(plan.folder, f"{plan.sweep.name}.yaml")),
+            )
+        )
+    steps.append(("Server logs and raw samples", str(results.folder / "artifacts")))
+    return steps
+
+
+def show(results: Results, console: Console) -> None:
+    plan = results.plan
+    standings = rank(results.trials, plan.sweep)
+    console.print(f"\n{plan.sweep.name}: ranked by {plan.sweep.goal.describe()}\n", style="bold")
+    console.print(_table(plan, standings), soft_wrap=False)
+    console.print()
+    for standing in standings:
+        if standing.why_not:
+            console.print(f"{standing.trial.label}: {standing.why_not}", style="dim")
+    show_outcome(results.outcome, console)
+    console.print("\nNext", style="bold")
+    for what, how in _next_steps(results):
+        console.print(f"  {what}:\n    {how}")

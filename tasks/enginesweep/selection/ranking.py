@@ -1,0 +1,99 @@
+"""Scores trials by the goal."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from enginesweep.core.goal import Goal
+from enginesweep.core.records import Measurement, Trial
+from enginesweep.core.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a trial stands under a goal."""
+
+    trial: Trial
+    score: float | None
+    """In the unit of the objective's metric. None if the trial cannot win."""
+    levels: tuple[Measurement, ...] = ()
+    """For each workload, the level that scored, or else came nearest to the limits."""
+    why_not: str | None = None
+    excess: float = math.inf
+    """The worst ratio of a metric to its limit, among those levels. It ranks the near misses."""
+
+
+def _excesses(measurement: Measurement, goal: Goal) -> dict[str, float]:
+    """For each broken limit, the ratio of the metric to it. Unknown counts as broken."""
+    broken = {}
+    for name, bound in goal.limits.items():
+        value = measurement.metrics.get(name)
+        if value is None or not value <= bound:
+            broken[name] = value / bound if value and value > bound > 0 else math.inf
+    return broken
+
+
+def _objective(measurement: Measurement, goal: Goal) -> float | None:
+    value = measurement.metrics.get(goal.metric)
+    return value if value is not None and math.isfinite(value) and value > 0 else None
+
+
+def _describe_miss(measurement: Measurement, goal: Goal) -> str:
+    def describe(name: str) -> str:
+        value = measurement.metrics.get(name)
+        shown = "unknown" if value is None else f"{value:.6g}"
+        return f"{name} is {shown}, and the limit is {goal.limits[name]:g}"
+
+    misses = "; ".join(map(describe, _excesses(measurement, goal))) or f"{goal.metric} is unknown"
+    return f"{misses} ({measurement.workload} at {measurement.level})"
+
+
+def _best_level(levels: Sequence[Measurement], goal: Goal) -> tuple[Measurement, float]:
+    """The best level that meets the limits and 0, or else the nearest miss and its excess."""
+
+    def badness(level: Measurement) -> tuple[float, float]:
+        value = _objective(level, goal)
+        if value is None:
+            return math.inf, math.inf
+        return max(_excesses(level, goal).values(), default=0), -value if goal.maximises else value
+
+    best = min(levels, key=badness)
+    return best, badness(best)[0]
+
+
+def stand(trial: Trial, sweep: Sweep) -> Standing:
+    """A trial's score is the weighted geometric mean of its best level under each workload."""
+    if trial.status != "ok":
+        return Standing(trial, None, why_not=trial.reason)
+    goal = sweep.goal
+    chosen = []
+    for workload in sweep.workloads:
+        trusted = [m for m in trial.measurements if m.workload == workload.name and not m.doubts]
+        if not trusted:
+            return Standing(trial, None, why_not=f"no trusted measurement under {workload.name}")
+        chosen.append(_best_level(trusted, goal))
+    levels = tuple(level for level, _ in chosen)
+    worst, excess = max(chosen, key=lambda pair: pair[1])
+    if excess:
+        return Standing(trial, None, levels, _describe_miss(worst, goal), excess)
+    values = [_objective(level, goal) or 0 for level in levels]
+    weights = [workload.weight for workload in sweep.workloads]
+    mean = math.exp(statistics.fmean(map(math.log, values), weights))
+    return Standing(trial, values[0] if len(values) == 1 else mean, levels, excess=0)
+
+
+def rank(trials: Iterable[Trial], sweep: Sweep) -> list[Standing]:
+    """Best first, then the near misses, then the rest. A tie goes to the earlier trial."""
+    sign = -1 if sweep.goal.maximises else 1
+
+    def order(standing: Standing) -> tuple[float, ...]:
+        score = sign * (standing.score or 0)
+        return standing.excess, not standing.levels, score, standing.trial.number
+
+    return sorted((stand(trial, sweep) for trial in trials), key=order)
+
+
+def gain(challenger: float, champion: float, goal: Goal) -> float:
+    """How much better the challenger is: 0.25 for 25% more tokens a second, or a dollar."""
+    return (challenger / champion if goal.maximises else champion / challenger) - 1

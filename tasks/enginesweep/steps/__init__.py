@@ -1,0 +1,1 @@
+"""What each task does, as plain functions. Every one is safe to repeat."""

@@ -1,0 +1,35 @@
+"""A trial under way. What it has found so far is kept if a later stage fails."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.records import Failure, Trial, TrialStage
+from enginesweep.host.secrets import redact
+from enginesweep.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Attempt:
+    run: Run
+    trial: Trial
+    artifacts: Path
+    """A scratch folder. Its files are stored with the result."""
+    stage: TrialStage = "prepare"
+
+    def note(self, **findings: Any) -> None:
+        self.trial = self.trial.model_copy(update=findings)
+
+    def enter(self, stage: TrialStage, doing: str) -> None:
+        self.stage = stage
+        total = sum(self.run.plan.slots.values())
+        log.debug("[%d/%d] %s: %s", self.trial.number, total, self.trial.label, doing)
+
+    def fail(self, failure: TrialFailure) -> None:
+        details = Failure(kind=failure.kind, stage=self.stage, log_tail=failure.log_tail)
+        reason = redact(f"{failure.kind.replace('_', ' ')} ({self.stage}): {failure}")
+        self.note(status="failed", reason=reason, failure=details)

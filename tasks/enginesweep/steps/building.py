@@ -1,0 +1,69 @@
+"""Gets a trial's engine: from the store if it is there, else by the stages that are missing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from enginesweep.backends.interface import Places, Stage
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.records import Engine
+from enginesweep.host import children, models
+from enginesweep.steps.attempt import Attempt
+from enginesweep.store import engines
+
+
+def engine_folder(attempt: Attempt, stages: Sequence[Stage]) -> Path:
+    key = engines.key_of(_inputs(attempt, stages))
+    attempt.note(engine_key=key)
+    engine, reused = _obtain(attempt, stages)
+    attempt.note(engine=engine, engine_reused=reused)
+    return engines.folder_of(attempt.run.store, engine)
+
+
+def _inputs(attempt: Attempt, stages: Sequence[Stage]) -> dict[str, object]:
+    """All that decides what the last of these stages leaves."""
+    trial, model = attempt.trial, attempt.run.plan.model
+    return {
+        "model": model.id,
+        "commit": model.commit,
+        "backend": trial.candidate.backend,
+        "toolchain": trial.toolchain and trial.toolchain.version,
+        "architecture": trial.device and trial.device.architecture,
+        "stage": stages[-1].name,
+        "options": dict(stages[-1].inputs),
+        "after": engines.key_of(_inputs(attempt, stages[:-1])) if stages[:-1] else None,
+    }
+
+
+def _obtain(attempt: Attempt, stages: Sequence[Stage]) -> tuple[Engine, bool]:
+    """What the last of these stages leaves, and whether it was reused."""
+    store, plan = attempt.run.store, attempt.run.plan
+    stage, inputs = stages[-1], _inputs(attempt, stages)
+    if found := engines.find(store, engines.key_of(inputs)):
+        return found, True
+    attempt.stage = "build"
+    _refuse_to_fail_again(attempt)
+    places = Places(attempt.trial.toolchain, str(models.fetch(plan.model, stage.model_files)))
+    if earlier := stages[:-1]:
+        input_dir = engines.folder_of(store, _obtain(attempt, earlier)[0])
+        places = replace(places, input_dir=str(input_dir))
+    timeout_s = plan.sweep.timeouts.build_s
+
+    def build(folder: Path) -> None:
+        attempt.enter("build", f"building ({stage.name})")
+        command = stage.command(replace(places, engine_dir=str(folder)))
+        children.run(command, timeout_s, attempt.artifacts / "build.log")
+
+    engine, reused = engines.find_or_build(store, inputs, build, wait_s=timeout_s)
+    if not reused:
+        attempt.note(build_s=attempt.trial.build_s + engine.build_s)
+    return engine, reused
+
+
+def _refuse_to_fail_again(attempt: Attempt) -> None:
+    """Within one run only: by the next night the cause may have been mended."""
+    for earlier in attempt.run.trials():
+        failure, same = earlier.failure, earlier.engine_key == attempt.trial.engine_key
+        if same and failure and failure.stage == "build" and failure.kind != "unavailable":
+            message = f"its engine failed to build in trial {earlier.number}: {earlier.reason}"
+            raise TrialFailure(failure.kind, message, failure.log_tail)

@@ -1,0 +1,71 @@
+"""The candidates of a plan, in the order in which its slots take them."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from enginesweep.backends import BACKENDS
+from enginesweep.backends.interface import Job, Recipe
+from enginesweep.core.records import Pick, Plan, Trial
+from enginesweep.core.space import Candidate
+from enginesweep.search import STRATEGIES
+from enginesweep.search.interface import Situation
+from enginesweep.store.runs import Run
+
+MAX_EXCLUDED = 20_000
+"""A search gives up after this many excluded candidates, for a huge space may have no others."""
+
+
+def job_of(plan: Plan, candidate: Candidate) -> Job:
+    return Job(
+        space=plan.sweep.spaces[candidate.space],
+        options=candidate.options,
+        model=plan.model,
+        hardware=plan.hardware[candidate.space],
+        folder=Path(plan.folder),
+        longest_request_tokens=plan.longest_request_tokens,
+    )
+
+
+def objection(plan: Plan, candidate: Candidate) -> str | None:
+    return BACKENDS[candidate.backend].objection(job_of(plan, candidate))
+
+
+def recipe(plan: Plan, candidate: Candidate) -> Recipe:
+    return BACKENDS[candidate.backend].recipe(job_of(plan, candidate))
+
+
+def in_order(
+    plan: Plan,
+    queue: str,
+    picked: Sequence[Candidate] = (),
+    history: Callable[[], Sequence[Trial]] = tuple,
+) -> Iterator[tuple[Candidate, str | None]]:
+    """The untried candidates of a queue, the incumbent first, each with any objection to it."""
+    situation = Situation(plan.sweep, plan.model, queue, picked, history)
+    incumbent = plan.incumbent
+    first = [incumbent] if incumbent and plan.sweep.spaces[incumbent.space].queue == queue else []
+    seen = {candidate.key for candidate in picked}
+    excluded = 0
+    for candidate in itertools.chain(first, STRATEGIES[plan.sweep.search.strategy](situation)):
+        if candidate.key not in seen:
+            seen.add(candidate.key)
+            reason = objection(plan, candidate)
+            yield candidate, reason
+            if (excluded := excluded + (reason is not None)) == MAX_EXCLUDED:
+                return
+
+
+def pick(run: Run, queue: str, slot: int) -> Pick | None:
+    """The slot's candidate: the same one on every retry. None if nothing is left to try."""
+    while True:
+        picks = run.picks()
+        if own := next((p for p in picks if (p.queue, p.slot) == (queue, slot)), None):
+            return own
+        untried = in_order(run.plan, queue, [p.candidate for p in picks], run.trials)
+        candidate = next((candidate for candidate, reason in untried if reason is None), None)
+        if candidate is None:
+            return None
+        claim = Pick(number=len(picks) + 1, queue=queue, slot=slot, candidate=candidate)
+        if run.add_pick(claim):
+            return claim

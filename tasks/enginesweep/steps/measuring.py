@@ -1,0 +1,105 @@
+"""Serves a trial's engine, and measures it under every workload."""
+
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from enginesweep.backends.interface import Places, Recipe
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.hardware import Hardware
+from enginesweep.core.prompt import Chat, Form, OwnPrompt
+from enginesweep.core.workload import Workload, level_name
+from enginesweep.formats import prompts_file
+from enginesweep.host.children import Command
+from enginesweep.measure import bench, serving
+from enginesweep.measure.prompts import Prompts
+from enginesweep.measure.requests import Traffic
+from enginesweep.steps import review
+from enginesweep.steps.attempt import Attempt
+from enginesweep.store.runs import Run
+
+_START_S = 180
+_START_S_A_GB = 15
+_START_S_WITH_UNKNOWN_WEIGHTS = 900
+
+
+def _start_deadline_s(attempt: Attempt, recipe: Recipe, places: Places) -> float:
+    """It grows with the weights, so that a small model that hangs does not hold a device long."""
+    plan, engine = attempt.run.plan, attempt.trial.engine
+    if plan.sweep.timeouts.start_s:
+        return plan.sweep.timeouts.start_s
+    if not engine and not recipe.model_files and not plan.model.folder:
+        return _START_S_WITH_UNKNOWN_WEIGHTS  # The server downloads them by itself.
+    files = plan.model.files if plan.model.folder and not engine else recipe.model_files
+    size_bytes = sum(Path(places.model_dir, name).stat().st_size for name in files)
+    return _START_S + _START_S_A_GB * (size_bytes + (engine.size_bytes if engine else 0)) / 1e9
+
+
+def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
+    if workload.prompts is None:
+        return []
+    return prompts_file.load(run.store.path(run.key(f"prompts/{workload.name}.jsonl")))
+
+
+def _forms(recipe: Recipe, own_prompts: list[OwnPrompt]) -> list[Form]:
+    if own_prompts and isinstance(own_prompts[0], Chat):
+        return ["chat"]
+    return [form for form in recipe.forms if form != "ids" or not own_prompts]
+
+
+def serve_and_measure(attempt: Attempt, recipe: Recipe, places: Places, hardware: Hardware) -> None:
+    sweep, model = attempt.run.plan.sweep, attempt.run.plan.model
+    # Seeded afresh, for a server's cache may outlive it, on disk or in another process.
+    prompts = Prompts(review.lexicon_of(model), seed=uuid.uuid4().hex)
+    deadline_s = _start_deadline_s(attempt, recipe, places)
+
+    def command(port: int, served_name: str) -> Command:
+        return recipe.serve(replace(places, port=str(port), served_name=served_name))
+
+    attempt.enter("start", "starting the server")
+    began_s = time.monotonic()
+    with serving.serving(command, deadline_s, attempt.artifacts / "server.log") as server:
+        price = hardware.usd_per_replica_hour(recipe.devices)
+        rig = bench.Bench(sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive)
+        names = [server.served_name, model.id]
+        for workload in sweep.workloads:
+            own = _own_prompts(attempt.run, workload)
+            starting = attempt.trial.start_s is None
+            left_s = deadline_s - (time.monotonic() - began_s if starting else 0)
+            dialect = serving.await_completion(
+                server.address, names, _forms(recipe, own), prompts, left_s, server.require_alive
+            )
+            if starting:
+                attempt.note(start_s=time.monotonic() - began_s)
+            traffic = Traffic(workload, dialect, prompts, own, sweep.search.seed)
+            if rejection := _climb(attempt, server, rig, traffic):
+                attempt.note(status="rejected", reason=rejection)
+                return
+
+
+def _climb(
+    attempt: Attempt, server: serving.Server, rig: bench.Bench, traffic: Traffic
+) -> str | None:
+    """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
+    workload, trusted, doubt = traffic.workload, False, None
+    for level in attempt.run.plan.sweep.levels(workload):
+        load = level_name(level.concurrency, level.request_rate)
+        attempt.enter("measure", f"measuring {workload.name} at {load}")
+        result = bench.measure(rig, traffic, level)
+        measurement = result.measurement
+        samples_file = attempt.artifacts / f"samples-{workload.name}-{load}.jsonl"
+        samples_file.write_text(bench.raw_samples(result.load))
+        # A dying server drops its connections a moment before its process ends.
+        server.require_alive(patience_s=1 if measurement.metrics["error_rate"] else 0)
+        if not server.is_ours():
+            raise TrialFailure("crashed", "the server gave up its port during the measurement")
+        attempt.note(measurements=(*attempt.trial.measurements, measurement))
+        if result.rejection:
+            return f"{result.rejection} ({workload.name} at {load})"
+        if measurement.doubts:
+            doubt = f"{measurement.doubts[0]} ({workload.name} at {load})"
+            attempt.note(warnings=(*attempt.trial.warnings, f"{attempt.trial.label}: {doubt}"))
+        else:
+            trusted = True
+    return None if trusted else doubt

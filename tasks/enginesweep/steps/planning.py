@@ -1,0 +1,251 @@
+"""The `plan` task: pins what a run depends on, and divides its budget among the queues."""
+
+import itertools
+import logging
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from enginesweep.core.digest import digest
+from enginesweep.core.errors import BadInput, Problem, Unavailable
+from enginesweep.core.model import Model
+from enginesweep.core.prompt import OwnPrompt
+from enginesweep.core.records import Plan, Promotion, now
+from enginesweep.core.space import Candidate
+from enginesweep.core.sweep import Sweep
+from enginesweep.formats import catalogue, prompts_file
+from enginesweep.formats.sweep_file import SweepFile
+from enginesweep.host import models, settings
+from enginesweep.search import shuffle
+from enginesweep.steps import candidates, review
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import Run, runs_of
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TRIALS = 32
+MAX_TRIALS_A_QUEUE = 1024
+"""Airflow's default for `[core] max_map_length`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A sweep file, and what the command line or a trigger has changed."""
+
+    file: SweepFile
+    model: str | None = None
+    max_trials: int | None = None
+    origin: Literal["command_line", "scheduler"] = "command_line"
+
+    @property
+    def sweep(self) -> Sweep:
+        sweep = self.file.sweep
+        return sweep.model_copy(update={"model": self.model or sweep.model})
+
+    @property
+    def model_folder(self) -> Path:
+        """Where a relative model path starts."""
+        return Path.cwd() if self.model else self.file.folder
+
+    def own_prompts(self) -> dict[str | None, list[OwnPrompt]]:
+        found = {}
+        for index, workload in enumerate(self.file.sweep.workloads):
+            if workload.prompts is not None:
+                path = settings.resolve(workload.prompts, self.file.folder)
+                if not path.is_file():
+                    problem = f"{path} does not exist. Paths start at the sweep file's folder."
+                    raise BadInput(
+                        self.file.source.message(("workloads", index, "prompts"), problem)
+                    )
+                found[workload.name] = prompts_file.load(path)
+        return found
+
+    def fingerprint(self) -> str:
+        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts().values()]
+        return digest(self.sweep.model_dump(mode="json"), str(self.file.folder), prompts)
+
+
+def new_run_id(time: datetime, unique: str) -> str:
+    return f"{time:%Y%m%d-%H%M%S}-{digest(unique)[:6]}"
+
+
+def _pin(request: Request, *, need_model: bool) -> tuple[Model, list[str]]:
+    reference = request.sweep.model
+    triggered = request.model and request.origin == "scheduler"
+    if triggered and (not models.HUB_REFERENCE.fullmatch(reference) or Path(reference).exists()):
+        raise BadInput(f"model: '{reference}' is not a Hub id. A trigger cannot name a path.")
+    try:
+        model = models.pin(reference, request.model_folder)
+        review.model_fits_backends(request.sweep, model)
+    except Unavailable as outage:
+        if last := models.last_pin(reference):
+            return last, [f"{outage} Going on with commit {last.commit}, the last one seen."]
+        if need_model:
+            raise
+        unchecked = "Not checked: that the model exists, its architecture and its context length."
+        return Model(id=reference.partition("@")[0]), [f"{outage} {unchecked}"]
+    except Problem as problem:
+        if request.model:
+            raise BadInput(f"model: {problem}") from None
+        raise Problem(str(problem), ("model",)) from None
+    return model, []
+
+
+def _champion_as_candidate(sweep: Sweep, champion: Promotion) -> Candidate | None:
+    """The champion's options in the space that is today's form of its own, if that is clear."""
+    live = champion.trial.candidate
+    alike = [
+        (position, space)
+        for position, space in enumerate(sweep.spaces)
+        if (space.backend, space.hardware) == (live.backend, live.hardware)
+    ]
+    same = [pair for pair in alike if pair[1].key == champion.space_key]
+    same = same or [pair for pair in alike if pair[1].name == champion.space_name]
+    if not same or len({space.key for _, space in same}) > 1:
+        return None
+    position, space = max(same, key=lambda pair: pair[1].options.keys() == live.options.keys())
+    options = dict(live.options)
+    for name in space.options.keys() - options.keys():
+        # An option that is new in the file: the champion runs with what was in force then.
+        if name in champion.trial.settings:
+            options[name] = champion.trial.settings[name]
+        elif len(space.options[name]) == 1:
+            options[name] = space.options[name][0]
+        else:
+            return None
+    in_file_order = {name: options[name] for name in space.options} | options
+    return Candidate.of(position, space, in_file_order)
+
+
+def _count_viable(plan: Plan, queue: str, most: int) -> tuple[int, bool]:
+    """How many candidates the queue has, up to `most`, and whether the search gave up."""
+    viable = excluded = 0
+    for _, objection in candidates.in_order(plan, queue):
+        viable, excluded = viable + (objection is None), excluded + (objection is not None)
+        if viable == most:
+            break
+    return viable, excluded == candidates.MAX_EXCLUDED
+
+
+def _divide_budget(plan: Plan, max_trials: int | None) -> tuple[dict[str, int], list[str]]:
+    """One trial for each queue in turn, until the budget or a queue's candidates run out."""
+    sweep, warnings = plan.sweep, []
+    budget = max_trials or sweep.search.max_trials
+    if budget is None and sweep.search.strategy != "grid":
+        budget = DEFAULT_TRIALS
+    most = min(budget or MAX_TRIALS_A_QUEUE + 1, MAX_TRIALS_A_QUEUE + 1)
+    first = sweep.spaces[plan.incumbent.space].queue if plan.incumbent else None
+    viable = {}
+    for queue in sorted(sweep.queues, key=lambda queue: queue != first):
+        viable[queue], gave_up = _count_viable(plan, queue, most)
+        if gave_up:
+            warnings.append(
+                f"The search on queue {queue} ends after {candidates.MAX_EXCLUDED:,} excluded "
+                "candidates. Remove the values that cannot work, or use the strategy 'random'."
+            )
+    turns = [queue for turn in range(most) for queue in viable if turn < viable[queue]][:budget]
+    if not turns:
+        raise Problem(warnings[0], ("search", "strategy"))
+    slots = {queue: turns.count(queue) for queue in viable}
+    if max(slots.values()) > MAX_TRIALS_A_QUEUE:
+        raise Problem(
+            f"of the {sweep.size:,} candidates, more than {MAX_TRIALS_A_QUEUE:,} would run on one "
+            "queue, which is Airflow's limit. Set 'search.max_trials' lower, or list fewer values.",
+            ("search", "max_trials"),
+        )
+    return slots, warnings
+
+
+def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
+    """One viable candidate of each space that has one. Raises Problem if none has."""
+    examples, warnings = [], []
+    for position, space in enumerate(plan.sweep.spaces):
+        drawn = itertools.islice(shuffle.draw(position, space, seed=0), candidates.MAX_EXCLUDED)
+        if example := next((c for c in drawn if not candidates.objection(plan, c)), None):
+            examples.append(example)
+        else:
+            why = candidates.objection(plan, Candidate.of(position, space, space.point(0)))
+            warnings.append(f"All candidates of spaces[{position}] are excluded. The first: {why}.")
+    if not examples:
+        problem = f"{warnings[0]} Change the options or the workload."
+        raise Problem(problem, ("spaces", 0, "options"))
+    return examples, warnings
+
+
+def draw_up(request: Request, run_id: str, champion: Promotion | None, *, need_model: bool) -> Plan:
+    """Raises BadInput for all that can be known to fail. It builds nothing and stores nothing."""
+    sweep = request.sweep
+    with request.file.source.blaming():
+        model, outage = _pin(request, need_model=need_model)
+        warnings = [*request.file.warnings, *outage, *review.cautions(sweep)]
+        plan = Plan(
+            run=run_id,
+            sweep=sweep,
+            folder=str(request.file.folder),
+            fingerprint=request.fingerprint(),
+            origin=request.origin,
+            model=model,
+            hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
+            longest_request_tokens=review.longest_request_tokens(
+                sweep, model, request.own_prompts()
+            ),
+            slots={},
+            champion=champion.number if champion else None,
+            incumbent=None,
+        )
+        review.prices(plan)
+        examples, dead_spaces = _examples(plan)
+        warnings += dead_spaces + review.servers(plan, examples)
+
+        incumbent = _champion_as_candidate(sweep, champion) if champion else sweep.baseline
+        obstacle = candidates.objection(plan, incumbent) if incumbent else None
+        if incumbent and obstacle and not champion:
+            problem = f"cannot be measured: {obstacle}. Change it, or the workload."
+            raise Problem(problem, ("spaces", incumbent.space, "baseline"))
+        if champion and (obstacle or not incumbent):
+            warnings.append(
+                f"The champion cannot be measured again ({obstacle or 'no space fits it'}), so a "
+                "winner will only be proposed."
+            )
+        plan = plan.model_copy(update={"incumbent": None if obstacle else incumbent})
+        slots, cut_short = _divide_budget(plan, request.max_trials)
+    return plan.model_copy(update={"slots": slots, "warnings": (*warnings, *cut_short)})
+
+
+def start(store: Store, request: Request, run_id: str) -> Run:
+    """The run with this id, planned now unless it already is."""
+    run = Run(store, request.sweep.name, run_id)
+    if not run.exists():
+        plan = draw_up(request, run_id, Ledger(store, run.sweep).champion(), need_model=True)
+        # Copied, so that every worker has them and an edit cannot change the run halfway.
+        for workload, prompts in request.own_prompts().items():
+            store.put(run.key(f"prompts/{workload}.jsonl"), prompts_file.dump(prompts))
+        run.add_plan(plan)
+    return run
+
+
+def resume_or_start(store: Store, request: Request) -> Run:
+    """The sweep's latest run if it is unfinished and nothing has changed since; else a new one."""
+    for run in runs_of(store, request.sweep.name)[-1:]:
+        if run.outcome() is None and _still_holds(run, request):
+            done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
+            log.info("Resuming run %s, with %d of its %d trials done", run.id, done, total)
+            return run
+    return start(store, request, new_run_id(now(), uuid.uuid4().hex))
+
+
+def _still_holds(run: Run, request: Request) -> bool:
+    plan, champion = run.plan, Ledger(run.store, run.sweep).champion()
+    try:
+        models.require_unchanged(plan.model)
+    except (Problem, OSError):
+        return False
+    same_champion = champion is None or champion.number == plan.champion or champion.run == run.id
+    return (
+        plan.origin == "command_line"
+        and plan.fingerprint == request.fingerprint()
+        and same_champion
+    )

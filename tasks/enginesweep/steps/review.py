@@ -1,0 +1,165 @@
+"""Checks a sweep against its model and its servers, before anything is built."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from enginesweep.backends import BACKENDS
+from enginesweep.core.errors import BadInput, Problem
+from enginesweep.core.model import Model
+from enginesweep.core.prompt import Chat, OwnPrompt, text_of
+from enginesweep.core.records import Plan
+from enginesweep.core.space import Candidate
+from enginesweep.core.sweep import Sweep
+from enginesweep.core.workload import Workload
+from enginesweep.host import models, settings
+from enginesweep.host.files import read_if_present
+from enginesweep.measure import lexicon
+from enginesweep.servers import KINDS
+from enginesweep.servers.interface import Release
+from enginesweep.steps import candidates
+
+# Room in a user's prompt for a start token and our mark, and in each message for a chat template.
+_MARK_TOKENS = 6
+_TEMPLATE_TOKENS = 32
+# Enough for an opening that no other prompt has.
+_OPENING_TOKENS = 3
+
+
+def lexicon_of(model: Model) -> lexicon.Lexicon:
+    name = "tokenizer.json"
+    file = models.fetch(model, [name]) / name if name in model.files else None
+    return lexicon.load(file, model.vocab_size)
+
+
+def _longest_own_prompt(prompts: Sequence[OwnPrompt], model: Model) -> int:
+    count = lexicon_of(model).count
+
+    def tokens(prompt: OwnPrompt) -> int:
+        text = text_of(prompt)
+        template = _TEMPLATE_TOKENS * len(prompt.messages) if isinstance(prompt, Chat) else 0
+        return (count(text) or math.ceil(len(text) / 4)) + template + _MARK_TOKENS
+
+    return max(map(tokens, set(prompts)))
+
+
+def _longest_request(
+    sweep: Sweep, workload: Workload, model: Model, own_prompts: Sequence[OwnPrompt]
+) -> int:
+    counts = {level.requests for level in sweep.levels(workload)}
+    outputs = [n for count in counts for n in workload.output_tokens.spread(count)]
+    if max(outputs) < 2 and any(name.startswith("tpot") for name in sweep.goal.metrics):
+        problem = "the goal needs tpot, which one token does not have. Ask for at least 2."
+        raise Problem(problem, ("output_tokens",))
+    if workload.input_tokens is None:
+        key, longest = "prompts", _longest_own_prompt(own_prompts[: max(counts)], model)
+    else:
+        inputs = [n for count in counts for n in workload.input_tokens.spread(count)]
+        key, longest = "input_tokens", max(inputs)
+        if 0 < workload.shared_prefix_tokens > min(inputs) - _OPENING_TOKENS:
+            raise Problem(
+                f"{workload.shared_prefix_tokens} leaves the shortest prompt, of {min(inputs)} "
+                f"tokens, fewer than {_OPENING_TOKENS} of its own. Lower it, or raise "
+                "input_tokens, which includes it.",
+                ("shared_prefix_tokens",),
+            )
+    if model.context_tokens and longest + max(outputs) > model.context_tokens:
+        raise Problem(
+            f"a prompt of {longest} tokens and a reply of {max(outputs)} do not fit the model's "
+            f"context of {model.context_tokens} tokens. Shorten them.",
+            (key,),
+        )
+    return longest + max(outputs)
+
+
+def longest_request_tokens(
+    sweep: Sweep, model: Model, own_prompts: Mapping[str | None, Sequence[OwnPrompt]]
+) -> int:
+    """Raises Problem for a workload that the model cannot take."""
+    longest = 0
+    for index, workload in enumerate(sweep.workloads):
+        try:
+            needed = _longest_request(sweep, workload, model, own_prompts.get(workload.name, ()))
+        except Problem as problem:
+            raise Problem(str(problem), ("workloads", index, *problem.place)) from None
+        longest = max(longest, needed)
+    return longest
+
+
+def model_fits_backends(sweep: Sweep, model: Model) -> None:
+    for backend in {space.backend for space in sweep.spaces}:
+        BACKENDS[backend].review_model(model)
+    lexicon_of(model)
+
+
+def prices(plan: Plan) -> None:
+    if "usd_per_million_tokens" not in plan.sweep.goal.metrics:
+        return
+    for index, hardware in enumerate(plan.hardware):
+        if hardware.usd_per_hour is None:
+            raise Problem(
+                f"the goal needs a cost, but '{plan.sweep.spaces[index].hardware}' has no price. "
+                "Add 'usd_per_hour' to this space.",
+                ("spaces", index, "hardware"),
+            )
+
+
+def servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
+    """Renders each config for one candidate of each space, so that no night's work is in vain."""
+    sweep, warnings = plan.sweep, []
+    for index, server in enumerate(sweep.promote.servers):
+        kind, place = KINDS[server.kind], ("promote", "servers", index)
+        path = settings.resolve(server.path, Path(plan.folder))
+        objections = {}
+        for candidate in examples:
+            recipe = candidates.recipe(plan, candidate)
+            engine = Path("/engine") if recipe.stages else None
+            release = Release(
+                sweep.name,
+                candidate.backend,
+                candidate.hardware,
+                plan.model,
+                recipe.settings,
+                engine,
+                engine,
+            )
+            if objection := kind.objection(server, candidate.backend, release.values()):
+                objections[candidate.space] = objection
+                continue
+            try:
+                kind.render(server, read_if_present(path), release)
+            except (BadInput, OSError) as error:
+                raise Problem(f"cannot edit {path}: {error}", (*place, "path")) from None
+        if len(objections) == len(examples):
+            why = next(iter(objections.values()))
+            raise Problem(f"can serve no candidate of this sweep: {why}", (*place, "set"))
+        warnings += [
+            f"No candidate of spaces[{space}] can win, because of {server.path}: {objection}"
+            for space, objection in objections.items()
+        ]
+    return warnings
+
+
+def cautions(sweep: Sweep) -> list[str]:
+    """What is allowed, but may not do what the user expects."""
+    warnings = []
+    for workload in sweep.workloads:
+        levels = sweep.levels(workload)
+        if workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
+            warnings.append(
+                f"Workload {workload.name} asks for {workload.requests} requests, too few for its "
+                f"users or the goal's percentiles. Up to {most} are sent at a level."
+            )
+        if sweep.goal.objective == "latency" and len(levels) > 1:
+            warnings.append(
+                f"Latency is best at the lightest load, so that level of {workload.name} will "
+                "decide. List only the load that you serve, or make a workload of each level."
+            )
+    if sweep.quality is not False:
+        warnings.append(
+            "Output quality is not checked, so list only options whose quality you accept. "
+            "'quality: false' silences this."
+        )
+    if sweep.on_release:
+        warnings.append("'on_release' has no effect: nothing watches the Hub for releases.")
+    return warnings
