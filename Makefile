@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+# Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
 .PHONY: install quickstart test lint format benchmarks mlflow schema constraints
 
@@ -12,6 +13,7 @@ install: .venv/.installed
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
 	@$(INSTALL) --editable .
+	@$(BIN)/python -m compileall -q tasks
 	@touch $@
 
 # A dependency group of pyproject.toml.

@@ -89,7 +89,6 @@ def run_dag(file: Path, run_id: str, log_file: Path) -> int:
             with open(reader, encoding="utf-8") as progress:
                 for line in progress:
                     log.log(*json.loads(line))
-            process.wait(_STOP_DEADLINE_S)
         finally:
             _stop(process)
     return process.returncode

@@ -1,6 +1,7 @@
 """The child process of `embedded.run_dag`: `python -m ...in_process RUN_ID PROGRESS_FD`."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -30,6 +31,8 @@ def _cancel_when_input_closes() -> None:
 
 
 def main(run_id: str, progress_descriptor: int) -> None:
+    # Loading Airflow makes millions of objects that stay. The default scans them over and over.
+    gc.set_threshold(100_000)
     cancel.cancel_on_signals()
     threading.Thread(target=_cancel_when_input_closes, daemon=True).start()
 
@@ -44,7 +47,7 @@ def main(run_id: str, progress_descriptor: int) -> None:
         name = "" if instance.map_index < 0 else f" [{instance.rendered_map_index}]"
         print(f"task {instance.task_id}{name}: {instance.state}")
     print(f"DAG {dag.dag_id}: {dag_run.state}")
-    sys.exit(0 if dag_run.state == "success" else 1)
+    os._exit(0 if dag_run.state == "success" else 1)  # Unloading Airflow would take a second more.
 
 
 if __name__ == "__main__":

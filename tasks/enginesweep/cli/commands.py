@@ -11,7 +11,7 @@ from enginesweep.host import cancel, settings
 from enginesweep.host.locks import locked
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
-from enginesweep.steps import planning, promotion
+from enginesweep.steps import planning
 from enginesweep.steps.preview import preview
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -85,6 +85,8 @@ def _what_is_left(run: Run) -> str:
 
 
 def promote(name: str, *, as_json: bool) -> int:
+    from enginesweep.steps import promotion  # It loads aiohttp, which `plan` can do without.
+
     with terminal.command(as_json=as_json), terminal.progress():
         # So that a signal in the middle of the promotion puts the configs back.
         cancel.cancel_on_signals()

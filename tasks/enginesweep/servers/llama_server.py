@@ -11,8 +11,6 @@ from enginesweep.core.sweep import Server
 from enginesweep.host import owners
 from enginesweep.host.children import Command
 from enginesweep.host.ports import LOOPBACK
-from enginesweep.measure import lexicon, serving
-from enginesweep.measure.prompts import Prompts
 from enginesweep.servers import edit_lines
 from enginesweep.servers.interface import Release
 
@@ -59,6 +57,10 @@ def render(server: Server, before: bytes | None, release: Release) -> bytes:
 def rehearse(server: Server, config: bytes, release: Release, timeout_s: float) -> list[str]:
     if (prompt := Settings(**server.settings).try_prompt) is None:
         return []
+    # Not at the top, because reading a sweep file imports this module and needs no HTTP client.
+    from enginesweep.measure import lexicon, serving
+    from enginesweep.measure.prompts import Prompts
+
     section = _section(server, release)
     with owners.scratch() as folder:
         if edit_lines.is_env_file(server.path):

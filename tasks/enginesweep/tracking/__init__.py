@@ -5,6 +5,7 @@ logged by the next call, and nothing is logged twice.
 """
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,10 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def _surviving_outages() -> Iterator[None]:
+    # MLflow reads these as it is imported or called. By default it waits for minutes in an outage.
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     try:
         yield
     # MLflow lets through the errors of requests, SQLAlchemy and each artifact store.

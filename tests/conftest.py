@@ -1,0 +1,64 @@
+import json
+import os
+
+import pytest
+
+from standins.hub import Hub
+from support import Project, write_tokenizer
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """Only the download caches are shared with the user, so that they are filled once."""
+    for name in list(os.environ):
+        ours = name.startswith(("ENGINESWEEP_", "MLFLOW_", "AIRFLOW", "AWS_"))
+        if ours and name not in ("ENGINESWEEP_CACHE", "ENGINESWEEP_LLAMA_CPP"):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "ENGINESWEEP_HOME": tmp_path / "home",
+        "ENGINESWEEP_RUNTIME": tmp_path / "runtime",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "DO_NOT_TRACK": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": "fake-key-id",
+        "AWS_SECRET_ACCESS_KEY": "fake-secret-key",
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """A model with a config and a tokenizer but no weights, for the scripted server."""
+    folder = tmp_path_factory.mktemp("model")
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "max_position_embeddings": 8192,
+        "vocab_size": 600,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    write_tokenizer(folder / "tokenizer.json")
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, model_folder, monkeypatch):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    project = Project(folder, model_folder, monkeypatch)
+    yield project
+    project.end_processes()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """For child processes. The Hub client reads its endpoint only as it is imported."""
+    server = Hub()
+    monkeypatch.setenv("HF_ENDPOINT", server.address)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    for name in ("HF_HUB_CACHE", "HF_TOKEN", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    yield server
+    server.shutdown()
+    server.server_close()

@@ -1,0 +1,135 @@
+"""Engines are built once, are whole or absent, and records outlive releases."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from enginesweep.core.errors import EnginesweepError, Unavailable
+from enginesweep.core.records import Claim, Link
+from enginesweep.store import engines
+from enginesweep.store.objects import Store
+from support import wait_until
+
+
+def sweep_sizes(project, sizes, **keys):
+    space = project.by_speed([1, 2], build=project.builder(), **keys)
+    space["options"] = {"size": sizes} | space["options"]
+    return project.write(space).sweep().trials()
+
+
+def test_runtime_options_share_an_engine_in_this_run_and_later_ones(project):
+    assert [t.engine_reused for t in sweep_sizes(project, ["s", "m"])] == [False, True, False, True]
+    later = sweep_sizes(project, ["m"])
+    assert [(trial.engine_reused, trial.build_s) for trial in later] == [(True, 0), (True, 0)]
+    assert project.builds() == ["s", "m"]
+
+
+def test_a_new_toolchain_version_or_build_environment_builds_again(project):
+    for keys in (
+        {"version": ["echo", "1.0"]},
+        {"version": ["echo", "1.1"]},
+        {"env": {"FLAGS": "-O2"}},
+    ):
+        project.write(project.space(build=project.builder("s"), **keys)).sweep()
+    assert project.builds() == ["s"] * 3
+
+
+def test_a_build_that_failed_is_not_paid_for_twice_in_a_run(project):
+    trials = sweep_sizes(project, ["huge", "nothing"])
+    assert [t.failure.kind for t in trials] == ["out_of_memory"] * 2 + ["invalid"] * 2
+    assert "failed to build in trial 1" in trials[1].reason
+    assert project.builds() == ["huge", "nothing"]
+
+
+def test_a_build_has_a_deadline(project):
+    (project.folder / "hold-the-build").touch()
+    project.write(project.space(build=project.builder("s")), timeouts={"build_s": 0.5})
+    assert "timed out (build)" in project.sweep().trial(1).reason
+    assert list(Store().root.rglob("engine.bin")) == []
+
+
+def test_a_builder_killed_halfway_leaves_nothing_that_is_reused(project):
+    hold = project.folder / "hold-the-build"
+    hold.touch()
+    run = project.write(project.space(build=project.builder("s"))).start()
+    worker = project.spawn_trial(run)
+    wait_until(lambda: list(Store().root.rglob("engine.bin")))
+    worker.kill()
+    worker.wait()
+    hold.unlink()
+    engine = project.run_trials(run).trial(1).engine
+    assert engine.attempt == 2
+    assert [file.read_text() for file in Store().root.rglob("engine.bin")] == ["whole engine of s"]
+
+
+def write(text):
+    return lambda folder: (folder / "engine.bin").write_text(text)
+
+
+def test_a_damaged_engine_is_built_again():
+    store = Store()
+    engine, _ = engines.find_or_build(store, {}, write("good"), wait_s=1)
+    time.sleep(0.02)
+    write("evil")(engines.folder_of(store, engine))
+    again, reused = engines.find_or_build(store, {}, write("good"), wait_s=1)
+    assert (again.attempt, reused) == (2, False)
+
+
+def test_workers_that_want_one_engine_build_it_once():
+    def build(folder):
+        time.sleep(0.3)
+        write("engine")(folder)
+
+    store = Store()
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda _: engines.find_or_build(store, {}, build, 30), range(6)))
+    assert sorted(reused for _, reused in results) == [False] + [True] * 5
+
+
+def test_another_hosts_claim_holds_until_its_heartbeat_stops():
+    store, attempt = Store(), f"engines/{engines.key_of({})}/1"
+    store.create(f"{attempt}/claim.json", Claim(host="elsewhere", owner="1-a"))
+    with pytest.raises(Unavailable, match="has been building"):
+        engines.find_or_build(store, {}, write("engine"), wait_s=0.1)
+    store.put(f"{attempt}/heartbeat", str(time.time() - 61).encode())
+    assert engines.find_or_build(store, {}, write("engine"), wait_s=0.1)[0].attempt == 2
+
+
+def test_a_builder_that_was_taken_over_publishes_nothing(monkeypatch):
+    monkeypatch.setattr(engines, "STALE_AFTER_S", 0)
+    store = Store()
+
+    def slow_build(folder):
+        write("first part")(folder)
+        rival = threading.Thread(target=engines.find_or_build, args=[store, {}, write("rival"), 1])
+        rival.start()
+        rival.join()
+        folder.mkdir()
+        (folder / "second.bin").write_text("second part")
+
+    with pytest.raises(Unavailable, match="took over"):
+        engines.find_or_build(store, {}, slow_build, wait_s=1)
+    assert engines.find(store, engines.key_of({})).attempt == 2
+
+
+def test_every_record_has_a_version_and_is_written_once(project):
+    run = project.write(
+        project.space(build=project.builder("s")), promote={"mode": "apply"}
+    ).sweep()
+    records = list(run.store.root.rglob("*.json"))
+    assert len(records) == 9
+    assert {json.loads(file.read_text())["format_version"] for file in records} == {1}
+    assert run.add_trial(run.trial(1).model_copy(update={"status": "failed"})).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b'{"format_version": 2}', "Upgrade enginesweep"), (b"{", "a.json is damaged")],
+)
+def test_a_record_that_cannot_be_read_is_named(content, message):
+    Store().put("a.json", content)
+    with pytest.raises(EnginesweepError, match=message):
+        Store().read("a.json", Link)

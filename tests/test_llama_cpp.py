@@ -1,0 +1,317 @@
+"""The llama-cpp backend: its rules, its converter, and a real sweep through the real DAG."""
+
+import json
+import shutil
+import struct
+import urllib.request
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from enginesweep.backends.llama_cpp import checkpoint, convert, sources, toolchain
+from enginesweep.core.errors import BadInput
+from enginesweep.core.hardware import Device
+from enginesweep.core.model import Model
+from enginesweep.core.records import Toolchain
+from enginesweep.host import children, settings
+from enginesweep.host.ports import free_port
+from support import ROOT, wait_until
+
+TEXT = (ROOT / "tests/standins/server.py").read_text()
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
+
+
+def train_tokenizer(kind):
+    if kind == "sentencepiece":
+        tokenizer = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True))
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
+        specials, alphabet = ["<unk>", "<s>", "</s>", *(f"<0x{n:02X}>" for n in range(256))], []
+    else:
+        tokenizer = Tokenizer(models.BPE())
+        first = {
+            "smollm": pre_tokenizers.Digits(individual_digits=True),
+            "llama-bpe": pre_tokenizers.Split(Regex(checkpoint._LLAMA3_SPLIT), "isolated"),
+        }[kind]
+        second = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=kind == "smollm")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first, second])
+        specials, alphabet = ["<unk>", "<s>", "</s>"], pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, special_tokens=specials, initial_alphabet=alphabet
+    )
+    tokenizer.train_from_iterator([" ".join(line.split()) for line in TEXT.splitlines()], trainer)
+    data = json.loads(tokenizer.to_str())
+    data["added_tokens"] = data["added_tokens"][:3]  # The byte tokens are ordinary ones.
+    return data
+
+
+def write_checkpoint(folder, kind="smollm", **config):
+    """A one-layer Llama with random weights, in two shards."""
+    folder.mkdir(exist_ok=True)
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "hidden_size": 64,
+        "intermediate_size": 64,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "num_hidden_layers": 1,
+        "max_position_embeddings": 1024,
+        "vocab_size": 704,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    } | config
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").write_text(json.dumps(train_tokenizer(kind)))
+    shapes = {"embed_tokens": (704, 64), "norm": (64,)}
+    shapes |= {f"layers.0.{name}_layernorm": (64,) for name in ("input", "post_attention")}
+    shapes |= {f"layers.0.mlp.{name}_proj": (64, 64) for name in ("gate", "up", "down")}
+    shapes |= {
+        f"layers.0.self_attn.{name}_proj": (32 if name in "kv" else 64, 64) for name in "qkvo"
+    }
+    generator = np.random.default_rng(0)
+    tensors = {
+        f"model.{n}.weight": generator.normal(size=s).astype("<f2") for n, s in shapes.items()
+    }
+    for shard in (0, 1):
+        header, data = {}, b""
+        for name, values in list(tensors.items())[shard::2]:
+            offsets = [len(data), len(data) + values.nbytes]
+            header[name] = {"dtype": "F16", "shape": values.shape, "data_offsets": offsets}
+            data += values.tobytes()
+        head = json.dumps(header).encode()
+        file = folder / f"model-0000{shard + 1}-of-00002.safetensors"
+        file.write_bytes(struct.pack("<Q", len(head)) + head + data)
+    return tensors
+
+
+@pytest.fixture
+def tiny(project):
+    write_checkpoint(project.folder / "tiny")
+    return lambda options, **keys: project.write(
+        {"backend": "llama-cpp", "options": options}, **{"model": "tiny"} | keys
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"parallel": [4, 300]}, "at most 256 slots"),
+        ({"flash_attn": "off", "cache_type_v": ["f16", "q8_0"]}, "needs flash attention"),
+        ({"batch_size": 64, "ubatch_size": [64, 128]}, "would silently lower it"),
+        (
+            {"ctx_size": 512, "parallel": [2, 32]},
+            "32 slots 16 tokens of context, and a request needs 24",
+        ),
+        ({"quantization": ["Q8_0", "IQ1_S"]}, "needs an importance matrix"),
+    ],
+)
+def test_what_is_known_to_fail_is_excluded(tiny, options, reason):
+    shown = tiny(options).preview()
+    assert len(shown.candidates) == len(shown.excluded) == 1
+    assert reason in shown.excluded[0][1]
+
+
+def test_a_sweep_with_only_excluded_candidates_is_bad_input(tiny):
+    with pytest.raises(BadInput, match=r"chat.yaml:\d+: .*a request needs 24"):
+        tiny({"ctx_size": 16}).preview()
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"architectures": ["Qwen2ForCausalLM"]}, "its architecture is Qwen2ForCausalLM"),
+        ({"quantization_config": {"quant_method": "awq"}}, "already quantized"),
+        ({"rope_scaling": {"type": "yarn"}}, "yarn rope scaling"),
+    ],
+)
+def test_other_checkpoints_are_refused_with_the_way_out(project, tiny, config, words):
+    write_checkpoint(project.folder / "tiny", **config)
+    with pytest.raises(BadInput, match=f"{words}.*convert_hf_to_gguf.py"):
+        tiny({}).preview()
+
+
+def test_a_ready_gguf_is_preferred_and_a_quantized_one_is_never_quantized_again():
+    shards = ("big/m-Q8_0-00001-of-00002.gguf", "big/m-Q8_0-00002-of-00002.gguf")
+    files = (*shards, "m.q4_k_m.gguf", "m-IQ4_XS.gguf", "m-Q4_0_4_8.gguf", "mmproj-F16.gguf")
+    repo = Model(id="org/m", commit="c", files=files)
+    assert sources.choose(repo, "Q8_0", None) == sources.Source(shards)
+    assert sources.choose(repo, "Q4_K_M", None) == sources.Source(("m.q4_k_m.gguf",))
+    assert sources.choose(repo, None, "m-IQ4_XS.gguf") == sources.Source(("m-IQ4_XS.gguf",))
+    with pytest.raises(sources.NoSource, match="no Q4_0 file and no unquantized one"):
+        sources.choose(repo, "Q4_0", None)
+    with pytest.raises(sources.NoSource, match="Name one with the option 'gguf'"):
+        sources.choose(repo, None, None)
+    with_full = repo.model_copy(update={"files": (*files, "m-fp16.gguf")})
+    assert sources.choose(with_full, "Q4_0", None) == sources.Source(("m-fp16.gguf",), "Q4_0")
+
+
+def test_the_converter_reorders_rotary_rows_and_keeps_the_rest(tmp_path):
+    tensors = write_checkpoint(tmp_path / "m", rope_scaling=LLAMA3_ROPE, rope_theta=500000.0)
+    convert.convert(tmp_path / "m", tmp_path / "m.gguf")
+    found = {tensor.name: tensor.data for tensor in gguf.GGUFReader(tmp_path / "m.gguf").tensors}
+    rows = [
+        32 * head + 16 * half + pair for head in (0, 1) for pair in range(16) for half in (0, 1)
+    ]
+    attention = {name: tensors[f"model.layers.0.self_attn.{name}_proj.weight"] for name in "qkv"}
+    assert np.array_equal(found["blk.0.attn_q.weight"], attention["q"][rows])
+    assert np.array_equal(found["blk.0.attn_k.weight"], attention["k"][rows[:32]])
+    assert np.array_equal(found["blk.0.attn_v.weight"], attention["v"])
+    assert found["output_norm.weight"].dtype == np.float32
+    # The ninth wavelength is 4,443 tokens: 28% of the way from slowed eightfold to unchanged.
+    assert found["rope_freqs.weight"] == pytest.approx([1] * 8 + [2.695] + [8] * 7, abs=0.01)
+
+
+def test_a_build_without_avx2_is_warned_of_only_where_it_matters():
+    def warnings(compiled_for, cpu):
+        device = Device(
+            host="h", family="cpu", name="n", architecture="x", count=1, cpu_features=cpu
+        )
+        return toolchain.warnings(
+            Toolchain(name="l", version="1", cpu_features=compiled_for), device
+        )
+
+    assert "without AVX2" in warnings(("SSE3",), ("avx2",))[0]
+    assert warnings(("SSE3", "AVX2"), ("avx2",)) == warnings(("NEON",), ("asimd",)) == []
+
+
+@pytest.fixture
+def programs():
+    return toolchain.find(None, Path.cwd())
+
+
+@pytest.mark.llama
+def test_the_setting_comes_before_path_and_a_prefix_works(programs, tmp_path, monkeypatch):
+    monkeypatch.delenv(toolchain.FOLDER_VARIABLE, raising=False)
+    for name in ("set", "path"):
+        (tmp_path / name).symlink_to(programs.folder)
+    monkeypatch.setenv("PATH", str(tmp_path / "path"), prepend=":")
+    assert toolchain.find(None, tmp_path).folder == str(tmp_path / "path")
+    assert toolchain.find("set", tmp_path).folder == str(tmp_path / "set")
+    assert toolchain.find(("env", "A=1"), tmp_path).cpu_features == programs.cpu_features != ()
+
+
+@pytest.mark.llama
+@pytest.mark.parametrize("kind", ["smollm", "llama-bpe", "sentencepiece"])
+def test_llama_cpp_splits_text_as_the_models_own_tokenizer_does(tmp_path, programs, kind):
+    write_checkpoint(tmp_path / "m", kind)
+    convert.convert(tmp_path / "m", tmp_path / "m.gguf")
+    text = " ".join(TEXT.split()) + " größe 12345 日本"
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    arguments = (
+        "-m",
+        str(tmp_path / "m.gguf"),
+        "-f",
+        str(tmp_path / "text"),
+        "--ids",
+        "--no-escape",
+        "--log-disable",
+    )
+    output = children.run(toolchain.command(programs, "llama-tokenize", *arguments), timeout_s=60)
+    expected = Tokenizer.from_file(str(tmp_path / "m/tokenizer.json")).encode(text).ids
+    assert json.loads(output.splitlines()[-1]) == expected
+
+
+@pytest.mark.llama
+def test_every_option_reaches_the_real_server_and_a_ready_gguf_is_served_as_it_is(
+    project, tiny, monkeypatch
+):
+    monkeypatch.setenv("LLAMA_ARG_API_PREFIX", "/elsewhere")
+    convert.convert(project.folder / "tiny", project.folder / "ready.gguf")
+    options = {
+        "quantization": ["F16", "Q8_0"],
+        "parallel": 3,
+        "ctx_size": 768,
+        "batch_size": 128,
+        "ubatch_size": 32,
+        "threads": 1,
+        "flash_attn": "on",
+        "cache_type_k": "q8_0",
+        "cache_type_v": "q4_0",
+    }
+    space = {"backend": "llama-cpp", "options": options, "env": {"LLAMA_LOG_VERBOSITY": 4}}
+    run = project.write(space, model="ready.gguf").sweep()
+    as_it_is, quantized = run.trials()
+    assert (run.plan.model.gguf_type, run.plan.model.context_tokens) == ("F16", 1024)
+    assert (
+        as_it_is.engine.size_bytes
+        == (project.folder / "ready.gguf").stat().st_size
+        > quantized.engine.size_bytes
+    )
+    log = " ".join((run.artifact_folder(2) / "server.log").read_text().split())
+    for sign in (
+        "n_seq_max = 3",
+        "n_ctx = 768",
+        "n_batch = 128",
+        "n_ubatch = 32",
+        "n_threads = 1",
+        "flash_attn = enabled",
+        "K (q8_0)",
+        "V (q4_0)",
+        "file type = Q8_0",
+    ):
+        assert sign in log
+
+
+@pytest.mark.llama
+def test_a_real_sweep_ends_in_a_config_from_which_llama_server_answers(project, programs):
+    quickstart = (ROOT / "include/configs/sweeps/quickstart.yaml").read_text()
+    smaller = quickstart.replace("[Q8_0, Q5_0, Q4_0]", "[Q8_0, Q4_0]").replace(
+        "concurrency: [1, 4]", "concurrency: 2"
+    )
+    assert smaller != quickstart
+    (project.folder / "smol.yaml").write_text(smaller)
+    sweep = project.cli_json("run", "smol.yaml")
+
+    assert [(t["status"], t["engine_reused"]) for t in sweep["trials"]] == [
+        ("ok", False),
+        ("ok", True),
+    ] * 2
+    assert {m["input_tokens_mean"] for t in sweep["trials"] for m in t["measurements"]} == {32}
+    assert sweep["decision"] == "promoted"
+    assert sweep["winner"]["score"] == max(trial["score"] for trial in sweep["trials"])
+    assert "Paris" in sweep["notes"][0]
+    client = MlflowClient(settings.tracking_uri(), settings.tracking_uri())
+    champion = client.get_run(client.get_model_version_by_alias("smol", "champion").run_id)
+    assert champion.info.run_name == sweep["winner"]["label"]
+
+    port, config = free_port(), settings.home() / "servers/quickstart.ini"
+    question = {
+        "model": "smol",
+        "messages": [{"role": "user", "content": "What is the capital of France?"}],
+        "temperature": 0,
+        "max_tokens": 16,
+    }
+
+    def answer():
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/v1/chat/completions", json.dumps(question).encode()
+        )
+        try:
+            with urllib.request.urlopen(request, timeout=60) as response:
+                return json.load(response)["choices"][0]["message"]["content"]
+        except OSError:
+            return None
+
+    arguments = (
+        "--models-preset",
+        str(config),
+        "--offline",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    )
+    with children.running(toolchain.command(programs, "llama-server", *arguments)):
+        assert "Paris" in wait_until(answer)
+    shutil.rmtree(settings.store() / "engines")  # pytest would keep these 500 MB for three runs.

@@ -1,0 +1,171 @@
+"""`enginesweep run`, as a user starts it: the real DAG under the real Airflow."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+from mlflow import MlflowClient
+
+from enginesweep.host import settings
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import runs_of
+from support import CLI, ROOT, alive, wait_until
+
+APPLY = {
+    "mode": "apply",
+    "servers": [{"kind": "file", "path": "live.env", "set": {"TPOT": "{tpot}"}}],
+}
+
+
+def airflow_log():
+    (file,) = (settings.home() / "logs/chat").iterdir()
+    return file.read_text()
+
+
+def starts(project, tag):
+    return sum(server["tag"] == tag for server in project.servers())
+
+
+def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN", "hf_planted0123456789")
+    monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", f"sqlite:///{tmp_path}/production.db")
+    spaces = [project.by_speed([20, -1], name="a"), project.by_speed([2], name="b", queue="gpu")]
+    result = project.write(*spaces, promote=APPLY).cli("run", "chat.yaml", "--json")
+
+    (sweep,) = json.loads(result.stdout)["sweeps"]
+    assert (sweep["name"], sweep["decision"], sweep["winner"]["options"]) == (
+        "chat",
+        "promoted",
+        {"tpot": 2},
+    )
+    trials = {trial["options"]["tpot"]: trial for trial in sweep["trials"]}
+    assert {tpot: trial["status"] for tpot, trial in trials.items()} == {
+        20: "ok",
+        -1: "failed",
+        2: "ok",
+    }
+    assert "out of memory" in trials[-1]["reason"]
+    (measurement,) = trials[20]["measurements"]
+    assert (measurement["concurrency"], measurement["error_rate"]) == (2, 0)
+    assert measurement["tpot_p50_ms"] == pytest.approx(20, rel=0.25)
+    assert (project.folder / "live.env").read_text() == "TPOT=2\n"
+
+    for line in (
+        "trial_cpu [a tpot=20]: success",
+        "trial_cpu [a tpot=-1]: failed",
+        "trial_gpu [b]: success",
+        "DAG sweep_chat: success",
+    ):
+        assert line in airflow_log()
+    ours = (
+        "[",
+        "chat: 3 trials",
+        "Airflow's log: ",
+        "Starting the DAG",
+        "Setting up Airflow",
+        "Promoting b",
+    )
+    assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
+    assert not (tmp_path / "production.db").exists()
+    assert {path.name for path in project.folder.iterdir()} == {
+        "chat.yaml",
+        "live.env",
+        "server.jsonl",
+    }
+    assert [f for f in tmp_path.rglob("*") if f.is_file() and b"hf_planted" in f.read_bytes()] == []
+    assert alive(project.pids()) == []
+
+
+def test_a_run_in_which_all_fail_is_red(project):
+    result = project.write(project.by_speed([-1, -2]), promote=APPLY).cli(
+        "run", "chat.yaml", status=1
+    )
+    assert "No winner: No trial gave a result" in result.stdout
+    assert "tpot=-2: out of memory (start)" in result.stdout
+    assert "DAG sweep_chat: failed" in airflow_log()
+    assert not (project.folder / "live.env").exists()
+
+
+def test_interruptions_promote_nothing_and_the_next_run_resumes(project, hub):
+    """Ctrl-C, SIGTERM and SIGKILL in turn, each in a later trial, while the Hub's branch moves."""
+    commit = hub.push("org/model", {"config.json": "{}", "model.safetensors": "first"})
+    space = project.by_speed([20, 21, 22, 23], "--hang-while", "hang", "--name", "{model_dir}")
+    project.write(space, model="org/model", promote=APPLY)
+    stops = [(21, signal.SIGINT, 130), (22, signal.SIGTERM, 143), (23, signal.SIGKILL, -9)]
+    starts_when_done = {}
+    for tpot, number, status in stops:
+        (project.folder / "hang").write_text(str(tpot))
+        process = project.spawn(*CLI, "run", "chat.yaml", start_new_session=True)
+        wait_until(lambda tag=str(tpot): project.is_hanging(tag))
+        os.killpg(process.pid, number)  # As a terminal does.
+        _, stderr = process.communicate(timeout=20)
+        assert process.returncode == status
+        (run,) = runs_of(Store(), "chat")
+        done = [str(trial.candidate.options["tpot"]) for trial in run.trials()]
+        if number == signal.SIGKILL:
+            wait_until(lambda: not alive(project.pids()), timeout_s=20)
+        else:
+            assert f"Nothing was promoted. {len(done)} of 4 trials are done" in stderr
+        assert alive(project.pids()) == []
+        assert str(tpot) not in done
+        assert Ledger(Store(), "chat").latest() is None
+        starts_when_done = {tag: starts(project, tag) for tag in done} | starts_when_done
+        hub.push("org/model", {"config.json": "{}", "model.safetensors": f"push {tpot}"})
+
+    (project.folder / "hang").unlink()
+    sweep = project.cli_json("run", "chat.yaml")
+    assert (sweep["decision"], sweep["commit"]) == ("promoted", commit)
+    assert [trial["status"] for trial in sweep["trials"]] == ["ok"] * 4
+    assert (starts(project, "20"), starts(project, "21")) == (1, 2)
+    assert {tag: starts(project, tag) for tag in starts_when_done} == starts_when_done
+    assert [path for path in hub.paths if "/resolve/" in path and commit not in path] == []
+
+    client = MlflowClient(settings.tracking_uri())
+    logged = client.search_runs([client.get_experiment_by_name("chat").experiment_id])
+    assert [run.info.status for run in logged] == ["FINISHED"] * 5
+
+
+DESCRIBE_DAGS = """
+import json, sys
+from airflow.dag_processing.dagbag import DagBag
+bag = DagBag(sys.argv[1])
+dags = {
+    name: {t.task_id: [t.queue, sorted(t.downstream_task_ids)] for t in dag.tasks}
+    | {"": [dag.schedule, dag.catchup, dag.description]}
+    for name, dag in bag.dags.items()
+}
+print(json.dumps([dags, bag.import_errors, "mlflow" in sys.modules]))
+"""
+
+
+def test_each_sweep_file_gets_a_dag_and_a_broken_one_spoils_no_other(
+    project, tmp_path, monkeypatch
+):
+    sweeps = tmp_path / "configs/sweeps"
+    sweeps.mkdir(parents=True)
+    spaces = [project.space(hardware="g5.xlarge"), project.space(hardware="trn1.2xlarge")]
+    project.write(*spaces, schedule="0 2 * * *", promote={"queue": "deploy"}).file.rename(
+        sweeps / "a.yaml"
+    )
+    project.write().file.rename(sweeps / "b.json")
+    (sweeps / "c.yml").write_text("modle: x")
+    monkeypatch.setenv("ENGINESWEEP_CONFIGS", str(sweeps.parent))
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    stdout, stderr = project.spawn(sys.executable, "-c", DESCRIBE_DAGS, ROOT / "dags").communicate()
+    assert stdout, stderr
+    dags, import_errors, loads_mlflow = json.loads(stdout.splitlines()[-1])
+
+    assert (import_errors, loads_mlflow) == ({}, False)
+    (broken,) = dags.keys() - {"sweep_a", "sweep_b"}
+    assert "c.yml:1: modle: unknown key" in dags[broken][""][2]
+    a = dags["sweep_a"]
+    assert a[""][:2] == ["0 2 * * *", False]
+    assert (a["trial_gpu"], a["trial_trn1"]) == (["gpu", ["select"]], ["trn1", ["select"]])
+    assert (a["select"], a["promote"], a["report"]) == (
+        ["cpu", ["promote"]],
+        ["deploy", ["report"]],
+        ["cpu", []],
+    )

@@ -1,0 +1,137 @@
+"""Ranking and the verdict, on made-up figures."""
+
+import pytest
+
+from enginesweep.core.records import Measurement, Trial, now
+from enginesweep.core.space import Candidate
+from enginesweep.selection.ranking import rank
+from enginesweep.selection.verdict import decide
+from support import WORKLOAD
+
+
+def level(concurrency, tokens_per_s, ttft_ms=100, tpot_ms=10, workload="w1", **keys):
+    metrics = {"output_tokens_per_s": tokens_per_s, "ttft_p50_ms": ttft_ms, "tpot_p50_ms": tpot_ms}
+    unknown = (
+        "request_rate",
+        "token_source",
+        "target_input_tokens_mean",
+        "input_tokens_mean",
+        "output_tokens_mean",
+    )
+    return Measurement(
+        workload=workload,
+        concurrency=concurrency,
+        requests=20,
+        duration_s=1,
+        metrics=metrics,
+        measured_by="test",
+        api="ids",
+        **dict.fromkeys(unknown),
+        **keys,
+    )
+
+
+@pytest.fixture
+def judge(project):
+    """Takes each candidate's levels, or its status. Gives the standings and the selection."""
+
+    def judge(results, baseline=None, can_serve=lambda trial: True, **keys):
+        space = project.space(
+            "--tag={n}", options={"n": list(results)}, baseline=baseline and {"n": baseline}
+        )
+        plan = project.write(space, **keys).preview().plan
+        trials = [
+            Trial(
+                number=number,
+                candidate=Candidate.of(0, plan.sweep.spaces[0], {"n": name}),
+                label=name,
+                started_at=now(),
+                status=result if isinstance(result, str) else "ok",
+                measurements=() if isinstance(result, str) else result,
+            )
+            for number, (name, result) in enumerate(results.items(), 1)
+        ]
+        scores = {standing.trial.label: standing.score for standing in rank(trials, plan.sweep)}
+        return list(scores.items()), decide(plan, trials, None, can_serve)
+
+    return judge
+
+
+def test_the_winner_at_the_real_load_beats_the_winner_at_one_user(judge):
+    scores, _ = judge({"A": [level(1, 90), level(32, 400)], "B": [level(1, 60), level(32, 900)]})
+    assert scores == [("B", 900), ("A", 400)]
+
+
+def test_throughput_counts_only_at_levels_within_the_limits(judge):
+    results = {
+        "A": [level(1, 90), level(32, 2000, ttft_ms=801)],
+        "B": [level(32, 900, ttft_ms=800)],
+    }
+    scores, _ = judge(results, goal={"limits": {"ttft_p50_ms": 800}})
+    assert scores == [("B", 900), ("A", 90)]
+
+
+def test_with_no_level_within_the_limits_the_nearest_miss_is_shown(judge):
+    results = {
+        "A": [level(1, 900, ttft_ms=500)],
+        "F": "failed",
+        "B": [level(1, 9, ttft_ms=120), level(8, 99, ttft_ms=300)],
+    }
+    scores, selection = judge(results, goal={"limits": {"ttft_p50_ms": 100}})
+    assert scores == [("B", None), ("A", None), ("F", None)]
+    assert (selection.verdict, selection.winner) == ("no_winner", None)
+    assert (
+        "nearest miss is B: ttft_p50_ms is 120, and the limit is 100 (w1 at c1)" in selection.reason
+    )
+
+
+def test_unknown_and_doubted_figures_never_win(judge):
+    results = {
+        "unknown": [level(1, 900, ttft_ms=None)],
+        "nan": [level(1, float("nan"))],
+        "doubted": [level(1, 5), level(8, 900, doubts=("client-limited",))],
+        "rejected": "rejected",
+        "honest": [level(1, 10)],
+    }
+    scores, _ = judge(results, goal={"limits": {"ttft_p50_ms": 800}})
+    assert [pair for pair in scores if pair[1]] == [("honest", 10), ("doubted", 5)]
+
+
+def test_latency_is_lowest_first(judge):
+    results = {"A": [level(8, 900, tpot_ms=20)], "B": [level(8, 100, tpot_ms=16)]}
+    scores, selection = judge(results, baseline="A", goal={"objective": "latency"})
+    assert (scores, selection.gain) == ([("B", 16), ("A", 20)], 0.25)
+
+
+def test_workloads_must_all_pass_and_are_weighted_geometrically(judge):
+    results = {
+        "A": [level(2, 1), level(2, 16, workload="w2")],
+        "B": [level(2, 999), level(2, 999, ttft_ms=900, workload="w2")],
+    }
+    workloads = [WORKLOAD, WORKLOAD | {"weight": 3}]
+    scores, _ = judge(results, workloads=workloads, goal={"limits": {"ttft_p50_ms": 800}})
+    assert scores == [("A", pytest.approx(8)), ("B", None)]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "verdict", "words"),
+    [
+        ([level(2, 96)], "promote", "by 4.2%"),
+        ([level(2, 98)], "keep", "min_gain asks for over 3.0%"),
+        ([level(2, 100)], "keep", "still the best"),
+        ([level(2, 500, ttft_ms=900)], "promote", "the baseline (live) does not"),
+        ("failed", "propose", "no trusted measurement of the baseline"),
+        ([level(2, 50), level(8, 1, client_limited=True, doubts=("slow",))], "propose", "too fast"),
+    ],
+)
+def test_the_leader_must_beat_what_is_live(judge, baseline, verdict, words):
+    results = {"live": baseline, "new": [level(2, 100)]}
+    _, selection = judge(results, baseline="live", goal={"limits": {"ttft_p50_ms": 800}})
+    assert selection.verdict == verdict
+    assert words in selection.reason
+
+
+def test_the_winner_is_the_best_that_the_servers_can_serve(judge):
+    results = {"A": [level(2, 900)], "B": [level(2, 100)]}
+    assert judge(results, can_serve=lambda trial: trial.label == "B")[1].winner == 2
+    assert judge(results, can_serve=lambda trial: False)[1].verdict == "no_winner"

@@ -1,0 +1,120 @@
+"""Editing configs in place: only the keys that we own change."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+
+from enginesweep.backends.llama_cpp.options import Choices
+from enginesweep.core.errors import BadInput
+from enginesweep.core.model import Model
+from enginesweep.core.sweep import Server
+from enginesweep.servers import KINDS
+from enginesweep.servers.interface import Release
+
+SETTINGS = Choices(ctx_size=8192, parallel=2).model_dump()
+RELEASE = Release(
+    "chat", "llama-cpp", "local", Model(id="org/m"), SETTINGS, Path("/e"), Path("/e/m.gguf")
+)
+EXAMPLES = {
+    "file": Server(kind="file", path="a.yaml", set={"slots": "{parallel}"}),
+    "llama-server": Server(kind="llama-server", path="a.ini"),
+}
+
+
+def edit(path, before, values):
+    server = Server(kind="file", path=path, set=values)
+    return KINDS["file"].render(server, before and before.encode(), RELEASE).decode()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_every_kind_keeps_the_rest_and_settles_after_one_edit(kind, encoding, newline):
+    before = f"# größe{newline}".encode(encoding)
+    after = KINDS[kind].render(EXAMPLES[kind], before, RELEASE)
+    assert after.startswith(before)
+    assert after != before
+    assert after.decode(encoding).count("\n") == after.decode(encoding).count(newline)
+    assert KINDS[kind].render(EXAMPLES[kind], after, RELEASE) == after
+    assert not KINDS[kind].render(EXAMPLES[kind], None, RELEASE).startswith(codecs.BOM_UTF8)
+
+
+@pytest.mark.parametrize(
+    ("before", "values", "after"),
+    [
+        (None, {"a.b": "{parallel}", "a.c": "{engine_file}"}, "a:\n  b: 2\n  c: /e/m.gguf\n"),
+        ("a:   1   # why\nb:  [ x ]\n", {"a": "{parallel}"}, "a:   2   # why\nb:  [ x ]\n"),
+        (
+            "a:\n    b: 1 # b\n\n# z\nz: 0",
+            {"a.c.d": 5},
+            "a:\n    b: 1 # b\n    c:\n      d: 5\n\n# z\nz: 0",
+        ),
+        ("a:\nz: 0\n", {"a": 1}, "a: 1\nz: 0\n"),
+        ("a: # later\nz: 0\n", {"a.b": 1}, "a: # later\n  b: 1\nz: 0\n"),
+        ("a: {b: 1}\nc: {}\n", {"a.d": 2, "c.e.f": 3}, "a: {b: 1, d: 2}\nc: {e: {f: 3}}\n"),
+        (
+            'env:\n- name: N\n  value: "1"\n',
+            {"env.0.value": "{parallel}"},
+            'env:\n- name: N\n  value: "2"\n',
+        ),
+        ("a: 'x'\n", {"a": "it's"}, "a: 'it''s'\n"),
+        (
+            "a: 1\nb: 1\nc: 1\n",
+            {"a": "on", "b": "1.0", "c": "x: y"},
+            'a: "on"\nb: "1.0"\nc: "x: y"\n',
+        ),
+        ("l:\n  k8s.io/v: 1\n", {"l.k8s.io/v": "n{parallel}"}, "l:\n  k8s.io/v: n2\n"),
+        ("a: |\n  text\n\nb: !Ref x\n", {"a": 1, "c": True}, "a: 1\n\nb: !Ref x\nc: true\n"),
+    ],
+)
+def test_yaml(before, values, after):
+    assert edit("values.yaml", before, values) == after
+
+
+def test_json():
+    before = '{\n\t"a": {"n": 1, "s": "x"},\n\t"z": 1.50\n}'
+    after = '{\n\t"a": {"n": 2, "s": "org/m"},\n\t"z": 1.50,\n\t"k": {"v": "auto"}\n}'
+    assert (
+        edit("a.json", before, {"a.n": "{parallel}", "a.s": "{model}", "k.v": "{flash_attn}"})
+        == after
+    )
+    assert edit("a.json", None, {"a.b": 1}) == '{\n  "a": {\n    "b": 1\n  }\n}\n'
+
+
+def test_env():
+    before = '# N=0\nexport N=1  # why\nNN=5\nQ="a"\nKEY="x\nN=7"\nE=\nLAST=1'
+    after = '# N=0\nexport N=2  # why\nNN=5\nQ="b"\nKEY="x\nN=7"\nE=3\nLAST=1\nS=\'a $b\'\n'
+    assert edit("prod.env", before, {"N": "{parallel}", "Q": "b", "E": 3, "S": "a $b"}) == after
+    assert edit(".env", None, {"N": 1}) == "N=1\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "key", "words"),
+    [
+        ("a: &x 1\nb: *x\n", "a", "anchors"),
+        ("a: &x {n: 1}\nb: *x\n", "b.n", "anchors"),
+        ("a: {b: 1}\n", "a", "holds a list or a mapping"),
+        ("a: 1\n", "a.b", "'a' has no entry 'b'"),
+        ("a: [1]\n", "a.1", "'a' has no entry '1'"),
+        ("a: 1\n---\nb: 2\n", "a", "not one valid YAML document"),
+    ],
+)
+def test_an_edit_that_would_change_more_is_refused(before, key, words):
+    with pytest.raises(BadInput, match=words):
+        edit("values.yaml", before, {key: 2})
+
+
+def test_llama_server_changes_its_own_section_under_the_spellings_that_are_there():
+    before = (
+        "[*]\nc = 512\n\n[chat]\nm = /old.gguf ; was good\nLLAMA_ARG_CTX_SIZE=100\ntemp = 0.2\n\n"
+        "; the other one\n[other]\nmodel = /other.gguf\n"
+    )
+    after = (
+        KINDS["llama-server"].render(EXAMPLES["llama-server"], before.encode(), RELEASE).decode()
+    )
+    assert after.startswith(
+        "[*]\nc = 512\n\n[chat]\nm = /e/m.gguf ; was good\nLLAMA_ARG_CTX_SIZE=8192\ntemp = 0.2\nparallel = 2\n"
+    )
+    assert after.endswith("fit = off\n\n; the other one\n[other]\nmodel = /other.gguf\n")
+    assert "ctx-size" not in after

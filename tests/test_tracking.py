@@ -1,0 +1,99 @@
+"""The copy of the store in MLflow, on a real SQLite tracking store."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from enginesweep import tracking
+from enginesweep.host.ports import free_port
+from enginesweep.store.objects import Store
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mlflow") / "empty.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def client(tmp_path, empty_database, monkeypatch):
+    uri = f"sqlite:///{shutil.copy(empty_database, tmp_path / 'mlflow.db')}"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    return MlflowClient(uri, uri)
+
+
+def runs(client, kind):
+    experiment = client.get_experiment_by_name("chat").experiment_id
+    return client.search_runs(
+        [experiment], f"tags.`enginesweep.kind` = '{kind}'", order_by=["start_time"]
+    )
+
+
+def test_a_run_is_a_parent_with_a_child_for_each_trial(project, client):
+    space = project.by_speed([10, 2, -1], build=project.builder("s"), version=["echo", "v7"])
+    run = project.write(space, workload={"concurrency": [1, 2]}, promote={"mode": "apply"}).sweep()
+    tracking.catch_up(run.store, "chat")
+    (parent,), (slow, fast, failed) = runs(client, "run"), runs(client, "trial")
+
+    assert (parent.info.status, parent.data.tags["decision"]) == ("FINISHED", "promoted")
+    assert {child.data.tags["mlflow.parentRunId"] for child in (slow, fast, failed)} == {
+        parent.info.run_id
+    }
+    assert (fast.info.run_name, fast.data.params["tpot"]) == ("tpot=2", "2")
+    assert fast.data.params["model_commit"] == run.plan.model.commit
+    assert (fast.data.tags["toolchain"], fast.data.tags["device"]) == (
+        "command v7",
+        run.trial(2).device.name,
+    )
+    assert slow.data.metrics["build_seconds"] > fast.data.metrics["build_seconds"] == 0
+    assert (slow.data.metrics["engine_reused"], fast.data.metrics["engine_reused"]) == (0, 1)
+    assert fast.data.metrics["engine_bytes"] == len("whole engine of s")
+    for measurement in run.trial(2).measurements:
+        assert (
+            fast.data.metrics[f"w1/{measurement.level}/ttft_p95_ms"]
+            == measurement.metrics["ttft_p95_ms"]
+        )
+    assert fast.data.metrics["output_tokens_per_s"] == parent.data.metrics["score"]
+    assert "usd_per_million_tokens" not in fast.data.metrics
+    assert {artifact.path for artifact in client.list_artifacts(slow.info.run_id)} == {
+        "build.log", "server.log", "samples-w1-c1.jsonl", "samples-w1-c2.jsonl", "trial.json", "engine",
+    }  # fmt: skip
+    assert (failed.info.status, failed.data.tags["failure"]) == ("FAILED", "out_of_memory")
+    assert "CUDA out of memory" in failed.data.tags["reason"]
+
+    champion = client.get_model_version_by_alias("chat", "champion")
+    assert champion.run_id == fast.info.run_id
+    recorded = Path(champion.source.removeprefix("file://"), "trial.json")
+    assert json.loads(recorded.read_text())["candidate"]["options"] == {"tpot": 2}
+
+
+def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, monkeypatch, caplog):
+    run = project.write(project.by_speed([10, 2]), promote={"mode": "apply"}).sweep()
+    tracking.log_progress(run, run.trial(1))
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://user:hunter2pw@127.0.0.1:{free_port()}")
+        tracking.catch_up(run.store, "chat")
+    (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "the next run logs them" in warning
+    assert "hunter2pw" not in warning
+    assert len(runs(client, "trial")) == 1
+
+    tracking.catch_up(run.store, "chat")
+    shutil.rmtree(Store().path("sweeps/chat/mlflow"))  # As if we had died before noting anything.
+    tracking.catch_up(run.store, "chat")
+    assert (len(runs(client, "run")), len(runs(client, "trial"))) == (1, 2)
+    assert len(client.search_model_versions()) == 1
+    assert len(client.get_metric_history(runs(client, "trial")[0].info.run_id, "score")) == 1
+
+
+def test_an_abandoned_or_deleted_run_does_not_hold_up_the_others(project, client):
+    abandoned, deleted = project.write().start(), project.start()
+    tracking.log_progress(abandoned)
+    tracking.log_progress(deleted)
+    client.delete_run(runs(client, "run")[1].info.run_id)
+    tracking.catch_up(project.sweep().store, "chat")
+    assert [run.info.status for run in runs(client, "run")] == ["KILLED", "FINISHED"]
