@@ -17,7 +17,7 @@ from pathlib import Path
 
 SERVER = Path(__file__).absolute().parents[1] / "tests/standins/server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MANY_TRIALS = 21
+MANY_TRIALS = 11
 REPEATS = 3
 
 

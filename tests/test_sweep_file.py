@@ -198,6 +198,7 @@ def test_the_schema_accepts_the_examples_and_finds_mistakes(load, tmp_path):
     ("name", "content", "prompts"),
     [
         ("a.txt", "\ufeffone\r\n\r\ntwo\r\n", ["one", "two"]),
+        ("a.txt", "one\rtwo\u2028too", ["one", "two\u2028too"]),
         ("a.jsonl", '{"prompt": "o\\nne"}\n"two"\n{"text": "3"}', ["o\nne", "two", "3"]),
         ("a.json", '[\n"one",\n{"prompt": "two"}]', ["one", "two"]),
         (

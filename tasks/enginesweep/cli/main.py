@@ -1,5 +1,6 @@
 """Flags and help. Each command imports its work when it runs, so that `--help` is instant."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -87,4 +88,5 @@ def schema() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Most of what a command allocates is modules, which stay.
     app(prog_name="enginesweep")

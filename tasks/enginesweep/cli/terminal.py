@@ -1,6 +1,5 @@
 """Progress on stderr, and errors and signals as exit statuses."""
 
-import json
 import logging
 import os
 import signal
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
+from pydantic_core import to_json
 from rich.console import Console
 from rich.text import Text
 
@@ -27,7 +27,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=1, allow_nan=False))
+    print(to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode())
 
 
 class Interrupted(KeyboardInterrupt):

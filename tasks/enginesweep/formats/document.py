@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput, Place, Problem, suggest
-from enginesweep.core.fields import WrittenFloat
+from enginesweep.core.fields import NAME_PATTERN, WrittenFloat
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -87,7 +87,10 @@ def _explain(error: ErrorDetails) -> tuple[Place, str]:
         choices = re.findall(r"'([^']*)'", context["expected"])
         return place, f"{got} is not allowed. {suggest(str(error['input']), choices)}"
     if kind == "string_pattern_mismatch":
-        return place, f"{got} is not allowed. Write text that matches {context['pattern']}"
+        remedy = f"Write text that matches {context['pattern']}"
+        if context["pattern"] == NAME_PATTERN:
+            remedy = "Use up to 100 of A-Z, a-z, 0-9, '_', '.' and '-', and start with a letter."
+        return place, f"{got} is not allowed. {remedy}"
     if needed := _NEEDS.get(kind.split("_")[0]):
         return place, f"needs {needed}, but got {got}. Write {needed}."
     return place, f"{error['msg'].removeprefix('Input ')}, but got {got}. Change the value."

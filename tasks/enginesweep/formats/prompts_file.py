@@ -1,6 +1,7 @@
 """Reads a user's own prompts: a line each, JSON lines, or a JSON list."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,15 @@ MAX_BYTES = 256 << 20
 
 def load(path: Path) -> list[OwnPrompt]:
     content = read_text(path, MAX_BYTES)
-    lines = [(n, line.strip()) for n, line in enumerate(content.split("\n"), 1) if line.strip()]
+    # Not splitlines, which would also cut a prompt at a form feed or a Unicode line separator.
+    numbered = enumerate(re.split(r"\r\n?|\n", content), 1)
+    lines = [(number, line.strip()) for number, line in numbered if line.strip()]
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     prompts: list[OwnPrompt]
-    if path.suffix.lower() == ".json" and content.lstrip().startswith("["):
+    if is_json and content.lstrip().startswith("["):
         entries = enumerate(_parse(content, path, 1), 1)
         prompts = [_prompt(entry, f"{path}: entry {number}") for number, entry in entries]
-    elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    elif is_json:
         prompts = [_prompt(_parse(line, path, n), f"{path}:{n}") for n, line in lines]
     else:
         prompts = [line for _, line in lines]

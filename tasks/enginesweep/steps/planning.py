@@ -80,6 +80,8 @@ def _pin(request: Request, *, need_model: bool) -> tuple[Model, list[str]]:
     try:
         model = models.pin(reference, request.model_folder)
         review.model_fits_backends(request.sweep, model)
+        if need_model:
+            review.lexicon_of(model)  # A broken tokenizer would otherwise fail every trial.
     except Unavailable as outage:
         if last := models.last_pin(reference):
             return last, [f"{outage} Going on with commit {last.commit}, the last one seen."]

@@ -89,7 +89,6 @@ def longest_request_tokens(
 def model_fits_backends(sweep: Sweep, model: Model) -> None:
     for backend in {space.backend for space in sweep.spaces}:
         BACKENDS[backend].review_model(model)
-    lexicon_of(model)
 
 
 def prices(plan: Plan) -> None:
