@@ -38,6 +38,7 @@ format: .venv/.group-lint
 	$(BIN)/ruff format .
 
 benchmarks: install
+	$(BIN)/python benchmarks/promotion.py
 	$(BIN)/python benchmarks/overhead.py
 
 # MLflow's UI on the results of local runs, at http://127.0.0.1:5000.

@@ -1,6 +1,7 @@
 """An Airflow DAG for each sweep file in `$ENGINESWEEP_CONFIGS/sweeps`.
 
-plan --> slots_<queue> --> trial_<queue> x N --> select --> promote --> report
+plan --> slots_<queue> --> trial_<queue> x N --> select
+     --> duels_<queue> --> confirm_<queue> x 0 or 1 --> promote --> report
 """
 
 from datetime import UTC, datetime, timedelta
@@ -41,6 +42,7 @@ def sweep_dag(file: SweepFile) -> DAG:
         # A task's result is an XComArg here, and the value itself in the task that gets it.
         run: Any = tasks.plan(str(file.source.path))
         selected = tasks.select(run)
+        promoted = tasks.promote.override(queue=sweep.promote.queue)(run)
         for queue in sweep.queues:
             slots = tasks.slots.override(task_id=f"slots_{queue}")(run, queue)
             trial = tasks.trial.override(
@@ -49,8 +51,10 @@ def sweep_dag(file: SweepFile) -> DAG:
                 max_active_tis_per_dagrun=sweep.search.parallel,
             )
             trial.partial(reference=run, queue_name=queue).expand(slot=slots) >> selected
-        promoted = tasks.promote.override(queue=sweep.promote.queue)(run)
-        selected >> promoted >> tasks.report(run)
+            duels = selected >> tasks.duels.override(task_id=f"duels_{queue}")(run, queue)
+            confirm = tasks.confirm.override(task_id=f"confirm_{queue}", queue=queue)
+            confirm.partial(reference=run).expand(duel=duels) >> promoted
+        promoted >> tasks.report(run)
     return dag
 
 

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from enginesweep import tracking
 from enginesweep.formats import sweep_file
 from enginesweep.host import owners
-from enginesweep.steps import candidates, planning, promotion
+from enginesweep.steps import candidates, confirming, planning, promotion
 from enginesweep.steps.preview import preview
 from enginesweep.steps.trial import run_trial
 from enginesweep.store.objects import Store
@@ -112,6 +112,7 @@ class Project:
     def sweep(self):
         """The DAG's steps in its order, without the seconds that Airflow takes to load."""
         run = self.run_trials(self.start())
+        confirming.confirm(run)
         promotion.promote(run)
         return run
 

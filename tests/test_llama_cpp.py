@@ -1,7 +1,9 @@
 """The llama-cpp backend: its rules, its converter, and a real sweep through the real DAG."""
 
 import json
+import os
 import shutil
+import signal
 import struct
 import urllib.request
 from pathlib import Path
@@ -19,6 +21,11 @@ from enginesweep.core.model import Model
 from enginesweep.core.records import Toolchain
 from enginesweep.host import children, settings
 from enginesweep.host.ports import free_port
+from enginesweep.steps import promotion
+from enginesweep.steps.rollback import roll_back
+from enginesweep.store import engines
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
 from support import ROOT, wait_until
 
 TEXT = (ROOT / "tests/standins/server.py").read_text()
@@ -153,6 +160,7 @@ def test_a_ready_gguf_is_preferred_and_a_quantized_one_is_never_quantized_again(
     with pytest.raises(sources.NoSource, match="Name one with the option 'gguf'"):
         sources.choose(repo, None, None)
     with_full = repo.model_copy(update={"files": (*files, "m-fp16.gguf")})
+    assert sources.most_precise(repo) == {"gguf": "big/m-Q8_0.gguf"}
     assert sources.choose(with_full, "Q4_0", None) == sources.Source(("m-fp16.gguf",), "Q4_0")
 
 
@@ -263,23 +271,60 @@ def test_every_option_reaches_the_real_server_and_a_ready_gguf_is_served_as_it_i
         assert sign in log
 
 
+RESTART = """
+[ -e pid ] && kill -9 $(cat pid) && sleep 0.5
+set -a; . ./live.env
+"$1/llama-server" --host 127.0.0.1 --port "$2" &
+echo $! > pid
+"""
+
+
+@pytest.mark.llama
+def test_a_running_llama_server_follows_a_promotion_and_its_rollback(project, tiny, programs):
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
+    reload = ["sh", "-c", RESTART, "sh", programs.folder, str(port)]
+    server = {"kind": "llama-server", "path": "live.env", "reload": reload, "check": address}
+
+    def promote(quantization, model):
+        shutil.copytree(project.folder / "tiny", project.folder / model)
+        options = {"quantization": quantization, "threads": 1}
+        run = tiny(options, model=model, promote={"servers": [server]}).sweep()
+        promotion.apply_latest(run.store, "chat")
+        return str(engines.folder_of(run.store, Ledger(run.store, "chat").champion().trial.engine))
+
+    def answering_engine():
+        request = json.dumps({"prompt": "a", "n_predict": 1}).encode()
+        with urllib.request.urlopen(f"{address}/completion", request, timeout=60) as response:
+            assert json.load(response)["tokens_predicted"] == 1
+        with urllib.request.urlopen(f"{address}/props", timeout=60) as response:
+            return str(Path(json.load(response)["model_path"]).parent)
+
+    try:
+        old = promote("Q8_0", "first")
+        assert answering_engine() == old
+        new = promote("Q4_0", "second")
+        assert answering_engine() == new != old
+        assert roll_back(Ledger(Store(), "chat"))[1] == ""
+        assert answering_engine() == old
+    finally:
+        os.kill(int((project.folder / "pid").read_text()), signal.SIGKILL)
+
+
 @pytest.mark.llama
 def test_a_real_sweep_ends_in_a_config_from_which_llama_server_answers(project, programs):
     quickstart = (ROOT / "include/configs/sweeps/quickstart.yaml").read_text()
-    smaller = quickstart.replace("[Q8_0, Q5_0, Q4_0]", "[Q8_0, Q4_0]").replace(
-        "concurrency: [1, 4]", "concurrency: 2"
-    )
-    assert smaller != quickstart
-    (project.folder / "smol.yaml").write_text(smaller)
-    sweep = project.cli_json("run", "smol.yaml")
+    (project.folder / "smol.yaml").write_text(quickstart.replace("Q5_0, ", ""))
+    sweep = project.cli_json("run", "smol.yaml", "--max-trials", 3)
 
-    assert [(t["status"], t["engine_reused"]) for t in sweep["trials"]] == [
-        ("ok", False),
-        ("ok", True),
-    ] * 2
+    found = [
+        (t["options"]["quantization"], t["status"], t["engine_reused"]) for t in sweep["trials"]
+    ]
+    assert found == [("Q8_0", "ok", False), ("Q2_K", "rejected", False), ("Q8_0", "ok", True)]
+    assert "KL divergence" in sweep["trials"][1]["reason"]
     assert {m["input_tokens_mean"] for t in sweep["trials"] for m in t["measurements"]} == {32}
     assert sweep["decision"] == "promoted"
-    assert sweep["winner"]["score"] == max(trial["score"] for trial in sweep["trials"])
+    assert sweep["winner"]["score"] == max(trial["score"] or 0 for trial in sweep["trials"])
     assert "Paris" in sweep["notes"][0]
     client = MlflowClient(settings.tracking_uri(), settings.tracking_uri())
     champion = client.get_run(client.get_model_version_by_alias("smol", "champion").run_id)

@@ -67,6 +67,28 @@ def test_tokens_are_counted_and_not_events(project, per_event):
     assert metrics(trial)["tpot_p50_ms"] == pytest.approx(10, rel=0.2)
 
 
+@pytest.mark.parametrize("delivery", ["buffered", "blank-tail", "silent-tail"])
+def test_holding_tokens_back_does_not_look_faster(project, delivery):
+    workload = {"output_tokens": 24, "requests": 4}
+    found = metrics(project.trial("--delivery", delivery, "--tpot-ms", 10, workload=workload))
+    assert found["tpot_p50_ms"] == pytest.approx(10, rel=0.2)
+    assert found["e2e_min_ms"] >= 230
+
+
+def test_usage_that_claims_more_than_was_sent_rejects_the_trial(project):
+    trial = project.trial("--delivery", "overclaimed", workload={"output_tokens": 24})
+    assert "24 tokens reported, but 12 characters delivered" in trial.reason
+
+
+def test_a_server_that_chokes_on_token_ids_gets_text(project):
+    assert project.trial("--drops-ids").measurements[0].api == "text"
+
+
+def test_an_open_loop_never_reports_more_than_was_offered(project):
+    trial = project.trial(workload={"concurrency": None, "request_rate": 8, "requests": 4})
+    assert 7 < metrics(trial)["requests_per_s"] <= 8
+
+
 def test_without_usage_the_tokenizer_counts(project):
     (measurement,) = project.trial("--refuses", "stream_options", "--per-event", 4).measurements
     assert (measurement.token_source, measurement.output_tokens_mean) == ("tokenizer", 8)
@@ -193,7 +215,7 @@ def test_own_prompts_go_as_they_are_once_and_never_repeat(project):
     (project.folder / "own.txt").write_text("\n".join(own))
     workload = {"input_tokens": None, "prompts": "own.txt", "concurrency": [1, 2]}
     assert project.trial(workload=workload).status == "ok"
-    sent = [request["prompt"] for request in project.requests()[1:]]
+    sent = [request["prompt"] for request in project.requests() if request["max_tokens"] > 4]
     assert len(set(sent)) == len(sent)
     assert all(prompt.endswith(tuple(own)) for prompt in sent)
     assert set(own) <= set(sent)

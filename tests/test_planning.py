@@ -65,6 +65,11 @@ def test_the_budget_is_divided_among_queues_and_the_baseline_comes_first(project
     assert project.preview(max_trials=1).plan.slots == {"cpu": 1, "gpu": 0, "trn1": 0}
 
 
+def test_local_spaces_on_two_queues_are_different_hardware(project):
+    shown = project.write(project.space(queue="a100"), project.space(queue="l4")).preview()
+    assert len({planned.candidate.key for planned in shown.candidates}) == 2
+
+
 def test_a_candidate_in_two_spaces_runs_once(project):
     shown = project.write(
         project.by_speed([1, 2]), project.by_speed([2, 3], baseline={"tpot": 2})
@@ -128,10 +133,15 @@ def test_too_few_requests_for_a_percentile_are_raised_with_a_warning(project):
 
 
 def test_warnings_name_what_has_no_effect(project):
-    project.write(project.space(options={"idle": [1, 2]}), on_release=True)
+    project.write(
+        project.space(options={"idle": [1, 2]}),
+        on_release=True,
+        workload={"input_tokens": {"mean": 256, "stdev": 400}},
+    )
     warnings = " ".join(project.preview().plan.warnings)
     assert "No command uses the option 'idle'" in warnings
     assert "'on_release' has no effect" in warnings
+    assert "not 256, because no length is below 1" in warnings
 
 
 def test_a_trigger_cannot_name_a_path(project, monkeypatch):

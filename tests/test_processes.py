@@ -190,9 +190,15 @@ def two_l40s(tmp_path, monkeypatch):
     program = tmp_path / "bin" / "nvidia-smi"
     program.parent.mkdir()
     program.write_text(
-        '#!/bin/sh\n[ "$*" = "--query-gpu=name,compute_cap --format=csv,noheader" ] || exit 2\n'
-        'echo "NVIDIA L40S, 8.9"; echo "NVIDIA L40S, 8.9"\n'
+        f"""#!/bin/sh
+        case "$*" in
+        "--query-gpu=name,compute_cap --format=csv,noheader") yes "NVIDIA L40S, 8.9" | head -2;;
+        "--query-compute-apps=pid,process_name --format=csv,noheader") cat {tmp_path}/apps;;
+        *) exit 2;;
+        esac"""
     )
+    (tmp_path / "apps").touch()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
 
@@ -216,3 +222,18 @@ def test_cost_is_shared_among_the_replicas_that_fit(project):
         rate = found["output_tokens_per_s"]
         assert found["usd_per_million_tokens"] == pytest.approx(usd_per_hour / 3600 / rate * 1e6)
         assert found["output_tokens_per_s_per_device"] == rate / trial.candidate.options["tp"]
+
+
+@pytest.mark.usefixtures("two_l40s")
+def test_a_foreign_process_on_the_gpu_blocks_measurement(project, tmp_path):
+    (tmp_path / "apps").write_text("4242, /usr/bin/python3\n")
+    assert "Another process is using the GPU (4242, /usr/bin/python3)" in project.trial().reason
+    assert project.servers() == []
+
+
+def test_a_fault_of_our_own_raises_while_it_can_be_retried_and_is_then_stored(project, monkeypatch):
+    monkeypatch.setattr(ports, "free_port", lambda: 1 / 0)
+    run = project.write().start()
+    with pytest.raises(ZeroDivisionError):
+        run_trial(run, candidates.pick(run, "cpu", 0), last_try=False)
+    assert "a fault in enginesweep: ZeroDivisionError" in project.run_trials(run).trial(1).reason

@@ -1,17 +1,20 @@
-"""From a run's winner to the ledger and the server configs."""
+"""From a run's winner to the ledger and the server configs, and back."""
 
 import json
 import os
+import pty
 import signal
 import sys
 
 import pytest
 
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records import Freeze
 from enginesweep.host.ports import free_port
-from enginesweep.steps import promotion
+from enginesweep.steps import confirming, promotion, transaction
+from enginesweep.steps.rollback import roll_back
 from enginesweep.store import engines
-from enginesweep.store.ledger import Ledger
+from enginesweep.store.ledger import Ledger, set_freeze
 from enginesweep.store.objects import Store
 from support import CLI, SERVER, alive, wait_until
 
@@ -26,17 +29,19 @@ def config(project):
 
 
 @pytest.fixture
-def night(project, config):
+def night(project, config, monkeypatch):
     """Writes the sweep with tonight's times per token. A negative one crashes."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")  # It is down.
 
-    def night(speeds, *, listed=None, mode="apply", server=None, space=None, **keys):
+    def night(speeds, *, listed=None, mode="apply", server=None, space=None, promote=None, **keys):
         (project.folder / "speeds.json").write_text(json.dumps(speeds))
         flags = ("--tag={tag}", "--tpot-file", "speeds.json")
         own = project.space(*flags, options={"tag": listed or list(speeds)}, **(space or {}))
-        servers = [
-            {"kind": "file", "path": "values.yaml", "set": {"engine.tag": "{tag}"}} | (server or {})
-        ]
-        return project.write(own, promote={"mode": mode, "servers": servers}, **keys)
+        server = {"kind": "file", "path": "values.yaml", "set": {"engine.tag": "{tag}"}} | (
+            server or {}
+        )
+        promote = {"mode": mode, "min_gain": 0.3, "servers": [server]} | (promote or {})
+        return project.write(own, workload={"requests": 2}, promote=promote, **keys)
 
     return night
 
@@ -45,24 +50,60 @@ def ledger():
     return Ledger(Store(), "chat")
 
 
+def approve():
+    return promotion.apply_latest(Store(), "chat")
+
+
+def crown(sweep):
+    """A first champion. It takes an approval, since the config is somebody else's."""
+    assert "no 'baseline'" in sweep.sweep().outcome().reason
+    approve()
+
+
 def live(tag):
     return ORIGINAL.replace("old", tag)
 
 
-def test_nights_promote_keep_and_replace_on_that_nights_figures(night, config):
+def test_nights_keep_and_replace_on_that_nights_figures(night, project, config):
     config.chmod(0o640)
-    assert night({"a": 15, "b": 5}).sweep().outcome().decision == "promoted"
+    crown(night({"a": 20, "b": 5}))
     assert (config.read_text(), config.stat().st_mode & 0o777) == (live("b"), 0o640)
-    assert ledger().champion().files[0].before == ORIGINAL.encode()
 
     # The champion is measured first, even when the file no longer lists it.
-    run = night({"a": 15, "b": 5}, listed=["a"]).sweep()
+    run = night({"a": 20, "b": 5}, listed=["a"]).sweep()
     assert [trial.candidate.options["tag"] for trial in run.trials()] == ["b", "a"]
     assert (run.outcome().decision, config.read_text()) == ("kept", live("b"))
 
     # Tonight's leader is slower than the champion once was, but the champion is slower still.
-    assert night({"a": 15, "b": 40}).sweep().outcome().decision == "promoted"
-    assert (config.read_text(), ledger().committed()) == (live("a"), [1, 2])
+    project.server_log.unlink()
+    run = night({"a": 10, "b": 40}).sweep()
+    assert (run.outcome().decision, config.read_text()) == ("promoted", live("a"))
+    assert "".join(server["tag"] for server in project.servers()).startswith("ba" + "abbaab")
+    openings = [tuple(request["prompt"][:3]) for request in project.requests()]
+    assert len(set(openings)) == len(openings)
+
+
+def test_a_lucky_leader_is_found_out_and_sinks_in_the_ranking(night, project, config):
+    run = project.run_trials(night({"old": 10, "a": 2}, space={"baseline": {"tag": "old"}}).start())
+    night({"old": 10, "a": 40})
+    confirming.confirm(run)
+    outcome = promotion.promote(run)
+    assert (outcome.decision, outcome.winner, config.read_text()) == ("kept", 1, ORIGINAL)
+    assert "tag=a led the baseline (tag=old), but it gained -" in outcome.reason
+
+
+def test_without_its_confirmation_a_leader_is_not_promoted(night, project, config):
+    run = project.run_trials(night({"old": 20, "a": 2}, space={"baseline": {"tag": "old"}}).start())
+    assert "confirmation did not finish" in promotion.promote(run).error
+    assert config.read_text() == ORIGINAL
+
+
+def test_a_winner_on_other_hardware_is_confirmed_alone_and_only_proposed(project):
+    spaces = [project.by_speed([30], baseline={"tpot": 30}), project.by_speed([5], queue="gpu")]
+    run = project.write(*spaces, promote={"mode": "apply"}).sweep()
+    assert (confirming.queue_to_confirm(run), run.outcome().decision) == ("gpu", "proposed")
+    assert "other hardware" in run.outcome().reason
+    assert {trial.number for trial in run.repeats()} == {2}
 
 
 def test_a_proposal_shows_the_diff_writes_nothing_and_can_be_applied(night, project, config):
@@ -74,91 +115,134 @@ def test_a_proposal_shows_the_diff_writes_nothing_and_can_be_applied(night, proj
         "+  tag: a  # ours",
     ]
     assert (config.read_text(), ledger().latest()) == (ORIGINAL, None)
+    assert "A proposal waits" in project.cli("status").stdout
     assert project.cli_json("promote", "chat")["decision"] == "promoted"
     assert config.read_text() == live("a")
-    assert "already the champion" in project.cli("promote", "chat", status=1).stderr
-    assert "Sweeps in the store: chat" in project.cli("promote", "chta", status=2).stderr
+    with pytest.raises(PromotionError, match="already the champion"):
+        approve()
+    assert "Did you mean 'chat'?" in project.cli("promote", "./chat", status=2).stderr
+
+
+def test_the_mode_approve_asks_at_a_terminal(night, project, config):
+    night({"a": 2}, mode="approve")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"y\n")
+    stdout, _ = project.spawn(*CLI, "run", "chat.yaml", stdin=terminal).communicate(timeout=300)
+    os.close(keyboard)
+    os.close(terminal)
+    assert "Apply the proposal now?" in stdout
+    assert config.read_text() == live("a")
 
 
 def test_a_hand_edit_since_the_proposal_stops_it(night, config):
     night({"a": 2}, mode="propose").sweep()
     config.write_text(live("mine"))
     with pytest.raises(PromotionError, match="edited since the proposal"):
-        promotion.apply_latest(Store(), "chat")
+        approve()
     assert config.read_text() == live("mine")
 
 
+def test_a_freeze_stops_promotions_but_not_a_rollback(night, project, config):
+    config.unlink()
+    project.cli("freeze", "--reason", "launch week")
+    assert "frozen (launch week)" in night({"a": 2}).sweep().outcome().reason
+    with pytest.raises(PromotionError, match="frozen"):
+        approve()
+    assert not config.exists()
+    project.cli("unfreeze")
+    approve()
+    set_freeze(Store(), Freeze(frozen=True))
+    roll_back(ledger())
+    assert not config.exists()
+
+
 def test_a_champion_that_crashes_tonight_is_not_replaced_unasked(night, config):
-    night({"a": 2}).sweep()
+    crown(night({"a": 2}))
     outcome = night({"a": -1, "b": 20}).sweep().outcome()
     assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
 
 
-def test_a_new_model_revision_is_only_proposed(night, project, config):
-    (project.folder / "other").mkdir()
-    night({"a": 20}).sweep()
-    outcome = night({"a": 20, "b": 2}, model="./other").sweep().outcome()
-    assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
+def test_replacing_a_champion_whose_toolchain_is_gone_needs_approval(night, project):
+    def space(version):
+        (project.folder / "version").write_text(version)
+        return {"build": project.builder("s"), "version": ["cat", "version"]}
+
+    crown(night({"a": 30}, space=space("1")))
+    outcome = night({"a": 30, "b": 5}, space=space("2")).sweep().outcome()
+    assert (outcome.decision, project.builds()) == ("proposed", ["s", "s"])
+    assert "toolchain is gone" in outcome.reason
 
 
-def test_a_kept_champion_whose_config_has_drifted_is_reported_and_can_be_restored(night, config):
-    night({"a": 2}).sweep()
-    config.write_text(ORIGINAL)
-    outcome = night({"a": 2}).sweep().outcome()
-    assert (outcome.decision, config.read_text()) == ("kept", ORIGINAL)
-    assert "does not hold the champion's settings" in outcome.notes[0]
-    promotion.apply_latest(Store(), "chat")
-    assert config.read_text() == live("a")
+@pytest.mark.parametrize("has_champion", [True, False])
+def test_a_new_model_needs_approval_unless_the_sweep_opts_out(night, project, has_champion):
+    weights = project.folder / "local/model.safetensors"
+    weights.parent.mkdir()
+    weights.write_text("first")
+    keys = {"model": "./local", "space": None if has_champion else {"baseline": {"tag": "a"}}}
+    if has_champion:
+        crown(night({"a": 2}, **keys))
+    else:
+        assert night({"a": 2}, **keys).sweep().outcome().decision == "kept"
+    weights.write_text("the second")
+    outcome = project.sweep().outcome()
+    assert (outcome.decision, "another model or revision" in outcome.reason) == ("proposed", True)
+    opted_out = night({"a": 2}, promote={"approve_new_model": False}, **keys)
+    assert opted_out.sweep().outcome().decision == "promoted"
+
+
+def test_a_config_that_names_a_lost_engine_is_reported_and_can_be_mended(night, project, config):
+    keys = {"space": {"build": project.builder("s")}, "server": {"set": {"file": "{engine_file}"}}}
+    crown(night({"a": 2}, **keys))
+    next(Store().root.rglob("engine.bin")).unlink()
+    outcome = project.sweep().outcome()
+    assert outcome.decision == "kept"
+    assert "does not hold the champion's settings and engine" in outcome.notes[0]
+    approve()
+    assert str(next(Store().root.rglob("engine.bin"))) in config.read_text()
 
 
 def test_of_two_runs_from_one_champion_only_the_first_promotes(night, project, config):
+    config.unlink()
     first = project.run_trials(night({"a": 2}).start())
-    second = project.run_trials(night({"b": 20}).start())
+    second = project.run_trials(night({"a": 2}).start())
     assert promotion.promote(first).decision == "promoted"
     assert "champion has changed" in promotion.promote(second).error
-    assert config.read_text() == live("a")
+    assert ledger().champion().run == first.id
 
 
 def test_an_engine_that_changed_after_its_trial_is_not_promoted(night, project, config):
-    run = project.run_trials(night({"a": 2}, space={"build": project.builder("s")}).start())
-    (engines.folder_of(run.store, run.trial(1).engine) / "engine.bin").write_text(
-        "whole engine of X"
-    )
-    assert "engine has changed" in promotion.promote(run).error
+    run = night({"a": 2}, space={"build": project.builder("s")}).sweep()
+    folder = engines.folder_of(run.store, run.trial(1).engine)
+    (folder / "engine.bin").write_text("whole engine of X")
+    with pytest.raises(PromotionError, match="engine has changed"):
+        approve()
     assert config.read_text() == ORIGINAL
 
 
 def test_a_symbolic_link_stays_one(night, project, config):
     config.rename(project.folder / "real.yaml")
     config.symlink_to("real.yaml")
-    night({"a": 2}).sweep()
+    crown(night({"a": 2}))
     assert config.is_symlink()
     assert (project.folder / "real.yaml").read_text() == live("a")
 
 
 @pytest.mark.parametrize(
-    ("server", "words"),
+    ("script", "checks", "words"),
     [
-        (
-            {"reload": ["sh", "-c", "grep tag values.yaml >> seen; echo no >&2; exit 3"]},
-            "status 3: no",
-        ),
-        (
-            {"reload": ["sh", "-c", "grep tag values.yaml >> seen; sleep 60"]},
-            "did not end in 0.5 s",
-        ),
-        (
-            {"reload": ["sh", "-c", "grep tag values.yaml >> seen"], "check": "closed"},
-            "did not answer",
-        ),
+        ("echo no >&2; exit 3", False, "status 3: no"),
+        ("sleep 60", False, "did not end in 0.5 s"),
+        ("true", True, "did not answer"),
     ],
 )
-def test_a_failed_reload_or_check_puts_everything_back(night, project, config, server, words):
-    if "check" in server:
-        server = server | {"check": f"http://127.0.0.1:{free_port()}"}
-    outcome = night({"a": 2}, server=server, timeouts={"reload_s": 0.5}).sweep().outcome()
-    assert outcome.failed
-    assert words in outcome.error
+def test_a_failed_reload_or_check_puts_everything_back(
+    night, project, config, script, checks, words
+):
+    server = {"reload": ["sh", "-c", f"grep tag values.yaml >> seen; {script}"]}
+    server["check"] = f"http://127.0.0.1:{free_port()}" if checks else None
+    night({"a": 2}, server=server, timeouts={"reload_s": 0.5}).sweep()
+    with pytest.raises(PromotionError, match=words):
+        approve()
     assert (config.read_text(), ledger().champion(), ledger().settlement(1).state) == (
         ORIGINAL,
         None,
@@ -180,31 +264,93 @@ def test_the_server_that_a_reload_starts_lives_on_and_is_checked(night, project)
         "--log",
         str(project.server_log),
     ]
-    run = night({"a": 2}, server={"reload": start, "check": f"http://127.0.0.1:{port}/v1"}).sweep()
+    crown(night({"a": 2}, server={"reload": start, "check": f"http://127.0.0.1:{port}/v1"}))
     production = project.pids()[-1]
     try:
         project.end_processes()
-        assert (run.outcome().decision, alive(project.pids())) == ("promoted", [production])
+        assert alive(project.pids()) == [production]
     finally:
         os.kill(production, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_promotion_that_is_cut_off_is_undone(night, project, config, number):
-    hold = project.folder / "hold"
-    hold.touch()
-    script = "import os, time\nwhile os.path.exists('hold') and 'old' not in open('values.yaml').read(): time.sleep(0.02)"
-    night({"a": 2}, mode="propose", server={"reload": [sys.executable, "-c", script]}).sweep()
+def test_a_signal_in_the_middle_of_a_promotion_puts_everything_back(night, project, config):
+    script = "grep -q old values.yaml || sleep 60"
+    night({"a": 2}, server={"reload": ["sh", "-c", script]}).sweep()
     process = project.spawn(*CLI, "promote", "chat")
     wait_until(lambda: config.read_text() == live("a"))
-    process.send_signal(number)
-    assert process.wait(30) in (143, -signal.SIGKILL)
-    if number == signal.SIGKILL:
-        assert ledger().settlement(1) is None
-        project.sweep()
-    hold.unlink()
-    assert (config.read_text(), ledger().champion(), ledger().settlement(1).state) == (
-        ORIGINAL,
-        None,
-        "aborted",
-    )
+    process.terminate()
+    assert process.wait(30) == 143
+    assert (config.read_text(), ledger().settlement(1).state) == (ORIGINAL, "aborted")
+
+
+KILL_AFTER = """
+import os, sys
+from enginesweep.steps import promotion, transaction
+from enginesweep.store import ledger, objects
+owner = transaction if hasattr(transaction, sys.argv[1]) else ledger.Ledger
+step = getattr(owner, sys.argv[1])
+setattr(owner, sys.argv[1], lambda *a, **k: (step(*a, **k), os.kill(os.getpid(), 9)))
+promotion.apply_latest(objects.Store(), "chat")
+"""
+
+
+def test_a_kill_after_any_step_leaves_all_configs_old_or_all_new(night, project, config):
+    second = project.folder / "second.env"
+    servers = [
+        {"kind": "file", "path": "values.yaml", "set": {"engine.tag": "{tag}"}},
+        {"kind": "file", "path": "second.env", "set": {"TAG": "{tag}"}},
+    ]
+    night({"a": 2}, promote={"servers": servers}).sweep()
+    for step in ("begin", "_put", "_reload", "_check", "settle"):
+        assert project.spawn(sys.executable, "-c", KILL_AFTER, step).wait(60) == -signal.SIGKILL
+        transaction.repair(ledger())
+        committed = step == "settle"
+        assert (config.read_text(), second.exists()) == (
+            live("a") if committed else ORIGINAL,
+            committed,
+        )
+        assert bool(ledger().champion()) == committed
+    assert [ledger().settlement(n).state for n in range(1, 6)] == ["aborted"] * 4 + ["committed"]
+
+
+def test_a_rollback_restores_the_bytes_with_mlflow_down_and_holds_the_candidate(
+    night, project, config
+):
+    config.write_bytes(ORIGINAL.replace("\n", "\r\n").encode("utf-16"))
+    crown(night({"a": 30}))
+    with_a = config.read_bytes()
+    assert night({"a": 30, "b": 5}).sweep().outcome().decision == "promoted"
+
+    assert "From tag=b back to " in project.cli("rollback", "chat").stdout
+    assert config.read_bytes() == with_a
+    entries = project.cli_json("history", "chat")["entries"]
+    assert [(e["action"], e["options"]["tag"]) for e in entries] == [
+        ("promotion", "a"),
+        ("promotion", "b"),
+        ("rollback", "b"),
+    ]
+    status = project.cli_json("status", "chat")
+    assert (status["champion"]["options"], status["held"]) == ({"tag": "a"}, [{"tag": "b"}])
+    assert status["since"] == entries[2]["created_at"]
+    with pytest.raises(PromotionError, match="Nothing to apply"):
+        approve()
+
+    run = project.sweep()
+    assert (run.outcome().decision, len(run.trials())) == ("kept", 1)
+    project.cli("unhold", "chat")
+    assert len(project.preview().candidates) == 2
+
+
+def test_a_rollback_does_not_lose_a_hand_edit_or_run_on_the_wrong_host(night, config, monkeypatch):
+    crown(night({"a": 2}))
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "laptop")
+        with pytest.raises(PromotionError, match=f"wrote {config} on {ledger().champion().host}"):
+            roll_back(ledger())
+    config.write_text(live("mine"))
+    with pytest.raises(PromotionError, match="the edit would be lost"):
+        roll_back(ledger())
+    entry, _ = roll_back(ledger(), force=True)
+    assert (config.read_text(), entry.files[0].before) == (ORIGINAL, live("mine").encode())
+    with pytest.raises(PromotionError, match="no promotion to undo"):
+        roll_back(ledger())

@@ -32,7 +32,10 @@ def starts(project, tag):
 def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_TOKEN", "hf_planted0123456789")
     monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", f"sqlite:///{tmp_path}/production.db")
-    spaces = [project.by_speed([20, -1], name="a"), project.by_speed([2], name="b", queue="gpu")]
+    spaces = [
+        project.by_speed([20, -1, 2], name="a", baseline={"tpot": 20}),
+        project.by_speed([40], name="b", queue="gpu"),
+    ]
     result = project.write(*spaces, promote=APPLY).cli("run", "chat.yaml", "--json")
 
     (sweep,) = json.loads(result.stdout)["sweeps"]
@@ -46,6 +49,7 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
         20: "ok",
         -1: "failed",
         2: "ok",
+        40: "ok",
     }
     assert "out of memory" in trials[-1]["reason"]
     (measurement,) = trials[20]["measurements"]
@@ -57,16 +61,18 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
         "trial_cpu [a tpot=20]: success",
         "trial_cpu [a tpot=-1]: failed",
         "trial_gpu [b]: success",
+        "confirm_cpu [0]: success",
+        "confirm_gpu: skipped",
         "DAG sweep_chat: success",
     ):
         assert line in airflow_log()
     ours = (
         "[",
-        "chat: 3 trials",
+        "chat: /",
         "Airflow's log: ",
         "Starting the DAG",
         "Setting up Airflow",
-        "Promoting b",
+        "Promoting a tpot=2",
     )
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
     assert not (tmp_path / "production.db").exists()
@@ -165,7 +171,8 @@ def test_each_sweep_file_gets_a_dag_and_a_broken_one_spoils_no_other(
     assert a[""][:2] == ["0 2 * * *", False]
     assert (a["trial_gpu"], a["trial_trn1"]) == (["gpu", ["select"]], ["trn1", ["select"]])
     assert (a["select"], a["promote"], a["report"]) == (
-        ["cpu", ["promote"]],
+        ["cpu", ["duels_gpu", "duels_trn1"]],
         ["deploy", ["report"]],
         ["cpu", []],
     )
+    assert (a["confirm_gpu"], a["confirm_trn1"]) == (["gpu", ["promote"]], ["trn1", ["promote"]])

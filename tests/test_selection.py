@@ -1,12 +1,19 @@
 """Ranking and the verdict, on made-up figures."""
 
+import runpy
+
 import pytest
 
-from enginesweep.core.records import Measurement, Trial, now
+from enginesweep.core.goal import Goal
+from enginesweep.core.records import Confirmation, Measurement, Trial, now
 from enginesweep.core.space import Candidate
+from enginesweep.selection import duel
 from enginesweep.selection.ranking import rank
-from enginesweep.selection.verdict import decide
-from support import WORKLOAD
+from enginesweep.selection.verdict import Evidence, decide
+from support import ROOT, WORKLOAD
+
+LOST = Confirmation(result="loses", why="it was luck")
+WON = {2: Confirmation(result="wins", why="it gained")}
 
 
 def level(concurrency, tokens_per_s, ttft_ms=100, tpot_ms=10, workload="w1", **keys):
@@ -35,7 +42,7 @@ def level(concurrency, tokens_per_s, ttft_ms=100, tpot_ms=10, workload="w1", **k
 def judge(project):
     """Takes each candidate's levels, or its status. Gives the standings and the selection."""
 
-    def judge(results, baseline=None, can_serve=lambda trial: True, **keys):
+    def judge(results, baseline=None, can_serve=lambda trial: True, confirmations=WON, **keys):
         space = project.space(
             "--tag={n}", options={"n": list(results)}, baseline=baseline and {"n": baseline}
         )
@@ -52,7 +59,7 @@ def judge(project):
             for number, (name, result) in enumerate(results.items(), 1)
         ]
         scores = {standing.trial.label: standing.score for standing in rank(trials, plan.sweep)}
-        return list(scores.items()), decide(plan, trials, None, can_serve)
+        return list(scores.items()), decide(Evidence(plan, trials, None, can_serve, confirmations))
 
     return judge
 
@@ -99,7 +106,9 @@ def test_unknown_and_doubted_figures_never_win(judge):
 
 def test_latency_is_lowest_first(judge):
     results = {"A": [level(8, 900, tpot_ms=20)], "B": [level(8, 100, tpot_ms=16)]}
-    scores, selection = judge(results, baseline="A", goal={"objective": "latency"})
+    scores, selection = judge(
+        results, baseline="A", confirmations={}, goal={"objective": "latency"}
+    )
     assert (scores, selection.gain) == ([("B", 16), ("A", 20)], 0.25)
 
 
@@ -114,21 +123,64 @@ def test_workloads_must_all_pass_and_are_weighted_geometrically(judge):
 
 
 @pytest.mark.parametrize(
-    ("baseline", "verdict", "words"),
+    ("baseline", "confirmations", "verdict", "words"),
     [
-        ([level(2, 96)], "promote", "by 4.2%"),
-        ([level(2, 98)], "keep", "min_gain asks for over 3.0%"),
-        ([level(2, 100)], "keep", "still the best"),
-        ([level(2, 500, ttft_ms=900)], "promote", "the baseline (live) does not"),
-        ("failed", "propose", "no trusted measurement of the baseline"),
-        ([level(2, 50), level(8, 1, client_limited=True, doubts=("slow",))], "propose", "too fast"),
+        ([level(2, 96)], {}, "confirm", "new leads the baseline (live)"),
+        ([level(2, 96)], WON, "promote", "new beats the baseline (live)"),
+        ([level(2, 96)], {2: LOST}, "keep", "new led the baseline (live), but it was luck"),
+        ([level(2, 98)], {}, "keep", "min_gain asks for over 3.0%"),
+        ([level(2, 100)], {}, "keep", "still the best"),
+        ([level(2, 500, ttft_ms=900)], {}, "confirm", "leads"),
+        ([level(2, 500, ttft_ms=900)], {2: LOST}, "keep", "the baseline now breaks the limits"),
+        ([level(2, 500, ttft_ms=None)], {}, "propose", "ttft_p50_ms is unknown"),
+        ("failed", {}, "propose", "no trusted measurement of the baseline"),
+        (
+            [level(2, 50), level(8, 1, client_limited=True, doubts=("slow",))],
+            WON,
+            "propose",
+            "too fast",
+        ),
     ],
 )
-def test_the_leader_must_beat_what_is_live(judge, baseline, verdict, words):
-    results = {"live": baseline, "new": [level(2, 100)]}
-    _, selection = judge(results, baseline="live", goal={"limits": {"ttft_p50_ms": 800}})
+def test_the_leader_must_beat_what_is_live(judge, baseline, confirmations, verdict, words):
+    results, goal = {"live": baseline, "new": [level(2, 100)]}, {"limits": {"ttft_p50_ms": 800}}
+    _, selection = judge(results, baseline="live", confirmations=confirmations, goal=goal)
     assert selection.verdict == verdict
     assert words in selection.reason
+
+
+def test_after_a_lucky_leader_only_the_runner_up_gets_a_chance(judge):
+    results = {
+        name: [level(2, score)]
+        for name, score in {"live": 100, "A": 140, "B": 130, "C": 120}.items()
+    }
+    selection = judge(results, baseline="live", confirmations={2: LOST})[1]
+    assert (selection.verdict, selection.winner) == ("confirm", 3)
+    assert judge(results, baseline="live", confirmations={2: LOST, 3: LOST})[1].verdict == "keep"
+
+
+@pytest.mark.parametrize(
+    ("rounds", "result"),
+    [
+        ([(120, 100), (121, 100)], None),
+        ([(120, 100), (121, 100), (120.5, 100)], "wins"),
+        ([(102, 100), (102, 100), (102, 100)], "loses"),
+        ([(130, 100), (90, 100), (120, 100)], None),
+        ([(130, 100), (90, 100)] * 5, "loses"),
+        ([(200, 100), (None, 100)], "loses"),
+        ([(50, None)] * 3, "wins"),
+        ([(50, None), (50, 100), (50, None)], None),
+    ],
+)
+def test_a_gain_must_exceed_both_noise_and_min_gain(rounds, result):
+    ruling = duel.rule(rounds, Goal(), min_gain=0.03, max_rounds=10)
+    assert (ruling and ruling.result) == result
+
+
+def test_equals_rarely_promote_and_a_real_gain_nearly_always():
+    simulate = runpy.run_path(str(ROOT / "benchmarks/promotion.py"))["simulate"]
+    assert simulate(true_gain=0, noise=0.05).promoted <= 0.01
+    assert simulate(true_gain=0.2, noise=0.05).promoted >= 0.95
 
 
 def test_the_winner_is_the_best_that_the_servers_can_serve(judge):

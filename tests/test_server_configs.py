@@ -114,7 +114,8 @@ def test_llama_server_changes_its_own_section_under_the_spellings_that_are_there
         KINDS["llama-server"].render(EXAMPLES["llama-server"], before.encode(), RELEASE).decode()
     )
     assert after.startswith(
-        "[*]\nc = 512\n\n[chat]\nm = /e/m.gguf ; was good\nLLAMA_ARG_CTX_SIZE=8192\ntemp = 0.2\nparallel = 2\n"
+        "[*]\nc = 512\n\n[chat]\nm = /e/m.gguf ; was good\nLLAMA_ARG_CTX_SIZE=8192\ntemp = 0.2\n"
+        "parallel = 2\n"
     )
     assert after.endswith("fit = off\n\n; the other one\n[other]\nmodel = /other.gguf\n")
     assert "ctx-size" not in after

@@ -86,6 +86,8 @@ def test_defaults(load):
         ('"{seqs}"]', '"{seq}"]', 8, "{seq} has no value here. Did you mean 'seqs'?"),
         ('[server, --port, "{port}", --seqs, "{seqs}"]', "server --port 1", 8, "No shell is used"),
         ("[1, 4]", "[]", 13, "is empty"),
+        ("[1, 4]", "10000000000000", 13, "less than or equal to 50000"),
+        ("goal:", "quality: {max_lk: 1}\ngoal:", 14, "Did you mean 'max_kl'?"),
         ("[1, 4]", "[1, 4]\n    request_rate: 2", 11, "Give exactly one of them"),
         ("input_tokens: 64", "input_tokens: [64, 128]", 11, "Add a workload for each length"),
         ("input_tokens: 64", "input_tokens: {mean: 64, sd: 3}", 11, "unknown key 'sd'"),

@@ -9,6 +9,8 @@ from mlflow import MlflowClient
 
 from enginesweep import tracking
 from enginesweep.host.ports import free_port
+from enginesweep.steps.rollback import roll_back
+from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 
 
@@ -60,7 +62,8 @@ def test_a_run_is_a_parent_with_a_child_for_each_trial(project, client):
     assert fast.data.metrics["output_tokens_per_s"] == parent.data.metrics["score"]
     assert "usd_per_million_tokens" not in fast.data.metrics
     assert {artifact.path for artifact in client.list_artifacts(slow.info.run_id)} == {
-        "build.log", "server.log", "samples-w1-c1.jsonl", "samples-w1-c2.jsonl", "trial.json", "engine",
+        "build.log", "server.log", "samples-w1-c1.jsonl", "samples-w1-c2.jsonl",
+        "trial.json", "engine",
     }  # fmt: skip
     assert (failed.info.status, failed.data.tags["failure"]) == ("FAILED", "out_of_memory")
     assert "CUDA out of memory" in failed.data.tags["reason"]
@@ -77,7 +80,11 @@ def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, mo
     with monkeypatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", f"http://user:hunter2pw@127.0.0.1:{free_port()}")
         tracking.catch_up(run.store, "chat")
-    (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    (warning,) = [
+        record.getMessage()
+        for record in caplog.records
+        if record.name == "enginesweep.tracking" and record.levelname == "WARNING"
+    ]
     assert "the next run logs them" in warning
     assert "hunter2pw" not in warning
     assert len(runs(client, "trial")) == 1
@@ -88,6 +95,15 @@ def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, mo
     assert (len(runs(client, "run")), len(runs(client, "trial"))) == (1, 2)
     assert len(client.search_model_versions()) == 1
     assert len(client.get_metric_history(runs(client, "trial")[0].info.run_id, "score")) == 1
+
+
+def test_the_alias_follows_a_rollback(project, client):
+    run = project.write(promote={"mode": "apply"}).sweep()
+    tracking.catch_up(run.store, "chat")
+    assert client.get_registered_model("chat").aliases == {"champion": 1}
+    roll_back(Ledger(run.store, "chat"))
+    tracking.catch_up(run.store, "chat")
+    assert client.get_registered_model("chat").aliases == {}
 
 
 def test_an_abandoned_or_deleted_run_does_not_hold_up_the_others(project, client):

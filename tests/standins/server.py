@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 
+import speech
 from aiohttp import web
 
 FIELDS = {"model", "prompt", "messages", "max_tokens", "temperature", "stream"}
@@ -49,6 +50,11 @@ add("--exit-at-start", metavar="LAST_WORDS")
 add("--never-listen", action="store_true")
 add("--stubborn-workers", action="store_true", help="two that ignore SIGTERM; one leaves the group")
 add("--hang-while", metavar="FILE", help="measured requests hang while the file holds --tag")
+add("--delivery", choices=["buffered", "blank-tail", "silent-tail", "overclaimed"])
+add("--drops-ids", action="store_true", help="closes the connection on a prompt of token ids")
+add("--talks", metavar="MANNER", help="see speech.py; for requests without ignore_eos")
+add("--only-when", choices=["long", "busy"], help="otherwise it talks well")
+add("--logprobs", action="store_true")
 args = parser.parse_args()
 
 open_requests = 0
@@ -82,7 +88,15 @@ async def complete(request):
     chat = "chat" in request.path
     prompt = " ".join(m["content"] for m in body["messages"]) if chat else body["prompt"]
     form = "chat" if chat else "ids" if isinstance(prompt, list) else "text"
-    unknown = set(body) - FIELDS - (EXTRAS - set(args.refuses.split(",")))
+    if form == "ids" and args.drops_ids:
+        request.transport.abort()
+        return web.Response()
+    unknown = (
+        set(body)
+        - FIELDS
+        - ({"logprobs"} if args.logprobs else set())
+        - (EXTRAS - set(args.refuses.split(",")))
+    )
     if unknown or form not in args.accepts.split(",") or body["model"] != args.name:
         return web.json_response({"error": {"message": "bad request"}}, status=400)
     tokens = prompt if form == "ids" else prompt.split()
@@ -116,6 +130,23 @@ async def answer(request, body, tokens, chat):
         content = {"delta": {field: text}} if chat else {"text": text}
         return {"choices": [content | {"finish_reason": finish}]}
 
+    if args.talks and not is_probe and "ignore_eos" not in body:
+        await asyncio.sleep(0.05 if chat else 0)
+        spared = {"long": len(tokens) < 250, "busy": open_requests < 8}.get(args.only_when)
+        manner, limit = None if spared else args.talks, body["max_tokens"]
+        pieces = (
+            speech.answer(manner) if chat else speech.continuation(body["prompt"], manner, limit)
+        )
+        for piece in pieces[:limit]:
+            event = choice(piece)
+            if "logprobs" in body:
+                event["choices"][0]["logprobs"] = {
+                    "top_logprobs": [speech.next_tokens(body["prompt"], manner)]
+                }
+            await emit(event)
+        await emit(choice("", finish="length" if len(pieces) >= limit else "stop"))
+        return response
+
     count = 0 if fault == "empty" else min(body["max_tokens"], args.most_tokens)
     stalls = is_new("length", len(tokens)) + is_new("batch", open_requests)
     cached = args.prefix_cache and not is_new("opening", *tokens[:2])
@@ -129,8 +160,15 @@ async def answer(request, body, tokens, chat):
             due_ms, field = first_ms + (sent + size - 1) * args.tpot_ms, "content"
             if args.reasoning and not is_probe:
                 due_ms, field = (900, field) if sent else (200, args.reasoning)
+            if args.delivery == "buffered":
+                due_ms = first_ms + (count - 1) * args.tpot_ms
+            if args.delivery == "overclaimed" and sent >= 3:
+                break
             await asyncio.sleep(start + due_ms / 1000 - time.monotonic())
-            await emit(choice(" the" * size, field))
+            if sent < count // 3 or args.delivery not in ("blank-tail", "silent-tail"):
+                await emit(choice(" the" * size, field))
+            elif args.delivery == "blank-tail":
+                await emit(choice("", field))
             if fault == "event":
                 await emit({"error": {"message": "the engine died"}})
             if fault == "cut":

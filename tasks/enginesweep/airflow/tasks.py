@@ -41,6 +41,11 @@ def _step_of(reference: Reference | None) -> Iterator["Run"]:
         yield Run(Store(), reference["sweep"], reference["run"])
 
 
+def _is_last_try() -> bool:
+    instance = get_current_context()["ti"]
+    return instance.try_number > instance.max_tries
+
+
 @task(multiple_outputs=False)
 def plan(file: str) -> Reference:
     """Pins the model's commit and divides the budget, unless the run already has a plan."""
@@ -78,8 +83,7 @@ def trial(reference: Reference, queue_name: str, slot: int) -> None:
         if (pick := candidates.pick(run, queue_name, slot)) is None:
             raise AirflowSkipException("Nothing is left to try.")
         cast(dict[str, Any], context)["candidate"] = run.plan.sweep.label(pick.candidate)
-        last_try = context["ti"].try_number > context["ti"].max_tries
-        result = run_trial(run, pick, last_try=last_try)
+        result = run_trial(run, pick, last_try=_is_last_try())
     if result.status == "failed":
         # Red in the UI, and not retried: the failure is a stored result.
         raise AirflowFailException(result.reason)
@@ -88,14 +92,32 @@ def trial(reference: Reference, queue_name: str, slot: int) -> None:
 @task(trigger_rule=TriggerRule.ALL_DONE)
 def select(reference: Reference | None) -> None:
     """Ranks whatever finished. A failed trial never stops a sweep."""
-    from enginesweep.steps import promotion
+    from enginesweep.steps import confirming
 
     with _step_of(reference) as run:
-        promotion.select(run)
+        confirming.select(run)
 
 
 @task
-def promote(reference: Reference) -> None:
+def duels(reference: Reference, queue_name: str) -> list[int]:
+    """One item if the leader is to be confirmed on this queue, else none, which needs no worker."""
+    from enginesweep.steps import confirming
+
+    with _step_of(reference) as run:
+        return [0] if confirming.queue_to_confirm(run) == queue_name else []
+
+
+@task
+def confirm(reference: Reference, duel: int) -> None:
+    """Measures the leader and the champion again, in turn, on one worker."""
+    from enginesweep.steps import confirming
+
+    with _step_of(reference) as run:
+        confirming.confirm(run, last_try=_is_last_try())
+
+
+@task(trigger_rule=TriggerRule.ALL_DONE)
+def promote(reference: Reference | None) -> None:
     from enginesweep.steps import promotion
 
     with _step_of(reference) as run:

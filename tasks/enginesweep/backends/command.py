@@ -15,7 +15,7 @@ from enginesweep.core.model import Model
 from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
 from enginesweep.core.prompt import Form
 from enginesweep.core.records import Toolchain
-from enginesweep.core.space import Space
+from enginesweep.core.space import Options, Space
 from enginesweep.host import children
 from enginesweep.host.children import Command
 from enginesweep.host.models import WEIGHT_SUFFIXES
@@ -26,6 +26,7 @@ _FOR_SERVER = ("host", "port", "served_name")
 _FORMS: dict[str, Sequence[Form]] = {
     "auto": ("ids", "text", "chat"),
     "completions": ("ids", "text"),
+    "text": ("text",),
     "chat": ("chat",),
 }
 
@@ -39,8 +40,8 @@ class Settings(Section):
     """Prints the toolchain's version. When its output changes, engines are built again."""
     devices: Count | Annotated[str, Field(pattern=r"^\{[\w.-]+\}$")] | None = None
     """How many devices a replica takes: a number, or an {option}. Default: the whole machine."""
-    api: Literal["auto", "completions", "chat"] = "auto"
-    """The route to measure. `auto` takes the first that the server accepts."""
+    api: Literal["auto", "completions", "text", "chat"] = "auto"
+    """The route to measure. `text` is completions without token ids. `auto` finds one."""
 
 
 Choices = None
@@ -148,6 +149,10 @@ def recipe(job: Job) -> Recipe:
         model_files=_model_files(job.model, [*settings.serve, *job.space.env.values()]),
         forms=_FORMS[settings.api],
     )
+
+
+def reference(job: Job) -> Options:
+    return job.space.point(0)
 
 
 def _script_digests(arguments: Sequence[str], folder: Path) -> list[str]:

@@ -99,5 +99,8 @@ class Backend(Protocol):
     def recipe(self, job: Job) -> Recipe:
         """For a candidate with no objection."""
 
+    def reference(self, job: Job) -> Options:
+        """The options with the truest output, the same for all candidates of the job's space."""
+
     def find_toolchain(self, job: Job, device: Device) -> tuple[Toolchain, list[str]]:
         """On the worker: finds or installs the programs, and returns them with any warnings."""

@@ -1,13 +1,15 @@
-"""What the commands do. Each returns its exit status."""
+"""The commands that plan and run a sweep. Each returns its exit status."""
 
 import logging
+import sys
 
-from enginesweep import tracking
+import typer
+
 from enginesweep.airflow import embedded
 from enginesweep.cli import terminal
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.formats import sweep_file
-from enginesweep.host import cancel, settings
+from enginesweep.host import settings
 from enginesweep.host.locks import locked
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
@@ -33,6 +35,9 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
 
 
 def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
+    from enginesweep.cli import production  # These load aiohttp, which `plan` can do without.
+    from enginesweep.steps import transaction
+
     with terminal.command(as_json=as_json), terminal.progress():
         request = planning.Request(sweep_file.load(sweep_file.locate(file)), model, max_trials)
         name, store = request.sweep.name, Store()
@@ -41,6 +46,7 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
         with locked(
             lock, waiting_for=f"another run of {name}", timeout_s=request.sweep.timeouts.lease_s
         ):
+            transaction.repair(Ledger(store, name))
             # Planned here and not in the DAG, so that bad input is refused before Airflow loads.
             results = _execute(planning.resume_or_start(store, request), request)
         for warning in results.warnings:
@@ -49,13 +55,18 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
         terminal.print_json({"sweeps": [results_report.as_json(results)]})
     else:
         results_report.show(results, terminal.console())
+        asks = results.plan.sweep.promote.mode == "approve" and sys.stdin.isatty()
+        if asks and results.outcome.decision == "proposed":
+            with terminal.command(as_json=False):
+                approved = typer.confirm("\nApply the proposal now?")
+            return production.promote(name, as_json=False) if approved else 0
     return 1 if results.outcome.failed else 0
 
 
 def _execute(run: Run, request: planning.Request) -> results_report.Results:
     model, total = run.plan.model, sum(run.plan.slots.values())
     log_file = settings.home() / "logs" / run.sweep / f"{run.id}.log"
-    log.info("%s: %d trials of %s at %.18s", run.sweep, total, model.id, model.commit)
+    log.info("%s: %s at %.18s, trials: %d", run.sweep, model.id, model.commit, total)
     log.info("Airflow's log: %s", log_file)
     for warning in run.plan.warnings:
         log.warning("%s", warning)
@@ -70,7 +81,7 @@ def _execute(run: Run, request: planning.Request) -> results_report.Results:
     if (outcome := run.outcome()) is None:
         raise EnginesweepError(f"The DAG broke off; {log_file} says why. {_what_is_left(run)}")
     return results_report.Results(
-        run.plan, run.trials(), outcome, run.store.path(run.key("")), log_file
+        run.plan, run.trials(), run.repeats(), outcome, run.store.path(run.key("")), log_file
     )
 
 
@@ -82,20 +93,3 @@ def _what_is_left(run: Run) -> str:
         return "The run had already ended, and promoted nothing."
     done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
     return f"Nothing was promoted. {done} of {total} trials are done; the same command resumes."
-
-
-def promote(name: str, *, as_json: bool) -> int:
-    from enginesweep.steps import promotion  # It loads aiohttp, which `plan` can do without.
-
-    with terminal.command(as_json=as_json), terminal.progress():
-        # So that a signal in the middle of the promotion puts the configs back.
-        cancel.cancel_on_signals()
-        store = Store()
-        outcome = promotion.apply_latest(store, name)
-        tracking.catch_up(store, name)
-    if as_json:
-        shown = outcome.model_dump(include={"decision", "reason", "diff", "notes"})
-        terminal.print_json({"sweeps": [{"name": name, **shown}]})
-    else:
-        results_report.show_outcome(outcome, terminal.console())
-    return 0

@@ -26,6 +26,7 @@ ModelFlag = Annotated[
 MaxTrials = Annotated[
     int | None, typer.Option("--max-trials", min=1, help="In place of the file's.")
 ]
+Sweep = Annotated[str, typer.Argument(metavar="NAME", help="The sweep's name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
@@ -68,13 +69,70 @@ def plan(
 
 
 @app.command()
-def promote(
-    name: Annotated[str, typer.Argument(help="The sweep's name.")], json: Json = False
+def status(
+    name: Annotated[str | None, typer.Argument(help="Default: every sweep.")] = None,
+    json: Json = False,
 ) -> None:
-    """Apply what the last run of a sweep proposed."""
-    from enginesweep.cli import commands
+    """Show what is live, since when, and on what evidence."""
+    from enginesweep.cli import production
 
-    raise typer.Exit(commands.promote(name, as_json=json))
+    raise typer.Exit(production.status(name, as_json=json))
+
+
+@app.command()
+def history(name: Sweep, json: Json = False) -> None:
+    """List a sweep's promotions and rollbacks."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.history(name, as_json=json))
+
+
+@app.command()
+def promote(name: Sweep, json: Json = False) -> None:
+    """Apply what the last run of a sweep proposed."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.promote(name, as_json=json))
+
+
+@app.command()
+def rollback(
+    name: Sweep,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also over a hand edit, or on another host.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Restore the configs from before the last promotion, and hold its candidate."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.rollback(name, force=force, as_json=json))
+
+
+@app.command()
+def unhold(name: Sweep) -> None:
+    """Let candidates that were rolled back win again."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.unhold(name))
+
+
+@app.command()
+def freeze(
+    reason: Annotated[str | None, typer.Option(help="Shown by status and by runs.")] = None,
+) -> None:
+    """Stop all promotions. Runs go on and only propose; rollback still works."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.freeze(frozen=True, reason=reason))
+
+
+@app.command()
+def unfreeze() -> None:
+    """Allow promotions again."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.freeze(frozen=False))
 
 
 @app.command()

@@ -47,11 +47,21 @@ class Plan(Record):
     model: Model
     hardware: tuple[Hardware, ...]
     """For each space."""
+    prompt_tokens: dict[str, int]
+    """The longest prompt of each workload."""
     longest_request_tokens: int
     slots: dict[str, int]
     """The number of trials on each queue."""
+    has_untried: bool = False
+    """Whether the budget leaves viable candidates out."""
     champion: int | None
     """The ledger entry that is live."""
+    live_model: Model | None = None
+    """What the champion or the baseline serves."""
+    ledger_head: int | None
+    """The last committed entry. Any later one voids this run's decision."""
+    held: tuple[Candidate, ...] = ()
+    """What was rolled back, and must not win again."""
     incumbent: Candidate | None
     """The champion or else the baseline, to be measured first. None if it cannot be."""
     warnings: tuple[str, ...] = ()
@@ -77,6 +87,7 @@ class Toolchain(Part):
     folder: str | None = None
     cpu_features: tuple[str, ...] = ()
     """The instruction sets that it was compiled for."""
+    uses_gpus: bool = True
 
 
 class EngineFile(Part):
@@ -134,6 +145,48 @@ class Measurement(Part):
         return level_name(self.concurrency, self.request_rate)
 
 
+class Reply(Part):
+    """The answer to a quality probe."""
+
+    probe: int
+    pieces: tuple[str, ...]
+    stopped: bool
+    """By itself, and not at the length cap."""
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Position(Part):
+    """What a server takes for the next token after a prefix."""
+
+    prefix: str
+    token: str
+    logprobs: dict[str, float] | None
+
+
+class Reference(Record):
+    """What the unquantized model says."""
+
+    replies: dict[str, tuple[Reply, ...]]
+    positions: tuple[Position, ...]
+
+
+class Setback(Record):
+    """Why a run has no reference."""
+
+    reason: str
+
+
+class Drift(Part):
+    positions: int
+    kl: float | None
+    """The mean KL divergence from the reference. None without log-probabilities."""
+    agreement: float
+
+
 class Failure(Part):
     kind: FailureKind
     stage: TrialStage
@@ -161,6 +214,7 @@ class Trial(Record):
     settings: Options = {}
     """The options with the backend's defaults filled in: what was really in force."""
     measurements: tuple[Measurement, ...] = ()
+    drift: Drift | None = None
     artifacts: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -168,18 +222,36 @@ class Trial(Record):
 class Selection(Record):
     """What the trials of a run call for."""
 
-    verdict: Literal["promote", "propose", "keep", "no_winner"]
-    """`propose` is a winner that could not be compared with the champion, so a person decides."""
+    verdict: Literal["confirm", "promote", "propose", "keep", "no_winner"]
+    """`confirm` is not final. `propose` is a change that a person must approve, in every mode."""
     reason: str
     winner: int | None = None
+    rival: int | None = None
+    """The trial of what is live, which the winner is to be confirmed against."""
+    trials: tuple[int, ...] = ()
+    """The trials that had ended, and so take part."""
+    gain: float | None = None
+
+
+class Round(Record):
+    """A challenger and its rival, each measured once more."""
+
+    challenger: Trial
+    rival: Trial | None
+    """None if it runs on other hardware. Its trial's score then stands in."""
+
+
+class Confirmation(Record):
+    result: Literal["wins", "loses", "unopposed"]
+    why: str
     gain: float | None = None
 
 
 class FileChange(Part):
     path: str
     before: bytes | None
-    """None if the file did not exist."""
-    after: bytes
+    after: bytes | None
+    """None, on either side, means that there is no file."""
 
 
 class Outcome(Record):
@@ -213,12 +285,23 @@ class Promotion(Record):
     trial: Trial
     reason: str
     files: tuple[FileChange, ...]
+    undoes: int | None = None
+    """For a rollback, the entry that it undoes. The run, model and trial are then that entry's."""
 
 
 class Settlement(Record):
     """What became of a ledger entry."""
 
     state: Literal["committed", "aborted"]
+    reason: str | None = None
+
+
+class Pardon(Record):
+    """Lifts the hold that a rollback put on its candidate."""
+
+
+class Freeze(Record):
+    frozen: bool
     reason: str | None = None
 
 

@@ -42,6 +42,8 @@ class Space(Section):
     """A list is swept, a single value is fixed."""
     baseline: dict[str, Value] | None = None
     """What is live today: tried first, and the first champion."""
+    reference: dict[str, Value] = Field(default={})
+    """Options of the quality gate's reference, where they are to differ from the default."""
     env: dict[str, Word] = Field(default={})
     """Environment variables for the build and the server. They are stored, so no secrets."""
 
@@ -59,14 +61,13 @@ class Space(Section):
                 "the worker's environment, which children inherit.",
                 ("env", name),
             )
-        if self.baseline is not None:
-            for name in self.baseline.keys() - self.options.keys():
-                raise Problem(
-                    f"'{name}' is not among this space's options. {suggest(name, self.options)}",
-                    ("baseline", name),
-                )
-            if missing := [name for name in self.swept if name not in self.baseline]:
-                raise Problem(f"has no value for {', '.join(missing)}. Add it.", ("baseline",))
+        for key, chosen in (("baseline", self.baseline or {}), ("reference", self.reference)):
+            for name in chosen.keys() - self.options.keys():
+                remedy = suggest(name, self.options)
+                raise Problem(f"'{name}' is not among this space's options. {remedy}", (key, name))
+        missing = [name for name in self.swept if name not in (self.baseline or ())]
+        if self.baseline is not None and missing:
+            raise Problem(f"has no value for {', '.join(missing)}. Add it.", ("baseline",))
         return self
 
     @property
@@ -85,7 +86,9 @@ class Space(Section):
     @property
     def key(self) -> str:
         """What a candidate takes from its space, apart from the options."""
-        return digest(self.backend, self.hardware, self.settings, self.env)
+        # `local` is whatever the queue's workers are, so there the queue names the hardware.
+        hardware = f"local/{self.queue}" if self.hardware == "local" else self.hardware
+        return digest(self.backend, hardware, self.settings, self.env)
 
     def point(self, index: int) -> Options:
         """The options at a position in the grid, where the last option changes fastest."""

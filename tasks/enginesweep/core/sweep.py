@@ -17,6 +17,7 @@ from enginesweep.core.fields import (
     as_text,
 )
 from enginesweep.core.goal import Goal
+from enginesweep.core.quality import Quality
 from enginesweep.core.space import Candidate, Space
 from enginesweep.core.workload import Level, Workload
 
@@ -45,12 +46,10 @@ class Timeouts(Section):
     """For each request."""
     lease_s: Amount = 12 * 3600
     """For a device that another trial holds."""
+    evaluator_s: Amount = 3600
+    """For the quality gate's `evaluator` command."""
     reload_s: Amount = 600
     """For a promotion's `reload` command, and again for its `check`."""
-
-
-class Quality(Section):
-    """Reserved for the settings of the quality gate."""
 
 
 class Server(Section):
@@ -77,9 +76,13 @@ class Promote(Section):
     """What happens to the winner."""
 
     mode: Literal["propose", "approve", "apply"] = "propose"
-    """`apply` writes the configs. The others leave a proposal for `enginesweep promote`."""
+    """`apply` writes the configs, `propose` only shows the change, and `approve` asks."""
     min_gain: Annotated[Number, Field(ge=0)] = 0.03
     """The fraction by which the winner must beat the champion."""
+    max_rounds: Annotated[Integer, Field(ge=3)] = 10
+    """How often at most the leader and the champion are measured again, to confirm the gain."""
+    approve_new_model: bool = True
+    """Whether another model or revision than the champion's needs approval."""
     queue: Name = "cpu"
     """The queue of the workers that can reach the server configs."""
     servers: tuple[Server, ...] = ()

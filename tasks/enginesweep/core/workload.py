@@ -17,8 +17,8 @@ MAX_DISTINCT_LENGTHS = 32
 class Lengths(Section):
     """A normal distribution of token counts."""
 
-    mean: Count
-    stdev: Annotated[Number, Field(ge=0)] = 0
+    mean: Annotated[Count, Field(le=10_000_000)]
+    stdev: Annotated[Number, Field(ge=0, le=10_000_000)] = 0
 
     def spread(self, count: int) -> list[int]:
         """`count` lengths with this mean and deviation, in rising order.
@@ -44,8 +44,8 @@ def _lengths(value: Any) -> Any:
 
 
 TokenCount = Annotated[Lengths, BeforeValidator(_lengths, json_schema_input_type=Count | Lengths)]
-_Concurrencies = Annotated[tuple[Count, ...], Field(min_length=1)]
-_Rates = Annotated[tuple[Amount, ...], Field(min_length=1)]
+_Concurrencies = Annotated[tuple[Annotated[Count, Field(le=50_000)], ...], Field(min_length=1)]
+_Rates = Annotated[tuple[Annotated[Amount, Field(le=10_000)], ...], Field(min_length=1)]
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,7 @@ def _check_space(space: Space, source: Document, index: int) -> Space:
         name: [spelling("options", name, value, at) for at, value in enumerate(values)]
         for name, values in space.options.items()
     }
+    data["reference"] = {n: spelling("reference", n, v, 0) for n, v in space.reference.items()}
     if space.baseline is not None:
         data["baseline"] = {n: spelling("baseline", n, v, 0) for n, v in space.baseline.items()}
     with source.blaming("spaces", index):

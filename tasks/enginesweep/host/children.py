@@ -26,7 +26,7 @@ _COMMON_SYMPTOMS: Symptoms = (
     ),
     (
         "invalid",
-        r"unrecognized argument|(invalid|unknown) (argument|option|choice|value)|no such option",
+        r"unrecognized arg|(invalid|unknown) (argument|option|choice|value(?! enc))|no such option",
     ),
 )
 _LOG_LIMIT_BYTES = 8 << 20
@@ -92,8 +92,11 @@ class Child:
         """The error for a child that let us down. Its log may tell a better class than `kind`."""
         lines = [line.strip()[:400] for line in self.output().splitlines() if line.strip()]
         tail = "\n".join(lines[-_TAIL_LINES:])
-        clue = lines[-1] if lines else ""
+        clue = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
+        ended = self.exit_status() is not None
         for symptom_kind, pattern in (*self.command.symptoms, *_COMMON_SYMPTOMS):
+            if symptom_kind == "invalid" and not ended:
+                continue  # What it refused cannot have been vital.
             # Only the end counts: tools also print such lines for trouble that they get over.
             if found := re.search(f"^.*(?:{pattern}).*$", "\n".join(lines[-200:]), re.I | re.M):
                 kind, clue = symptom_kind, found[0]

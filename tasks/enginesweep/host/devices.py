@@ -1,5 +1,6 @@
 """Finding this worker's device, and having it alone."""
 
+import os
 import platform
 import re
 import shutil
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from enginesweep.core.errors import TrialFailure
+from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.host import children, owners, settings
 from enginesweep.host.locks import locked
@@ -45,12 +46,23 @@ def _cpu() -> Device:
     )
 
 
+def _ask_nvidia_smi(query: str) -> str:
+    """About this worker's GPUs only. The program itself ignores CUDA_VISIBLE_DEVICES."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    arguments = [
+        "nvidia-smi",
+        query,
+        "--format=csv,noheader",
+        *([f"--id={visible}"] if visible else []),
+    ]
+    return children.run(children.Command(arguments), timeout_s=60)
+
+
 def _gpus() -> dict[str, object] | None:
-    if not shutil.which("nvidia-smi"):
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return None
-    query = ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"]
     try:
-        output = children.run(children.Command(query), timeout_s=60)
+        output = _ask_nvidia_smi("--query-gpu=name,compute_cap")
     except TrialFailure:  # The program without a driver or a GPU, as in many containers.
         return None
     rows = re.findall(r"^(.+), (\d+)\.(\d+)\s*$", output, re.M)
@@ -82,6 +94,17 @@ def probe(wanted: Hardware) -> Device:
             f"{device.count} x {device.name}. Run it on such a worker, or use 'hardware: local'.",
         )
     return device
+
+
+def require_idle_gpus() -> None:
+    """Call it with the lease held, when any process on a GPU is somebody else's."""
+    if foreign := re.findall(
+        r"^\d+, .*$", _ask_nvidia_smi("--query-compute-apps=pid,process_name"), re.M
+    ):
+        raise Unavailable(
+            f"Another process is using the GPU ({foreign[0]}), which would spoil the measurement. "
+            "Stop it, or give this worker other GPUs with CUDA_VISIBLE_DEVICES."
+        )
 
 
 @contextmanager

@@ -163,15 +163,19 @@ def _pin_on_hub(reference: str) -> Model:
 
 def _describe(model: Model) -> Model:
     config = read_json(model, "config.json")
-    config = config.get("text_config") or config
-    context = config.get("max_position_embeddings") or config.get("n_positions")
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    # Llama 3's scaling is already part of max_position_embeddings; these kinds may not be.
-    if context and rope.get("rope_type", rope.get("type")) in ("linear", "dynamic", "yarn"):
-        original = rope.get("original_max_position_embeddings", context)
-        context = max(context, int(original * rope.get("factor", 1)))
-    facts = {"context_tokens": context or model.context_tokens}
-    return model.model_copy(update=facts | {"vocab_size": config.get("vocab_size")})
+    try:
+        config = config.get("text_config") or config
+        context = int(config.get("max_position_embeddings") or config.get("n_positions") or 0)
+        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        # Llama 3's scaling is already part of max_position_embeddings; these kinds may not be.
+        if rope.get("rope_type", rope.get("type")) in ("linear", "dynamic", "yarn"):
+            original = int(rope.get("original_max_position_embeddings", context))
+            context = max(context, int(original * float(rope.get("factor", 1))))
+        vocab_size = int(config.get("vocab_size") or 0) or None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise Problem(f"the model's config.json has a bad value ({error}). Get it again.") from None
+    facts = {"context_tokens": context or model.context_tokens, "vocab_size": vocab_size}
+    return model.model_copy(update=facts)
 
 
 @contextmanager

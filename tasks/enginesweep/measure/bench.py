@@ -53,6 +53,7 @@ def measure(bench: Bench, traffic: Traffic, level: Level) -> Result:
         users = min(level.requests, math.ceil(2 * level.request_rate * alone.duration_s) + 3)
         send(traffic.warm_up(level, users), users)
         load = send(traffic.measured(level), traffic.arrivals_s(level.requests, level.request_rate))
+        load = dataclasses.replace(load, offered_s=level.requests / level.request_rate)
 
     succeeded = [sample for sample in load.samples if sample.error is None]
     for sample in succeeded:
@@ -98,7 +99,7 @@ def raw_samples(load: Load) -> str:
     lines = []
     for sample in load.samples:
         row = {f.name: getattr(sample, f.name) for f in dataclasses.fields(sample)}
-        del row["pieces"]
+        del row["pieces"], row["logprobs"]
         row |= {k: v - start_s for k, v in row.items() if k.endswith("_s") and v is not None}
         lines.append(json.dumps({"format_version": 1, **row}) + "\n")
     return redact("".join(lines))

@@ -14,7 +14,8 @@ from enginesweep.measure.stream import Sample, send
 # Fields that fix a reply's length and get it counted. Strict servers refuse those they lack.
 _EXTRAS = ("stream_options", "ignore_eos", "min_tokens", "skip_special_tokens")
 _PROBE_TOKENS = 8
-_NOT_YET = (None, 408, 425, 429, 502, 503, 504)
+_TOP_TOKENS = 20
+_NOT_YET = (408, 425, 429, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,21 @@ class Dialect:
     def url(self) -> str:
         return f"{self.address}/v1/{'chat/' if self.form == 'chat' else ''}completions"
 
+    def with_normal_stopping(self) -> "Dialect":
+        return replace(self, extras=())
+
     def body(self, prompt: Prompt, output_tokens: int) -> bytes:
         extras = {
             "stream_options": {"include_usage": True},
             "ignore_eos": True,
             "min_tokens": output_tokens,
             "skip_special_tokens": False,
+            "logprobs": True if self.form == "chat" else _TOP_TOKENS,
         }
         body: dict[str, Any] = {name: extras[name] for name in self.extras}
         body |= {"model": self.model, "max_tokens": output_tokens, "temperature": 0, "stream": True}
+        if body.get("logprobs") is True:
+            body["top_logprobs"] = _TOP_TOKENS
         if self.form == "chat":
             messages = prompt.messages if isinstance(prompt, Chat) else (("user", prompt),)
             body["messages"] = [{"role": role, "content": content} for role, content in messages]
@@ -67,19 +74,22 @@ async def negotiate(
     http: aiohttp.ClientSession, address: str, model: str, forms: Sequence[Form], prompts: Prompts
 ) -> Dialect:
     """The first form in which a real completion comes back, with every extra that is accepted."""
-    refusals: list[str] = []
+    failures: list[Sample] = []
 
     async def accepted(dialect: Dialect) -> Dialect | None:
         prompt = prompts.synthetic(_PROBE_TOKENS, as_ids=dialect.form == "ids")
         sample = await send(http, dialect.url, dialect.body(prompt, 4), Sample(_PROBE_TOKENS, 4))
         if sample.error and sample.http_status in _NOT_YET:
             raise NoCompletion(sample.error, refused=False)
-        if sample.error:
-            refusals.append(sample.error)
-            return None
-        added = max(0, (sample.input_tokens or 0) - _PROBE_TOKENS)
+        added = (sample.input_tokens or _PROBE_TOKENS) - _PROBE_TOKENS
         # Without a template, more than a start token and a space is drift, not to be made up for.
-        return replace(dialect, added_tokens=added if dialect.form == "chat" or added <= 2 else 0)
+        drifts = dialect.form != "chat" and abs(added) > 2
+        if not sample.error and drifts and dialect.form == "ids":
+            sample.error = "the token ids were not taken for tokens"
+        if sample.error:
+            failures.append(sample)
+            return None
+        return replace(dialect, added_tokens=0 if drifts else max(0, added))
 
     for form in forms:
         if form == "ids" and not prompts.lexicon.ids:
@@ -91,7 +101,9 @@ async def negotiate(
         best = await accepted(bare)
         for name in _EXTRAS:
             best = await accepted(replace(bare, extras=(*(best or bare).extras, name))) or best
+        # A server that became ready in between has only seemed to refuse the extras.
         if best:
-            return best
-    telling = [refusal for refusal in refusals if not refusal.startswith("HTTP 404")]
-    raise NoCompletion((telling or refusals)[0], refused=True)
+            return await accepted(replace(bare, extras=_EXTRAS)) or best
+    telling = min(failures, key=lambda sample: sample.http_status == 404)
+    # No answer at all, as from a proxy whose server still loads, may pass.
+    raise NoCompletion(str(telling.error), refused=telling.http_status is not None)

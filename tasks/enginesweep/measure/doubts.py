@@ -28,6 +28,7 @@ def about_server(load: Load, *, errors_allowed: bool, cacheable_tokens: int | No
     doubts = (
         _errors(load.samples) if not errors_allowed or not succeeded else None,
         _wrong_outputs(succeeded),
+        _undelivered(succeeded),
         _wrong_inputs(succeeded),
         _cache_hits(succeeded, cacheable_tokens),
     )
@@ -67,6 +68,19 @@ def _wrong_outputs(samples: Sequence[Sample]) -> str | None:
         f"{len(short or long)} of {len(samples)} replies were too {'short' if short else 'long'}: "
         f"{worst.requested_output_tokens} tokens requested, {worst.output_tokens} delivered"
     )
+
+
+def _undelivered(samples: Sequence[Sample]) -> str | None:
+    """A token takes at least an event or a byte, so usage figures beyond both are not true."""
+
+    def evidence(sample: Sample) -> int:
+        return max(sample.events, len("".join(sample.pieces).encode(errors="replace")))
+
+    hollow = [s for s in samples if evidence(s) < 0.9 * (s.output_tokens or 0) - 1]
+    if len(hollow) <= len(samples) / 2:
+        return None
+    claimed, chars = hollow[0].output_tokens, hollow[0].chars
+    return f"replies were too short: {claimed} tokens reported, but {chars} characters delivered"
 
 
 def _wrong_inputs(samples: Sequence[Sample]) -> str | None:

@@ -27,10 +27,13 @@ class Load:
     client_cpu_s: float
     client_stalled_s: float
     """How long the client was unable to read, summed over delays of more than a tick."""
+    offered_s: float = 0
+    """For an open loop, the time that its arrivals stand for, the gap after the last included."""
 
     @property
     def duration_s(self) -> float:
-        return max(s.ended_s for s in self.samples) - min(s.sent_s for s in self.samples)
+        busy_s = max(s.ended_s for s in self.samples) - min(s.sent_s for s in self.samples)
+        return max(busy_s, self.offered_s)
 
 
 class _Sender:

@@ -6,22 +6,24 @@ import numpy as np
 
 from enginesweep.core.metrics import METRIC_NAMES, PERCENTILES, Metrics
 from enginesweep.measure.load import Load
-from enginesweep.measure.stream import Sample
+from enginesweep.measure.stream import BURST_GAP_S, Sample
 
 
 def tpot_s(sample: Sample) -> float | None:
     """The time per output token, leaving out the first token and any that came with it.
 
-    Were those counted, a server could halve its figure just by sending its tokens in two lumps.
+    Were those counted, a server could improve its figure just by buffering. If all came at once the
+    pace cannot be seen, and its upper bound, the whole request's time per token, stands in.
     """
-    tokens, first_s, last_s = sample.output_tokens, sample.first_token_s, sample.last_token_s
-    if not tokens or tokens < 2 or sample.events < 2 or first_s is None or last_s is None:
+    tokens, first_s, end_s = sample.output_tokens, sample.first_token_s, sample.output_end_s
+    if not tokens or tokens < 2 or first_s is None or end_s is None:
         return None
-    in_first_event = 1
-    if tokens >= 1.5 * sample.events:
-        share = round(tokens * sample.first_event_chars / sample.chars)
-        in_first_event = min(max(share, 1), tokens - sample.events + 1)
-    return (last_s - first_s) / (tokens - in_first_event)
+    early = sample.first_burst_events
+    if tokens >= 1.5 * sample.events:  # An event holds several, so go by their text.
+        early = max(early, round(tokens * sample.first_burst_chars / sample.chars))
+    if early < tokens and (pace_s := (end_s - first_s) / (tokens - early)) >= BURST_GAP_S:
+        return pace_s
+    return (end_s - sample.sent_s) / tokens
 
 
 def _statistics(name: str, seconds: Sequence[float]) -> Metrics:
@@ -51,6 +53,6 @@ def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> M
         if usd_per_hour is not None and rate:
             metrics["usd_per_million_tokens"] = usd_per_hour / 3600 / rate * 1e6
     ttft = [s.first_token_s - s.sent_s for s in succeeded if s.first_token_s is not None]
-    e2e = [s.last_token_s - s.sent_s for s in succeeded if s.last_token_s is not None]
+    e2e = [s.output_end_s - s.sent_s for s in succeeded if s.output_end_s is not None]
     tpot = [seconds for seconds in map(tpot_s, succeeded) if seconds is not None]
     return metrics | _statistics("ttft", ttft) | _statistics("tpot", tpot) | _statistics("e2e", e2e)

@@ -69,7 +69,7 @@ def ask(dialect: Dialect, prompt: str, max_tokens: int, timeout_s: float) -> str
     """One answer, with normal stopping."""
 
     async def once() -> stream.Sample:
-        body = Dialect(dialect.address, dialect.model, dialect.form).body(prompt, max_tokens)
+        body = dialect.with_normal_stopping().body(prompt, max_tokens)
         async with asyncio.timeout(timeout_s), stream.session() as http:
             return await stream.send(http, dialect.url, body, stream.Sample(None, max_tokens))
 

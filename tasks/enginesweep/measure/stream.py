@@ -8,6 +8,10 @@ from typing import Any, Literal
 
 import aiohttp
 
+EMPTY = "the reply was empty"
+BURST_GAP_S = 0.0002
+"""Tokens closer together than this were not made at that pace, but held back and let go at once."""
+
 
 @dataclass(slots=True)
 class Sample:
@@ -18,18 +22,30 @@ class Sample:
     sent_s: float = 0
     first_token_s: float | None = None
     last_token_s: float | None = None
+    finished_s: float | None = None
+    """When the event with the finish reason came."""
     ended_s: float = 0
     events: int = 0
-    """Events that carried text. One may hold several tokens."""
-    first_event_chars: int = 0
+    """From the first text on. One may hold several tokens, or a token that has no text."""
     chars: int = 0
+    first_burst_events: int = 0
+    first_burst_chars: int = 0
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
     token_source: Literal["usage", "tokenizer"] | None = None
     http_status: int | None = None
+    finish_reason: str | None = None
     error: str | None = None
     pieces: list[str] = field(default_factory=list)
+    logprobs: dict[str, float] | None = None
+    """Of the likeliest first tokens, if they were asked for."""
+
+    @property
+    def output_end_s(self) -> float | None:
+        """Some servers send no event for a token without text, so the last seen may be early."""
+        unseen = (self.output_tokens or 0) > self.events + 1
+        return self.finished_s if unseen and self.finished_s else self.last_token_s
 
 
 def session() -> aiohttp.ClientSession:
@@ -76,7 +92,7 @@ async def _read_events(
             if line.startswith(b"data:"):
                 data = line[5:].strip()
                 if data == b"[DONE]":
-                    return None if sample.events else "the reply was empty"
+                    return None if sample.events else EMPTY
                 heard(now)
                 try:
                     finished |= _take_event(json.loads(data), sample, now)
@@ -87,7 +103,7 @@ async def _read_events(
             elif line.startswith((b"error:", b"event: error", b"event:error")):
                 return f"an error event: {line[:200].decode(errors='replace').strip()}"
     if not sample.events:
-        return "the reply was empty, or was not a stream"
+        return EMPTY if finished else "the reply was not a stream of events"
     return None if finished or pending.endswith(b"[DONE]") else "the stream was cut short"
 
 
@@ -101,8 +117,10 @@ def _take_event(event: dict[str, Any], sample: Sample, now: float) -> bool:
         raise _ServerError(event.get("error") or event.get("message"))
     if (usage := event.get("usage")) and usage.get("completion_tokens") is not None:
         sample.output_tokens, sample.token_source = int(usage["completion_tokens"]), "usage"
-        sample.input_tokens = usage.get("prompt_tokens")
-        sample.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        prompt = usage.get("prompt_tokens")
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        sample.input_tokens = None if prompt is None else int(prompt)
+        sample.cached_tokens = None if cached is None else int(cached)
     if not (choices := event.get("choices")):
         return False
     choice = choices[0]
@@ -111,13 +129,35 @@ def _take_event(event: dict[str, Any], sample: Sample, now: float) -> bool:
         # Reasoning is output too. An event with only a role is not.
         thought = delta.get("reasoning") or delta.get("reasoning_content") or ""
         text = thought + (delta.get("content") or "")
-    if text:
-        if not sample.events:
-            sample.first_token_s, sample.first_event_chars = now, len(text)
-        sample.last_token_s = now
-        sample.events += 1
-        sample.chars += len(text)
-        sample.pieces.append(text)
     if (reason := choice.get("finish_reason")) in ("error", "abort"):
         raise _ServerError(f"finish_reason is '{reason}'")
+    if text or (sample.events and not reason):
+        _take_token(sample, text or "", now)
+    if sample.logprobs is None and (logprobs := choice.get("logprobs")):
+        sample.logprobs = _likeliest_tokens(logprobs)
+    if reason:
+        sample.finish_reason, sample.finished_s = reason, now
     return bool(reason)
+
+
+def _take_token(sample: Sample, text: str, now: float) -> None:
+    if sample.last_token_s is None:
+        sample.first_token_s = sample.last_token_s = now
+    if sample.first_burst_events == sample.events and now - sample.last_token_s < BURST_GAP_S:
+        sample.first_burst_events += 1
+        sample.first_burst_chars += len(text)
+    sample.last_token_s = now
+    sample.events += 1
+    sample.chars += len(text)
+    sample.pieces.append(text)
+
+
+def _likeliest_tokens(logprobs: dict[str, Any]) -> dict[str, float] | None:
+    """llama.cpp answers in the chat route's shape on both routes; others have the older one."""
+    if content := logprobs.get("content"):
+        # Backwards, so that of two tokens with the same text the likelier one stays.
+        entries = reversed(content[0].get("top_logprobs") or [])
+        found = {entry["token"]: entry["logprob"] for entry in entries}
+    else:
+        found = (logprobs.get("top_logprobs") or [None])[0] or {}
+    return {token: value for token, value in found.items() if value is not None} or None

@@ -34,6 +34,7 @@ _DECISIONS = {
 class Results:
     plan: Plan
     trials: Sequence[Trial]
+    repeats: Sequence[Trial]
     outcome: Outcome
     folder: Path
     """The run's records and artifacts."""
@@ -51,12 +52,13 @@ class Results:
 def _trial_as_json(standing: Standing) -> dict[str, Any]:
     trial = standing.trial
     own = {"number", "label", "status", "reason", "failure", "engine_reused", "build_s"}
-    own |= {"start_s", "settings", "toolchain", "device"}
+    own |= {"start_s", "settings", "toolchain", "device", "drift"}
     return {
         **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
         **trial.model_dump(mode="json", include=own),
         "engine_bytes": trial.engine.size_bytes if trial.engine else None,
         "score": standing.score,
+        "score_samples": standing.samples,
         "why_no_score": standing.why_not,
         "measurements": [m.model_dump(exclude={"metrics"}) | m.metrics for m in trial.measurements],
     }
@@ -64,7 +66,9 @@ def _trial_as_json(standing: Standing) -> dict[str, Any]:
 
 def as_json(results: Results) -> dict[str, Any]:
     plan, outcome = results.plan, results.outcome
-    trials = {s.trial.number: _trial_as_json(s) for s in rank(results.trials, plan.sweep)}
+    trials = {
+        s.trial.number: _trial_as_json(s) for s in rank(results.trials, plan.sweep, results.repeats)
+    }
     return {
         "name": plan.sweep.name,
         "model": plan.model.id,
@@ -83,33 +87,57 @@ def _engine_cell(trial: Trial) -> str:
     return "reused" if trial.engine_reused else f"{figure(trial.build_s)} s"
 
 
+def _drift_cell(trial: Trial) -> str:
+    if trial.drift is None:
+        return "-"
+    return (
+        f"{trial.drift.agreement:.0%} same" if trial.drift.kl is None else f"{trial.drift.kl:.3f}"
+    )
+
+
 def _table(plan: Plan, standings: Sequence[Standing]) -> Table:
-    sweep = plan.sweep
-    several = len(sweep.workloads) > 1
+    sweep, several = plan.sweep, len(plan.sweep.workloads) > 1
     metrics = list(dict.fromkeys([*sweep.goal.metrics, "output_tokens_per_s"]))
     metrics += [
         f"{n}_p50_ms" for n in ("ttft", "tpot") if not any(m.startswith(n) for m in metrics)
     ]
-    builds = any(standing.trial.engine for standing in standings)
+
+    def loads(standing: Standing) -> str:
+        names = (f"{m.workload} {m.level}" if several else m.level for m in standing.levels)
+        return "\n".join(names) or standing.trial.status
+
+    columns = {}
+    if several or any(standing.samples > 1 for standing in standings):
+        columns["score"] = [
+            figure(s.score) + f" (n={s.samples})" * (s.samples > 1) for s in standings
+        ]
+    columns["load"] = list(map(loads, standings))
+    for name in metrics:
+        heading = _HEADINGS.get(name) or name.replace("_", "\n", 1).replace("_", " ")
+        columns[heading] = [
+            "\n".join(figure(m.metrics.get(name)) for m in s.levels) for s in standings
+        ]
+    for heading, cell in (("drift", _drift_cell), ("build", _engine_cell)):
+        if set(cells := [cell(standing.trial) for standing in standings]) - {"-"}:
+            columns[heading] = cells
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("#", justify="right", no_wrap=True)
     table.add_column("candidate", overflow="fold")
-    headings = [_HEADINGS.get(m) or m.replace("_", "\n", 1).replace("_", " ") for m in metrics]
-    for heading in [*["score"] * several, "load", *headings, *["build"] * builds]:
+    for heading in columns:
         table.add_column(heading, justify="right", no_wrap=True)
-    for position, standing in enumerate(standings, 1):
-        levels = standing.levels
-        loads = "\n".join(f"{m.workload} {m.level}" if several else m.level for m in levels)
+    for row, standing in enumerate(standings):
+        ranked = standing.score is not None
+        cells = [str(row + 1) if ranked else "-", standing.trial.label]
         table.add_row(
-            "-" if standing.score is None else str(position),
-            standing.trial.label,
-            *[figure(standing.score)] * several,
-            loads or standing.trial.status,
-            *("\n".join(figure(level.metrics.get(name)) for level in levels) for name in metrics),
-            *[_engine_cell(standing.trial)] * builds,
-            style="dim" if standing.score is None else None,
+            *cells, *(column[row] for column in columns.values()), style=None if ranked else "dim"
         )
     return table
+
+
+def show_diff(diff: str, console: Console) -> None:
+    for line in diff.splitlines():
+        console.print(line, style={"+": "green", "-": "red"}.get(line[0], "dim"))
 
 
 def show_outcome(outcome: Outcome, console: Console) -> None:
@@ -117,8 +145,7 @@ def show_outcome(outcome: Outcome, console: Console) -> None:
     console.print(f"{word}: {outcome.reason}", style=f"bold {colour}")
     if outcome.error:
         console.print(f"Not promoted: {outcome.error}", style="bold red")
-    for line in outcome.diff.splitlines():
-        console.print(line, style={"+": "green", "-": "red"}.get(line[0], "dim"))
+    show_diff(outcome.diff, console)
     for note in outcome.notes:
         console.print(note)
 
@@ -127,7 +154,14 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
     plan, outcome, steps = results.plan, results.outcome, []
     winner = next((t for t in results.trials if t.number == outcome.winner), None)
     if outcome.decision == "proposed":
-        steps.append(("Apply the proposal", f"enginesweep promote {plan.sweep.name}"))
+        steps.append(
+            (
+                "Mend the cause, then apply the proposal"
+                if outcome.error
+                else "Apply the proposal",
+                f"enginesweep promote {plan.sweep.name}",
+            )
+        )
     for server in plan.sweep.promote.servers if outcome.decision in ("promoted", "kept") else ():
         path = settings.resolve(server.path, Path(plan.folder))
         if (
@@ -143,7 +177,7 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
         steps.append(
             ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")
         )
-    if plan.sweep.search.strategy != "grid" and len(results.trials) < plan.sweep.size:
+    if plan.has_untried:
         how = f"raise --max-trials; the sweep has {plan.sweep.size:,} candidates"
         steps.append(("Search further", how))
     uri = redact(settings.tracking_uri())
@@ -162,7 +196,7 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
 
 def show(results: Results, console: Console) -> None:
     plan = results.plan
-    standings = rank(results.trials, plan.sweep)
+    standings = rank(results.trials, plan.sweep, results.repeats)
     console.print(f"\n{plan.sweep.name}: ranked by {plan.sweep.goal.describe()}\n", style="bold")
     console.print(_table(plan, standings), soft_wrap=False)
     console.print()

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enginesweep.core.goal import Goal
 from enginesweep.core.records import Measurement, Trial
@@ -22,6 +22,10 @@ class Standing:
     why_not: str | None = None
     excess: float = math.inf
     """The worst ratio of a metric to its limit, among those levels. It ranks the near misses."""
+    is_known: bool = False
+    """Whether every figure that the goal needs was measured, so that a miss is a real one."""
+    samples: int = 1
+    """How many measurements the score is the geometric mean of."""
 
 
 def _excesses(measurement: Measurement, goal: Goal) -> dict[str, float]:
@@ -76,14 +80,28 @@ def stand(trial: Trial, sweep: Sweep) -> Standing:
     levels = tuple(level for level, _ in chosen)
     worst, excess = max(chosen, key=lambda pair: pair[1])
     if excess:
-        return Standing(trial, None, levels, _describe_miss(worst, goal), excess)
+        known = all(
+            level.metrics.get(name) is not None for level in levels for name in goal.metrics
+        )
+        return Standing(trial, None, levels, _describe_miss(worst, goal), excess, known)
     values = [_objective(level, goal) or 0 for level in levels]
     weights = [workload.weight for workload in sweep.workloads]
     mean = math.exp(statistics.fmean(map(math.log, values), weights))
-    return Standing(trial, values[0] if len(values) == 1 else mean, levels, excess=0)
+    return Standing(trial, values[0] if len(values) == 1 else mean, levels, excess=0, is_known=True)
 
 
-def rank(trials: Iterable[Trial], sweep: Sweep) -> list[Standing]:
+def _pool(first: Standing, repeats: Sequence[Standing]) -> Standing:
+    """All of a candidate's samples count, so that one lucky score does not stay on top."""
+    if missed := next((repeat for repeat in repeats if repeat.score is None), None):
+        why = f"when measured again: {missed.why_not}"
+        return replace(first, score=None, why_not=why, excess=missed.excess)
+    if first.score is None or not repeats:
+        return first
+    scores = [first.score, *(repeat.score or 0 for repeat in repeats)]
+    return replace(first, score=statistics.geometric_mean(scores), samples=len(scores))
+
+
+def rank(trials: Iterable[Trial], sweep: Sweep, repeats: Sequence[Trial] = ()) -> list[Standing]:
     """Best first, then the near misses, then the rest. A tie goes to the earlier trial."""
     sign = -1 if sweep.goal.maximises else 1
 
@@ -91,7 +109,11 @@ def rank(trials: Iterable[Trial], sweep: Sweep) -> list[Standing]:
         score = sign * (standing.score or 0)
         return standing.excess, not standing.levels, score, standing.trial.number
 
-    return sorted((stand(trial, sweep) for trial in trials), key=order)
+    def pooled(trial: Trial) -> Standing:
+        own = [stand(repeat, sweep) for repeat in repeats if repeat.number == trial.number]
+        return _pool(stand(trial, sweep), own)
+
+    return sorted(map(pooled, trials), key=order)
 
 
 def gain(challenger: float, champion: float, goal: Goal) -> float:

@@ -1,60 +1,150 @@
-"""Decides whether the leader of a run replaces the champion."""
+"""Decides whether the leader of a run replaces the champion.
 
-from collections.abc import Callable, Sequence
+Only figures of this run are compared: an old score may come from a quieter night.
+"""
 
-from enginesweep.core.records import Plan, Promotion, Selection, Trial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from enginesweep.core.records import Confirmation, Plan, Promotion, Selection, Trial
+from enginesweep.selection.duel import MAX_CHALLENGERS
 from enginesweep.selection.ranking import Standing, gain, rank
 
 
-def decide(
-    plan: Plan,
-    trials: Sequence[Trial],
-    champion: Promotion | None,
-    can_serve: Callable[[Trial], bool],
-) -> Selection:
-    """Only figures of this run are compared: an old score may come from a quieter night."""
-    standings = rank(trials, plan.sweep)
-    leader = next((s for s in standings if s.score is not None and can_serve(s.trial)), None)
-    if leader is None or leader.score is None:
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    trials: Sequence[Trial]
+    champion: Promotion | None = None
+    can_serve: Callable[[Trial], bool] = lambda _trial: True
+    confirmations: Mapping[int, Confirmation] = field(default_factory=dict)
+    """By the challenger's trial number."""
+    repeats: Sequence[Trial] = ()
+
+    @property
+    def title(self) -> str:
+        return "the champion" if self.champion else "the baseline"
+
+    @property
+    def is_new_model(self) -> bool:
+        live, model = self.plan.live_model or self.plan.model, self.plan.model
+        return (live.id, live.commit) != (model.id, model.commit)
+
+    def live(self, standings: Sequence[Standing]) -> Standing | None:
+        return next((s for s in standings if s.trial.candidate == self.plan.incumbent), None)
+
+
+def same_workers(plan: Plan, *trials: Trial) -> bool:
+    spaces = [plan.sweep.spaces[trial.candidate.space] for trial in trials]
+    return len({(space.queue, space.hardware) for space in spaces}) == 1
+
+
+def decide(evidence: Evidence) -> Selection:
+    """If the verdict is `confirm`, ask again with that confirmation added."""
+    sweep = evidence.plan.sweep
+    standings = rank(evidence.trials, sweep)
+    contenders = [s for s in standings if s.score is not None and evidence.can_serve(s.trial)]
+    if not contenders:
         return Selection(verdict="no_winner", reason=_why_no_winner(standings))
+    leader, live = contenders[0], evidence.live(standings)
+    name = leader.trial.label
+    if evidence.champion is None and sweep.baseline is None:
+        return _change(evidence, leader, f"{name} is the best, and there is no champion yet.")
+    if live is None or not live.is_known:
+        why = f": {live.why_not}".rstrip(".") if live else ""
+        doubt = f"this run has no trusted measurement of {evidence.title}{why}"
+        return _change(evidence, leader, f"{name} is the best.", doubt=doubt)
+    if live is leader:
+        return _keep(evidence, live, f"{name}, {evidence.title}, is still the best.")
+    return _challenge(evidence, contenders, live)
 
-    name, winner = leader.trial.label, leader.trial.number
-    if champion is None and plan.sweep.baseline is None:
-        reason = f"{name} is the best, and there is no champion yet."
-        return Selection(verdict="promote", winner=winner, reason=reason)
 
-    def leave_to_a_person(why: str) -> Selection:
-        reason = f"{name} is the best, but {why}, so a person must decide."
-        return Selection(verdict="propose", winner=winner, reason=reason)
-
-    if champion and (champion.model.id, champion.model.commit) != (
-        plan.model.id,
-        plan.model.commit,
-    ):
-        return leave_to_a_person("the champion serves another model or revision")
-    title = "the champion" if champion else "the baseline"
-    incumbent_key = plan.incumbent.key if plan.incumbent else None
-    incumbent = next((s for s in standings if s.trial.candidate.key == incumbent_key), None)
-    if incumbent is None or not incumbent.levels:
-        return leave_to_a_person(f"this run has no trusted measurement of {title}")
-    if incumbent is leader:
-        return Selection(
-            verdict="keep", winner=winner, reason=f"{name}, {title}, is still the best."
+def _challenge(evidence: Evidence, contenders: Sequence[Standing], live: Standing) -> Selection:
+    """The leader gets the first chance. If it was only lucky, the runner-up may be the best."""
+    plan, needed = evidence.plan, evidence.plan.sweep.promote.min_gain
+    rival, to_beat = f"{evidence.title} ({live.trial.label})", live.score
+    reasons: list[str] = []
+    margin = None
+    for challenger in contenders[:MAX_CHALLENGERS]:
+        name, number = challenger.trial.label, challenger.trial.number
+        lead = (
+            gain(challenger.score, to_beat, plan.sweep.goal)
+            if challenger.score and to_beat
+            else None
         )
+        if (confirmation := evidence.confirmations.get(number)) is None:
+            too_small = lead is not None and lead <= needed
+            elsewhere = not same_workers(plan, challenger.trial, contenders[0].trial)
+            if reasons and (too_small or elsewhere or challenger is live):
+                break
+            if too_small:
+                reason = (
+                    f"{name} leads {rival} by {lead:.1%}, and min_gain asks for over {needed:.1%}."
+                )
+                return _keep(evidence, live, reason, lead)
+            reason = f"{name} leads {rival}."
+            return Selection(
+                verdict="confirm", winner=number, rival=live.trial.number, gain=lead, reason=reason
+            )
+        if confirmation.result == "wins":
+            reason = f"{name} beats {rival}: {confirmation.why}."
+            return _change(evidence, challenger, reason, confirmation.gain)
+        if confirmation.result == "unopposed":
+            return _change(evidence, challenger, f"{name} leads {rival}.", lead, confirmation.why)
+        reasons.append(f"{name} led {rival}, but {confirmation.why}.")
+        margin = confirmation.gain
+        (pooled,) = rank([live.trial], plan.sweep, evidence.repeats)
+        to_beat = pooled.score or to_beat
+    return _keep(evidence, live, " ".join(reasons), margin)
 
-    rival = f"{title} ({incumbent.trial.label})"
-    if any(level.client_limited for level in incumbent.trial.measurements):
-        return leave_to_a_person(f"{rival} was too fast for the load generator at some level")
-    if incumbent.score is None:
-        reason = f"{name} meets the limits, and {rival} does not: {incumbent.why_not}."
-        return Selection(verdict="promote", winner=winner, reason=reason)
-    margin = gain(leader.score, incumbent.score, plan.sweep.goal)
-    needed = plan.sweep.promote.min_gain
-    if margin > needed:
-        reason = f"{name} beats {rival} by {margin:.1%}."
-        return Selection(verdict="promote", winner=winner, gain=margin, reason=reason)
-    reason = f"{name} leads {rival} by {margin:.1%}, and min_gain asks for over {needed:.1%}."
-    return Selection(verdict="keep", winner=winner, gain=margin, reason=reason)
+
+def _keep(evidence: Evidence, live: Standing, reason: str, by: float | None = None) -> Selection:
+    if live.score and evidence.is_new_model and evidence.can_serve(live.trial):
+        reason = f"The options of {evidence.title} ({live.trial.label}) suit the new model."
+        return _change(evidence, live, reason)
+    if live.why_not:
+        reason += f" Mind that {evidence.title} now breaks the limits: {live.why_not}."
+    pooled = rank(evidence.trials, evidence.plan.sweep, evidence.repeats)
+    best = next((s for s in pooled if s.score and evidence.can_serve(s.trial)), None)
+    if best is None:
+        return Selection(verdict="no_winner", reason=reason)
+    return Selection(verdict="keep", winner=best.trial.number, gain=by, reason=reason)
+
+
+def _change(
+    evidence: Evidence, to: Standing, reason: str, by: float | None = None, doubt: str | None = None
+) -> Selection:
+    doubt = doubt or _needs_approval(evidence, to.trial)
+    return Selection(
+        verdict="propose" if doubt else "promote",
+        winner=to.trial.number,
+        gain=by,
+        reason=f"{reason} It needs approval: {doubt}." if doubt else reason,
+    )
+
+
+def _needs_approval(evidence: Evidence, winner: Trial) -> str | None:
+    """Why figures alone cannot justify the change."""
+    plan, trials = evidence.plan, evidence.trials
+    if plan.sweep.quality and winner.drift is None:
+        return "its output could not be compared with the reference's"
+    if plan.sweep.promote.approve_new_model and evidence.is_new_model:
+        return "what is live serves another model or revision"
+    # A candidate that crashes is a result. One that never got its chance is not.
+    tried = sum(not trial.failure or trial.failure.kind != "unavailable" for trial in trials)
+    if 2 * tried < (planned := sum(plan.slots.values())):
+        return f"only {tried} of {planned} trials could be tried"
+    if (live := next((t for t in trials if t.candidate == plan.incumbent), None)) is None:
+        return None
+    if not same_workers(plan, winner, live):
+        return "it runs on other hardware than what is live"
+    promoted_with = evidence.champion.trial.toolchain if evidence.champion else None
+    if promoted_with and live.toolchain and promoted_with.version != live.toolchain.version:
+        return "the champion's toolchain is gone, and it was measured with the new one"
+    measured = [live, *(again for again in evidence.repeats if again.number == live.number)]
+    if any(level.client_limited for trial in measured for level in trial.measurements):
+        return "what is live was too fast for the load generator at some level"
+    return None
 
 
 def _why_no_winner(standings: Sequence[Standing]) -> str:

@@ -19,6 +19,8 @@ class Attempt:
     trial: Trial
     artifacts: Path
     """A scratch folder. Its files are stored with the result."""
+    title: str
+    """How progress lines begin."""
     stage: TrialStage = "prepare"
 
     def note(self, **findings: Any) -> None:
@@ -26,8 +28,7 @@ class Attempt:
 
     def enter(self, stage: TrialStage, doing: str) -> None:
         self.stage = stage
-        total = sum(self.run.plan.slots.values())
-        log.debug("[%d/%d] %s: %s", self.trial.number, total, self.trial.label, doing)
+        log.debug("%s: %s", self.title, doing)
 
     def fail(self, failure: TrialFailure) -> None:
         details = Failure(kind=failure.kind, stage=self.stage, log_tail=failure.log_tail)

@@ -27,7 +27,29 @@ def job_of(plan: Plan, candidate: Candidate) -> Job:
     )
 
 
+def reference(plan: Plan, candidate: Candidate) -> Candidate:
+    """What the quality gate compares the candidate with."""
+    job = job_of(plan, candidate)
+    options = BACKENDS[candidate.backend].reference(job) | job.space.reference
+    return Candidate.of(candidate.space, job.space, options)
+
+
+def _is_held(plan: Plan, candidate: Candidate) -> bool:
+    """Options that the file has gained or lost since the rollback do not lift the hold."""
+
+    def matches(held: Candidate) -> bool:
+        shared = held.options.keys() & candidate.options.keys()
+        alike = (held.backend, held.hardware) == (candidate.backend, candidate.hardware)
+        equal = bool(shared) and all(held.options[n] == candidate.options[n] for n in shared)
+        return held.key == candidate.key or (alike and equal)
+
+    is_live = plan.incumbent is not None and candidate.key == plan.incumbent.key
+    return not is_live and any(map(matches, plan.held))
+
+
 def objection(plan: Plan, candidate: Candidate) -> str | None:
+    if _is_held(plan, candidate):
+        return f"it was rolled back, and is held until 'enginesweep unhold {plan.sweep.name}'"
     return BACKENDS[candidate.backend].objection(job_of(plan, candidate))
 
 

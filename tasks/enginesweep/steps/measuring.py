@@ -1,27 +1,52 @@
 """Serves a trial's engine, and measures it under every workload."""
 
+import math
 import time
 import uuid
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from enginesweep.backends.interface import Places, Recipe
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.prompt import Chat, Form, OwnPrompt
+from enginesweep.core.records import Measurement
 from enginesweep.core.workload import Workload, level_name
 from enginesweep.formats import prompts_file
 from enginesweep.host.children import Command
 from enginesweep.measure import bench, serving
+from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.prompts import Prompts
 from enginesweep.measure.requests import Traffic
 from enginesweep.steps import review
 from enginesweep.steps.attempt import Attempt
+from enginesweep.steps.gate import Gate
 from enginesweep.store.runs import Run
 
 _START_S = 180
 _START_S_A_GB = 15
 _START_S_WITH_UNKNOWN_WEIGHTS = 900
+
+
+@dataclass
+class Served:
+    """A trial's running server."""
+
+    server: serving.Server
+    bench: bench.Bench
+    prompts: Prompts
+    forms: Sequence[Form]
+    negotiate: Callable[[Sequence[Form]], Dialect]
+    _dialects: dict[tuple[Form, ...], Dialect] = field(default_factory=dict)
+
+    def connect(self, wanted: Sequence[Form]) -> Dialect:
+        """The first of these forms that the space allows and the server accepts."""
+        forms = tuple(form for form in wanted if form in self.forms) or tuple(wanted)
+        if forms not in self._dialects:
+            self._dialects[forms] = self.negotiate(forms)
+        return self._dialects[forms]
 
 
 def _start_deadline_s(attempt: Attempt, recipe: Recipe, places: Places) -> float:
@@ -36,19 +61,9 @@ def _start_deadline_s(attempt: Attempt, recipe: Recipe, places: Places) -> float
     return _START_S + _START_S_A_GB * (size_bytes + (engine.size_bytes if engine else 0)) / 1e9
 
 
-def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
-    if workload.prompts is None:
-        return []
-    return prompts_file.load(run.store.path(run.key(f"prompts/{workload.name}.jsonl")))
-
-
-def _forms(recipe: Recipe, own_prompts: list[OwnPrompt]) -> list[Form]:
-    if own_prompts and isinstance(own_prompts[0], Chat):
-        return ["chat"]
-    return [form for form in recipe.forms if form != "ids" or not own_prompts]
-
-
-def serve_and_measure(attempt: Attempt, recipe: Recipe, places: Places, hardware: Hardware) -> None:
+@contextmanager
+def serve(attempt: Attempt, recipe: Recipe, places: Places, hardware: Hardware) -> Iterator[Served]:
+    """A server that has given its first completion."""
     sweep, model = attempt.run.plan.sweep, attempt.run.plan.model
     # Seeded afresh, for a server's cache may outlive it, on disk or in another process.
     prompts = Prompts(review.lexicon_of(model), seed=uuid.uuid4().hex)
@@ -57,36 +72,69 @@ def serve_and_measure(attempt: Attempt, recipe: Recipe, places: Places, hardware
     def command(port: int, served_name: str) -> Command:
         return recipe.serve(replace(places, port=str(port), served_name=served_name))
 
+    def negotiate(forms: Sequence[Form]) -> Dialect:
+        left_s = deadline_s - (time.monotonic() - began_s if attempt.stage == "start" else 0)
+        names = [server.served_name, model.id]
+        return serving.await_completion(
+            server.address, names, forms, prompts, left_s, server.require_alive
+        )
+
     attempt.enter("start", "starting the server")
     began_s = time.monotonic()
     with serving.serving(command, deadline_s, attempt.artifacts / "server.log") as server:
         price = hardware.usd_per_replica_hour(recipe.devices)
         rig = bench.Bench(sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive)
-        names = [server.served_name, model.id]
-        for workload in sweep.workloads:
-            own = _own_prompts(attempt.run, workload)
-            starting = attempt.trial.start_s is None
-            left_s = deadline_s - (time.monotonic() - began_s if starting else 0)
-            dialect = serving.await_completion(
-                server.address, names, _forms(recipe, own), prompts, left_s, server.require_alive
-            )
-            if starting:
-                attempt.note(start_s=time.monotonic() - began_s)
-            traffic = Traffic(workload, dialect, prompts, own, sweep.search.seed)
-            if rejection := _climb(attempt, server, rig, traffic):
-                attempt.note(status="rejected", reason=rejection)
-                return
+        served = Served(server, rig, prompts, recipe.forms, negotiate)
+        served.connect(recipe.forms)
+        attempt.note(start_s=time.monotonic() - began_s)
+        attempt.stage = "measure"
+        yield served
 
 
-def _climb(
-    attempt: Attempt, server: serving.Server, rig: bench.Bench, traffic: Traffic
-) -> str | None:
+def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
+    if workload.prompts is None:
+        return []
+    return prompts_file.load(run.store.path(run.key(f"prompts/{workload.name}.jsonl")))
+
+
+def _forms(own_prompts: list[OwnPrompt]) -> Sequence[Form]:
+    if not own_prompts:
+        return "ids", "text", "chat"
+    return ("chat",) if isinstance(own_prompts[0], Chat) else ("text", "chat")
+
+
+def _users(level: Measurement) -> int:
+    """How many requests were open at once: for an open loop, by Little's law."""
+    slow_s = (level.metrics["e2e_p99_ms"] or 0) / 1000
+    return level.concurrency or min(
+        level.requests, math.ceil((level.request_rate or 0) * slow_s) + 1
+    )
+
+
+def examine(attempt: Attempt, served: Served, gate: Gate | None) -> str | None:
+    """Measures, and applies the gate. Returns why the trial is rejected, if it is."""
+    sweep = attempt.run.plan.sweep
+    if gate and (rejection := gate.before_load()):
+        return rejection
+    for workload in sweep.workloads:
+        own = _own_prompts(attempt.run, workload)
+        dialect = served.connect(_forms(own))
+        traffic = Traffic(workload, dialect, served.prompts, own, sweep.search.seed)
+        if rejection := _climb(attempt, served, traffic):
+            return rejection
+        peak = max(_users(m) for m in attempt.trial.measurements if m.workload == workload.name)
+        if gate and (rejection := gate.under_load(str(workload.name), peak)):
+            return rejection
+    return gate.evaluate() if gate else None
+
+
+def _climb(attempt: Attempt, served: Served, traffic: Traffic) -> str | None:
     """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
-    workload, trusted, doubt = traffic.workload, False, None
+    workload, server, trusted, doubt = traffic.workload, served.server, False, None
     for level in attempt.run.plan.sweep.levels(workload):
         load = level_name(level.concurrency, level.request_rate)
         attempt.enter("measure", f"measuring {workload.name} at {load}")
-        result = bench.measure(rig, traffic, level)
+        result = bench.measure(served.bench, traffic, level)
         measurement = result.measurement
         samples_file = attempt.artifacts / f"samples-{workload.name}-{load}.jsonl"
         samples_file.write_text(bench.raw_samples(result.load))

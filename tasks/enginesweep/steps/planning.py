@@ -122,6 +122,18 @@ def _champion_as_candidate(sweep: Sweep, champion: Promotion) -> Candidate | Non
     return Candidate.of(position, space, in_file_order)
 
 
+def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
+    """A baseline is taken to serve the file's model, as it was when the baseline was first run."""
+    written = request.file.sweep
+    if written.baseline is None:
+        return None
+    for run in runs_of(ledger.store, written.name) if ledger else ():
+        earlier = run.plan.sweep
+        if earlier.model == written.model and earlier.baseline == written.baseline:
+            return run.plan.model
+    return Model(id=written.model) if request.sweep.model != written.model else None
+
+
 def _count_viable(plan: Plan, queue: str, most: int) -> tuple[int, bool]:
     """How many candidates the queue has, up to `most`, and whether the search gave up."""
     viable = excluded = 0
@@ -132,13 +144,13 @@ def _count_viable(plan: Plan, queue: str, most: int) -> tuple[int, bool]:
     return viable, excluded == candidates.MAX_EXCLUDED
 
 
-def _divide_budget(plan: Plan, max_trials: int | None) -> tuple[dict[str, int], list[str]]:
+def _divide_budget(plan: Plan, max_trials: int | None) -> Plan:
     """One trial for each queue in turn, until the budget or a queue's candidates run out."""
     sweep, warnings = plan.sweep, []
     budget = max_trials or sweep.search.max_trials
     if budget is None and sweep.search.strategy != "grid":
         budget = DEFAULT_TRIALS
-    most = min(budget or MAX_TRIALS_A_QUEUE + 1, MAX_TRIALS_A_QUEUE + 1)
+    most = min(budget or MAX_TRIALS_A_QUEUE, MAX_TRIALS_A_QUEUE) + 1
     first = sweep.spaces[plan.incumbent.space].queue if plan.incumbent else None
     viable = {}
     for queue in sorted(sweep.queues, key=lambda queue: queue != first):
@@ -158,7 +170,8 @@ def _divide_budget(plan: Plan, max_trials: int | None) -> tuple[dict[str, int], 
             "queue, which is Airflow's limit. Set 'search.max_trials' lower, or list fewer values.",
             ("search", "max_trials"),
         )
-    return slots, warnings
+    divided = {"slots": slots, "has_untried": sum(viable.values()) > len(turns)}
+    return plan.model_copy(update=divided | {"warnings": (*plan.warnings, *warnings)})
 
 
 def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
@@ -166,7 +179,9 @@ def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
     examples, warnings = [], []
     for position, space in enumerate(plan.sweep.spaces):
         drawn = itertools.islice(shuffle.draw(position, space, seed=0), candidates.MAX_EXCLUDED)
-        if example := next((c for c in drawn if not candidates.objection(plan, c)), None):
+        live = [plan.incumbent] if plan.incumbent and plan.incumbent.space == position else []
+        viable = (c for c in itertools.chain(live, drawn) if not candidates.objection(plan, c))
+        if example := next(viable, None):
             examples.append(example)
         else:
             why = candidates.objection(plan, Candidate.of(position, space, space.point(0)))
@@ -177,12 +192,17 @@ def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
     return examples, warnings
 
 
-def draw_up(request: Request, run_id: str, champion: Promotion | None, *, need_model: bool) -> Plan:
+def draw_up(request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool) -> Plan:
     """Raises BadInput for all that can be known to fail. It builds nothing and stores nothing."""
     sweep = request.sweep
+    # The head first: if the ledger moves on while it is read, the plan is void and not wrong.
+    head, champion, holds = (
+        (ledger.head(), ledger.champion(), ledger.holds()) if ledger else (None, None, [])
+    )
     with request.file.source.blaming():
         model, outage = _pin(request, need_model=need_model)
         warnings = [*request.file.warnings, *outage, *review.cautions(sweep)]
+        prompt_tokens, request_tokens = review.lengths(sweep, model, request.own_prompts())
         plan = Plan(
             run=run_id,
             sweep=sweep,
@@ -191,18 +211,21 @@ def draw_up(request: Request, run_id: str, champion: Promotion | None, *, need_m
             origin=request.origin,
             model=model,
             hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
-            longest_request_tokens=review.longest_request_tokens(
-                sweep, model, request.own_prompts()
-            ),
+            prompt_tokens=prompt_tokens,
+            longest_request_tokens=request_tokens,
             slots={},
             champion=champion.number if champion else None,
-            incumbent=None,
+            live_model=champion.model if champion else _baseline_model(request, ledger),
+            ledger_head=head,
+            # A hold is about one model: with other weights the same options are another engine.
+            held=tuple(hold.trial.candidate for hold in holds if hold.model.commit == model.commit),
+            incumbent=_champion_as_candidate(sweep, champion) if champion else sweep.baseline,
         )
         review.prices(plan)
         examples, dead_spaces = _examples(plan)
         warnings += dead_spaces + review.servers(plan, examples)
 
-        incumbent = _champion_as_candidate(sweep, champion) if champion else sweep.baseline
+        incumbent = plan.incumbent
         obstacle = candidates.objection(plan, incumbent) if incumbent else None
         if incumbent and obstacle and not champion:
             problem = f"cannot be measured: {obstacle}. Change it, or the workload."
@@ -212,16 +235,15 @@ def draw_up(request: Request, run_id: str, champion: Promotion | None, *, need_m
                 f"The champion cannot be measured again ({obstacle or 'no space fits it'}), so a "
                 "winner will only be proposed."
             )
-        plan = plan.model_copy(update={"incumbent": None if obstacle else incumbent})
-        slots, cut_short = _divide_budget(plan, request.max_trials)
-    return plan.model_copy(update={"slots": slots, "warnings": (*warnings, *cut_short)})
+        checked = {"incumbent": None if obstacle else incumbent, "warnings": tuple(warnings)}
+        return _divide_budget(plan.model_copy(update=checked), request.max_trials)
 
 
 def start(store: Store, request: Request, run_id: str) -> Run:
     """The run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
-        plan = draw_up(request, run_id, Ledger(store, run.sweep).champion(), need_model=True)
+        plan = draw_up(request, run_id, Ledger(store, run.sweep), need_model=True)
         # Copied, so that every worker has them and an edit cannot change the run halfway.
         for workload, prompts in request.own_prompts().items():
             store.put(run.key(f"prompts/{workload}.jsonl"), prompts_file.dump(prompts))
@@ -235,19 +257,19 @@ def resume_or_start(store: Store, request: Request) -> Run:
         if run.outcome() is None and _still_holds(run, request):
             done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
             log.info("Resuming run %s, with %d of its %d trials done", run.id, done, total)
+            if request.max_trials not in (None, total):
+                log.warning("--max-trials has no effect: a resumed run keeps its budget.")
             return run
     return start(store, request, new_run_id(now(), uuid.uuid4().hex))
 
 
 def _still_holds(run: Run, request: Request) -> bool:
-    plan, champion = run.plan, Ledger(run.store, run.sweep).champion()
+    plan, ledger = run.plan, Ledger(run.store, run.sweep)
     try:
         models.require_unchanged(plan.model)
     except (Problem, OSError):
         return False
-    same_champion = champion is None or champion.number == plan.champion or champion.run == run.id
-    return (
-        plan.origin == "command_line"
-        and plan.fingerprint == request.fingerprint()
-        and same_champion
-    )
+    champion = ledger.champion()
+    undisturbed = ledger.head() == plan.ledger_head or bool(champion and champion.run == run.id)
+    unchanged = plan.fingerprint == request.fingerprint()
+    return plan.origin == "command_line" and unchanged and undisturbed

@@ -13,8 +13,8 @@ MAX_LISTED = 1000
 
 
 def preview(request: planning.Request) -> Preview:
-    champion = Ledger(Store(), request.sweep.name).champion() if settings.store().is_dir() else None
-    plan = planning.draw_up(request, "preview", champion, need_model=False)
+    ledger = Ledger(Store(), request.sweep.name) if settings.store().is_dir() else None
+    plan = planning.draw_up(request, "preview", ledger, need_model=False)
     listed, excluded = [], []
     for queue in plan.slots:
         viable = 0

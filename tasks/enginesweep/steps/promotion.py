@@ -1,115 +1,40 @@
-"""The `select` and `promote` tasks, and applying a proposal later."""
+"""The `promote` task, and applying a proposal later."""
 
-import difflib
-import hashlib
 import logging
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 
-from enginesweep.core import text
-from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError
+from enginesweep.core.errors import BadInput, PromotionError
 from enginesweep.core.records import FileChange, Outcome, Promotion, Selection, Trial
-from enginesweep.host import cancel
-from enginesweep.host.files import read_if_present
-from enginesweep.host.secrets import redact
-from enginesweep.selection.verdict import decide
-from enginesweep.servers import KINDS
-from enginesweep.servers.interface import Release
-from enginesweep.steps import transaction
+from enginesweep.host import cancel, models
+from enginesweep.steps import configs, confirming, transaction
 from enginesweep.store import engines
-from enginesweep.store.ledger import Ledger
+from enginesweep.store.ledger import Ledger, freeze_of
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, runs_of
 
 log = logging.getLogger(__name__)
 
-_REHEARSAL_S = 900
 
-
-def _release(run: Run, trial: Trial) -> Release:
-    folder = engines.folder_of(run.store, trial.engine) if trial.engine else None
-    return Release(
-        sweep=run.sweep,
-        backend=trial.candidate.backend,
-        hardware=trial.candidate.hardware,
-        model=run.plan.model,
-        settings=trial.settings,
-        engine_dir=folder,
-        engine_file=folder / trial.engine.files[0].name if folder and trial.engine else None,
-        toolchain=trial.toolchain,
-    )
-
-
-def _can_serve(run: Run, trial: Trial) -> bool:
-    release, servers = _release(run, trial), run.plan.sweep.promote.servers
-    return not any(KINDS[s.kind].objection(s, release.backend, release.values()) for s in servers)
-
-
-def select(run: Run) -> Selection:
-    if selection := run.selection():
-        return selection
-    plan = run.plan
-    champion = Ledger(run.store, run.sweep).entry(plan.champion) if plan.champion else None
-    selection = decide(plan, run.trials(), champion, lambda trial: _can_serve(run, trial))
-    with cancel.shield():
-        return run.add_selection(selection)
-
-
-def _changes(run: Run, trial: Trial) -> list[FileChange]:
-    changes: dict[Path, FileChange] = {}
-    for server in run.plan.sweep.promote.servers:
-        path = transaction.target(run.plan, server)
-        earlier = changes.get(path.resolve())  # Two servers may have their keys in one file.
-        try:
-            before = earlier.before if earlier else read_if_present(path)
-            current = earlier.after if earlier else before
-            after = KINDS[server.kind].render(server, current, _release(run, trial))
-        except (BadInput, OSError) as error:
-            raise PromotionError(f"Cannot edit {path}: {error}") from None
-        changes[path.resolve()] = FileChange(path=str(path), before=before, after=after)
-    return list(changes.values())
-
-
-def _diff(changes: Sequence[FileChange]) -> str:
-    """Without context, because the lines around ours may hold the user's secrets."""
-    lines: list[str] = []
-    for change in changes:
-        old, new = (
-            text.decode(c or b"", change.path).splitlines() for c in (change.before, change.after)
-        )
-        old_name = "/dev/null" if change.before is None else change.path
-        lines += difflib.unified_diff(old, new, old_name, change.path, n=0, lineterm="")
-    return redact("\n".join(lines))
-
-
-def _fingerprints(changes: Sequence[FileChange]) -> dict[str, str | None]:
-    return {
-        change.path: None if change.before is None else hashlib.sha256(change.before).hexdigest()
-        for change in changes
-    }
-
-
-def _apply(run: Run, trial: Trial, changes: Sequence[FileChange], reason: str) -> list[str]:
+def _apply(run: Run, trial: Trial, changes: Sequence[FileChange], reason: str) -> tuple[str, ...]:
     """Call it inside `transaction.exclusive`. Returns notes for the report."""
     plan, ledger = run.plan, Ledger(run.store, run.sweep)
     # Read first: if another promotion slips in after this, it takes our number and we lose.
-    latest, champion = ledger.latest(), ledger.champion()
-    if (champion.number if champion else None) != plan.champion:
+    number = ledger.next_number()
+    if ledger.head() != plan.ledger_head:
         raise PromotionError("The champion has changed since this run began. Run the sweep again.")
+    if frozen := _frozen(run.store):
+        raise PromotionError(frozen)
     if trial.engine and not engines.is_intact(run.store, trial.engine, thorough=True):
         raise PromotionError("The engine has changed since it was measured. Run the sweep again.")
-    notes = []
-    after = {Path(change.path).resolve(): change.after for change in changes}
-    for server in plan.sweep.promote.servers:
-        config = after[transaction.target(plan, server).resolve()]
-        try:
-            notes += KINDS[server.kind].rehearse(server, config, _release(run, trial), _REHEARSAL_S)
-        except EnginesweepError as error:
-            raise PromotionError(f"The new {server.path} does not work: {error}") from None
+    try:
+        models.require_unchanged(plan.model)
+    except (BadInput, OSError) as error:
+        raise PromotionError(str(error)) from None
+    notes = configs.rehearse(run, trial, changes)
     space = plan.sweep.spaces[trial.candidate.space]
     promotion = Promotion(
-        number=latest.number + 1 if latest else 1,
+        number=number,
         run=run.id,
         host=socket.gethostname(),
         model=plan.model,
@@ -120,38 +45,67 @@ def _apply(run: Run, trial: Trial, changes: Sequence[FileChange], reason: str) -
         files=tuple(changes),
     )
     transaction.commit(ledger, plan, promotion)
-    return notes
+    return tuple(notes)
+
+
+def _frozen(store: Store) -> str | None:
+    if (freeze := freeze_of(store)) is None:
+        return None
+    why = f" ({freeze.reason})" if freeze.reason else ""
+    return f"Promotions are frozen{why}, until 'enginesweep unfreeze'."
+
+
+def _hold_back(run: Run, changes: Sequence[FileChange]) -> str | None:
+    """Why a promotion that the figures call for must wait for a person."""
+    known = run.plan.champion or run.plan.sweep.baseline
+    foreign = [change.path for change in changes if change.before not in (None, b"", change.after)]
+    if foreign and not known:
+        return (
+            f"It needs approval: {foreign[0]} is already there, and the sweep has no 'baseline' "
+            "that says what it runs."
+        )
+    return _frozen(run.store)
 
 
 def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
-    ledger = Ledger(run.store, run.sweep)
-    champion, winner = ledger.champion(), run.trial(selection.winner or 0)
+    champion, winner = Ledger(run.store, run.sweep).champion(), run.trial(selection.winner or 0)
     if champion and champion.run == run.id:  # An earlier try got this far.
-        return outcome.model_copy(update={"decision": "promoted", "diff": _diff(champion.files)})
+        done = {"decision": "promoted", "diff": configs.diff(champion.files)}
+        return outcome.model_copy(update=done)
+    if selection.verdict == "confirm":
+        raise PromotionError("The confirmation did not finish, so the champion stays.")
     if selection.verdict == "keep" and champion:
-        return outcome.model_copy(update={"notes": _drift(run, champion)})
+        return outcome.model_copy(update={"notes": _stale_configs(run)})
     if winner is None or selection.verdict == "keep":
         return outcome
-    changes = _changes(run, winner)
-    outcome = outcome.model_copy(update={"diff": _diff(changes), "files": _fingerprints(changes)})
+    changes = configs.changes(run, winner)
+    shown = {"diff": configs.diff(changes), "files": configs.fingerprints(changes)}
+    outcome = outcome.model_copy(update=shown)
     if selection.verdict == "propose" or run.plan.sweep.promote.mode != "apply":
         return outcome
+    if why := _hold_back(run, changes):
+        return outcome.model_copy(update={"reason": f"{outcome.reason} {why}"})
     log.debug("Promoting %s", winner.label)
     try:
         notes = _apply(run, winner, changes, selection.reason)
     except PromotionError as error:
         return outcome.model_copy(update={"error": str(error)})
-    return outcome.model_copy(update={"decision": "promoted", "notes": tuple(notes)})
+    return outcome.model_copy(update={"decision": "promoted", "notes": notes})
 
 
-def _drift(run: Run, champion: Promotion) -> tuple[str, ...]:
-    """Keeping the champion means little if the configs no longer name it."""
-    if not _can_serve(run, champion.trial):
-        return ()
+def _live_trial(run: Run) -> Trial | None:
+    """This run's trial of the champion. Its engine may be newer than the one that was promoted."""
+    trials = (t for t in run.trials() if t.candidate == run.plan.incumbent and t.status == "ok")
+    return next((trial for trial in trials if configs.can_serve(run, trial)), None)
+
+
+def _stale_configs(run: Run) -> tuple[str, ...]:
+    """Keeping the champion means little if the configs do not name it as it was measured."""
+    trial = _live_trial(run)
     return tuple(
-        f"{change.path} does not hold the champion's settings. 'enginesweep promote {run.sweep}' "
-        "writes them."
-        for change in _changes(run, champion.trial)
+        f"{change.path} does not hold the champion's settings and engine as they were measured. "
+        f"'enginesweep promote {run.sweep}' writes them."
+        for change in (configs.changes(run, trial) if trial else ())
         if change.after != change.before
     )
 
@@ -160,10 +114,11 @@ def promote(run: Run) -> Outcome:
     """Acts on the selection as the sweep's mode allows, and ends the run."""
     if outcome := run.outcome():
         return outcome
-    selection = select(run)
-    undone = {"keep": "kept", "no_winner": "no_winner"}.get(selection.verdict, "proposed")
+    selection = confirming.current(run)
+    unapplied = {"keep": "kept", "confirm": "kept", "no_winner": "no_winner"}
     outcome = Outcome.model_validate(
-        {"decision": undone, **selection.model_dump(include={"reason", "winner", "gain"})}
+        selection.model_dump(include={"reason", "winner", "gain"})
+        | {"decision": unapplied.get(selection.verdict, "proposed")}
     )
     try:
         with transaction.exclusive(Ledger(run.store, run.sweep), run.plan):
@@ -174,44 +129,33 @@ def promote(run: Run) -> Outcome:
         return run.add_outcome(outcome)
 
 
+def last_finished(store: Store, sweep: str) -> tuple[Run, Outcome]:
+    for run in reversed(runs_of(store, sweep)):
+        if outcome := run.outcome():
+            return run, outcome
+    known = ", ".join(store.names("sweeps")) or "none"
+    raise BadInput(f"'{sweep}' has no finished run. Run it first. Sweeps in the store: {known}.")
+
+
 def apply_latest(store: Store, sweep: str) -> Outcome:
     """Applies the last finished run's proposal, or writes a kept champion's configs again."""
-    finished = [(run, outcome) for run in runs_of(store, sweep) if (outcome := run.outcome())]
-    if not finished:
-        known = ", ".join(store.names("sweeps")) or "none"
-        raise BadInput(
-            f"'{sweep}' has no finished run. Run it first. Sweeps in the store: {known}."
-        )
-    run, outcome = finished[-1]
+    run, outcome = last_finished(store, sweep)
     ledger = Ledger(store, sweep)
     with transaction.exclusive(ledger, run.plan):
         champion = ledger.champion()
         if champion and champion.run == run.id:
-            raise PromotionError(
-                f"Nothing to apply: {champion.trial.label} is already the champion."
-            )
+            label = champion.trial.label
+            raise PromotionError(f"Nothing to apply: {label} is already the champion.")
         if outcome.decision == "proposed" and (trial := run.trial(outcome.winner or 0)):
-            changes, reason = _changes(run, trial), f"Approved: {outcome.reason}"
-            if outcome.files and _fingerprints(changes) != outcome.files:
-                raise PromotionError(
-                    "A config has been edited since the proposal. Run the sweep again."
-                )
-        elif outcome.decision == "kept" and champion and _drift(run, champion):
-            incumbent = run.plan.incumbent
-            trial = next(t for t in run.trials() if t.candidate == incumbent)
-            changes, reason = (
-                _changes(run, trial),
-                f"{trial.label}, the champion, is written again.",
-            )
+            changes, reason = configs.changes(run, trial), f"Approved. {outcome.reason}"
+            if outcome.files and configs.fingerprints(changes) != outcome.files:
+                message = "A config has been edited since the proposal. Run the sweep again."
+                raise PromotionError(message)
+        elif outcome.decision == "kept" and (trial := _live_trial(run)) and _stale_configs(run):
+            changes = configs.changes(run, trial)
+            reason = f"{trial.label}, the champion, is written again."
         else:
-            raise PromotionError(
-                f"Nothing to apply. The last run of '{sweep}' found: {outcome.reason}"
-            )
+            raise PromotionError(f"Nothing to apply. The last run found: {outcome.reason}")
         notes = _apply(run, trial, changes, reason)
-    return Outcome(
-        decision="promoted",
-        reason=reason,
-        winner=trial.number,
-        diff=_diff(changes),
-        notes=tuple(notes),
-    )
+    diff = configs.diff(changes)
+    return Outcome(decision="promoted", reason=reason, winner=trial.number, diff=diff, notes=notes)

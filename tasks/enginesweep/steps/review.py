@@ -1,6 +1,7 @@
 """Checks a sweep against its model and its servers, before anything is built."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from enginesweep.backends import BACKENDS
 from enginesweep.core.errors import BadInput, Problem
 from enginesweep.core.model import Model
 from enginesweep.core.prompt import Chat, OwnPrompt, text_of
+from enginesweep.core.quality import ANSWER_TOKENS, SHORT_PROBE_TOKENS
 from enginesweep.core.records import Plan
 from enginesweep.core.space import Candidate
 from enginesweep.core.sweep import Sweep
@@ -45,7 +47,8 @@ def _longest_own_prompt(prompts: Sequence[OwnPrompt], model: Model) -> int:
 
 def _longest_request(
     sweep: Sweep, workload: Workload, model: Model, own_prompts: Sequence[OwnPrompt]
-) -> int:
+) -> tuple[int, int]:
+    """The longest prompt, and the longest reply."""
     counts = {level.requests for level in sweep.levels(workload)}
     outputs = [n for count in counts for n in workload.output_tokens.spread(count)]
     if max(outputs) < 2 and any(name.startswith("tpot") for name in sweep.goal.metrics):
@@ -69,21 +72,31 @@ def _longest_request(
             f"context of {model.context_tokens} tokens. Shorten them.",
             (key,),
         )
-    return longest + max(outputs)
+    return longest, max(outputs)
 
 
-def longest_request_tokens(
+def lengths(
     sweep: Sweep, model: Model, own_prompts: Mapping[str | None, Sequence[OwnPrompt]]
-) -> int:
-    """Raises Problem for a workload that the model cannot take."""
-    longest = 0
+) -> tuple[dict[str, int], int]:
+    """Each workload's longest prompt, and the context that a request or a probe needs at most.
+
+    Raises Problem for a workload that the model cannot take.
+    """
+    prompts, needed = {}, 0
     for index, workload in enumerate(sweep.workloads):
         try:
-            needed = _longest_request(sweep, workload, model, own_prompts.get(workload.name, ()))
+            prompt, reply = _longest_request(
+                sweep, workload, model, own_prompts.get(workload.name, ())
+            )
         except Problem as problem:
             raise Problem(str(problem), ("workloads", index, *problem.place)) from None
-        longest = max(longest, needed)
-    return longest
+        prompts[str(workload.name)], needed = prompt, max(needed, prompt + reply)
+    if sweep.quality:
+        own = [probe.prompt for probe in sweep.quality.prompts]
+        own_tokens = _longest_own_prompt(own, model) + _TEMPLATE_TOKENS if own else 0
+        probe = max(SHORT_PROBE_TOKENS, own_tokens, *prompts.values()) + ANSWER_TOKENS
+        needed = max(needed, min(probe, model.context_tokens or probe))
+    return prompts, needed
 
 
 def model_fits_backends(sweep: Sweep, model: Model) -> None:
@@ -109,6 +122,12 @@ def servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
     for index, server in enumerate(sweep.promote.servers):
         kind, place = KINDS[server.kind], ("promote", "servers", index)
         path = settings.resolve(server.path, Path(plan.folder))
+        if (
+            server.reload
+            and server.reload[0].startswith(".")
+            and not Path(plan.folder, server.reload[0]).exists()
+        ):
+            warnings.append(f"The reload command {server.reload[0]} is not in {plan.folder}.")
         objections = {}
         for candidate in examples:
             recipe = candidates.recipe(plan, candidate)
@@ -149,16 +168,19 @@ def cautions(sweep: Sweep) -> list[str]:
                 f"Workload {workload.name} asks for {workload.requests} requests, too few for its "
                 f"users or the goal's percentiles. Up to {most} are sent at a level."
             )
+        for key in ("input_tokens", "output_tokens"):
+            if lengths := getattr(workload, key):
+                real = statistics.fmean(lengths.spread(levels[0].requests))
+                if real > 1.02 * lengths.mean + 0.5:
+                    warnings.append(
+                        f"The {key} of {workload.name} average {real:.0f}, not {lengths.mean}, "
+                        "because no length is below 1. Lower 'stdev', or use your own prompts."
+                    )
         if sweep.goal.objective == "latency" and len(levels) > 1:
             warnings.append(
                 f"Latency is best at the lightest load, so that level of {workload.name} will "
                 "decide. List only the load that you serve, or make a workload of each level."
             )
-    if sweep.quality is not False:
-        warnings.append(
-            "Output quality is not checked, so list only options whose quality you accept. "
-            "'quality: false' silences this."
-        )
     if sweep.on_release:
         warnings.append("'on_release' has no effect: nothing watches the Hub for releases.")
     return warnings

@@ -23,6 +23,7 @@ from enginesweep.host.locks import locked
 from enginesweep.host.secrets import redact
 from enginesweep.measure import lexicon, serving
 from enginesweep.measure.prompts import Prompts
+from enginesweep.steps.configs import target
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run
 
@@ -30,10 +31,6 @@ log = logging.getLogger(__name__)
 
 # Another host's unsettled entry may be a promotion that is still going on, for this long.
 _ABANDONED_AFTER = timedelta(hours=2)
-
-
-def target(plan: Plan, server: Server) -> Path:
-    return settings.resolve(server.path, Path(plan.folder))
 
 
 @contextlib.contextmanager
@@ -54,50 +51,70 @@ def exclusive(ledger: Ledger, plan: Plan) -> Iterator[None]:
         yield
 
 
-def commit(ledger: Ledger, plan: Plan, promotion: Promotion) -> None:
-    """Call it inside `exclusive`. Raises PromotionError after putting everything back."""
+def repair(ledger: Ledger) -> None:
+    """Undoes a promotion of this host that was cut off. One that is under way is waited for."""
+    latest = ledger.latest()
+    if latest and latest.host == socket.gethostname() and not ledger.settlement(latest.number):
+        with exclusive(ledger, Run(ledger.store, ledger.sweep, latest.run).plan):
+            pass
+
+
+def _put(path: str, content: bytes | None) -> None:
+    if content is None:
+        Path(os.path.realpath(path)).unlink(missing_ok=True)
+    else:
+        write_atomically(Path(path), content)
+
+
+def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> str:
+    """Call it inside `exclusive`. Raises PromotionError after putting everything back.
+
+    A rollback is the last resort, so it stands even if a server then has trouble. That is returned.
+    """
+    servers, trouble = plan.sweep.promote.servers, ""
     with cancel.shield():
-        for change in promotion.files:
+        for change in entry.files:
             if read_if_present(Path(change.path)) != change.before:
                 raise PromotionError(f"{change.path} was edited during the promotion.")
-        if not ledger.begin(promotion):
+        if not ledger.begin(entry):
             raise PromotionError("Another promotion came first.")
         try:
-            for change in promotion.files:
+            for change in entry.files:
                 if change.after != change.before:
-                    write_atomically(Path(change.path), change.after)
-            for server in plan.sweep.promote.servers:
-                _reload(plan, server, cancellable=True)
-                _check(plan, server)
-            _require_not_cancelled()
+                    _put(change.path, change.after)
+            if entry.undoes:
+                trouble = "".join(_reload_regardless(plan, servers, check=True))
+            else:
+                for server in servers:
+                    _reload(plan, server, cancellable=True)
+                    _check(plan, server)
+                _require_not_cancelled()
         except (EnginesweepError, OSError) as error:
             reason = redact(str(error)).rstrip(".")
-            trouble = _abort(ledger, plan, promotion, reason)
+            trouble = _abort(ledger, plan, entry, reason)
             raise PromotionError(f"{reason}. The configs are as they were.{trouble}") from None
-        ledger.settle(promotion.number, Settlement(state="committed"))
-
-
-def _abort(ledger: Ledger, plan: Plan, promotion: Promotion, reason: str) -> str:
-    """Returns what went wrong in reloading the servers, if anything did."""
-    restored = []
-    for change in promotion.files:
-        path = Path(change.path)
-        # A file with any other content was never written, or has been edited by hand since.
-        if change.after != change.before and path.is_file() and path.read_bytes() == change.after:
-            if change.before is None:
-                Path(os.path.realpath(path)).unlink()
-            else:
-                write_atomically(path, change.before)
-            restored.append(change.path)
-    trouble = "".join(_reload_again(plan, plan.sweep.promote.servers if restored else ()))
-    ledger.settle(promotion.number, Settlement(state="aborted", reason=reason + trouble))
+        ledger.settle(entry.number, Settlement(state="committed", reason=trouble or None))
     return trouble
 
 
-def _reload_again(plan: Plan, servers: Iterable[Server]) -> Iterator[str]:
+def _abort(ledger: Ledger, plan: Plan, entry: Promotion, reason: str) -> str:
+    """Returns what went wrong in reloading the servers, if anything did."""
+    for change in entry.files:
+        # A file with any other content was never written, or has been edited by hand since.
+        if change.after != change.before and read_if_present(Path(change.path)) == change.after:
+            _put(change.path, change.before)
+    # Also if nothing was left to restore: an earlier repair may have died before this step.
+    trouble = "".join(_reload_regardless(plan, plan.sweep.promote.servers, check=False))
+    ledger.settle(entry.number, Settlement(state="aborted", reason=reason + trouble))
+    return trouble
+
+
+def _reload_regardless(plan: Plan, servers: Iterable[Server], *, check: bool) -> Iterator[str]:
     for server in servers:
         try:
             _reload(plan, server, cancellable=False)
+            if check:
+                _check(plan, server)
         except PromotionError as error:
             yield f" Check the server: after that, {error}"
 

@@ -1,17 +1,22 @@
-"""The `trial` task: build or reuse an engine, serve it, and measure it."""
+"""The `trial` task: build or reuse an engine, serve it, measure it, and check its output."""
 
 import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from enginesweep import tracking
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.interface import Places
+from enginesweep.backends.interface import Job, Places
 from enginesweep.core.errors import BadInput, TrialFailure, Unavailable
-from enginesweep.core.records import Pick, Trial, now
+from enginesweep.core.quality import Quality
+from enginesweep.core.records import Pick, Reference, Trial, now
+from enginesweep.core.space import Candidate
 from enginesweep.host import cancel, devices, models, owners
 from enginesweep.host.secrets import redact
 from enginesweep.report.progress import trial_line
-from enginesweep.steps import building, candidates, measuring
+from enginesweep.steps import building, candidates, gate, measuring, reference
 from enginesweep.steps.attempt import Attempt
 from enginesweep.store.runs import Run
 
@@ -24,7 +29,9 @@ def run_trial(run: Run, pick: Pick, *, last_try: bool = True) -> Trial:
     Trouble that is not the candidate's raises Unavailable, for Airflow to retry, until `last_try`.
     """
     if (trial := run.trial(pick.number)) is None:
-        trial = _attempt(run, pick, last_try)
+        trial = measure_once(run, pick.number, pick.candidate, last_try=last_try)
+        with cancel.shield():
+            trial = run.add_trial(trial)
         for warning in trial.warnings:
             log.warning("%s", warning)
         log.info("%s", trial_line(run.plan, trial))
@@ -32,15 +39,17 @@ def run_trial(run: Run, pick: Pick, *, last_try: bool = True) -> Trial:
     return trial
 
 
-def _attempt(run: Run, pick: Pick, last_try: bool) -> Trial:
-    label = run.plan.sweep.label(pick.candidate)
-    begun = Trial(
-        number=pick.number, candidate=pick.candidate, label=label, started_at=now(), status="ok"
-    )
+def measure_once(
+    run: Run, number: int, candidate: Candidate, *, last_try: bool, repeat: str | None = None
+) -> Trial:
+    """Stores only the artifacts. A `repeat`, to confirm a trial, does without the quality gate."""
+    label = run.plan.sweep.label(candidate)
+    begun = Trial(number=number, candidate=candidate, label=label, started_at=now(), status="ok")
+    place = repeat or f"{number}/{sum(run.plan.slots.values())}"
     with owners.scratch() as artifacts:
-        attempt = Attempt(run, begun, artifacts)
+        attempt = Attempt(run, begun, artifacts, f"[{place}] {label}")
         try:
-            _work(attempt)
+            _work(attempt, None if repeat else run.plan.sweep.quality or None)
         except TrialFailure as failure:
             attempt.fail(failure)
         except (Unavailable, BadInput) as error:
@@ -48,17 +57,24 @@ def _attempt(run: Run, pick: Pick, last_try: bool) -> Trial:
                 log.warning("%s: %s. Trying again.", label, redact(str(error)).rstrip("."))
                 raise
             attempt.fail(TrialFailure("unavailable", str(error)))
-        files = sorted(artifacts.iterdir())
-        attempt.note(created_at=now(), artifacts=tuple(file.name for file in files))
-        with cancel.shield():
-            for file in files:
-                run.add_artifact(pick.number, file)
-            return run.add_trial(attempt.trial)
+        except Exception as error:
+            # Our own fault. It raises while Airflow retries, but must not make the trial vanish.
+            if not last_try:
+                raise
+            log.debug("%s broke off", label, exc_info=True)
+            message = f"a fault in enginesweep: {error!r}"
+            attempt.fail(TrialFailure("unavailable", message, redact(traceback.format_exc())))
+        prefix = f"{repeat.replace(' ', '-')}-" if repeat else ""
+        files = {prefix + file.name: file for file in sorted(artifacts.iterdir())}
+        for name, file in files.items():
+            run.add_artifact(number, name, file)
+    attempt.note(created_at=now(), artifacts=tuple(files))
+    return attempt.trial
 
 
-def _work(attempt: Attempt) -> None:
-    plan = attempt.run.plan
-    job = candidates.job_of(plan, attempt.trial.candidate)
+def _work(attempt: Attempt, quality: Quality | None) -> None:
+    plan, candidate = attempt.run.plan, attempt.trial.candidate
+    job = candidates.job_of(plan, candidate)
     backend = BACKENDS[job.space.backend]
     attempt.enter("prepare", "preparing")
     device = devices.probe(job.hardware)
@@ -68,10 +84,52 @@ def _work(attempt: Attempt) -> None:
     toolchain, warnings = backend.find_toolchain(job, device)
     recipe = backend.recipe(job)
     attempt.note(toolchain=toolchain, warnings=tuple(warnings), settings=recipe.settings)
-    places = Places(toolchain, str(models.fetch(plan.model, recipe.model_files)))
+    models.fetch(plan.model, recipe.model_files)  # Before the lease, which a download would waste.
     with devices.lease(plan.sweep.timeouts.lease_s):
+        if device.family == "gpu" and toolchain.uses_gpus:
+            devices.require_idle_gpus()
         models.require_unchanged(plan.model)
-        if recipe.stages:
-            engine_dir = building.engine_folder(attempt, recipe.stages)
-            places = replace(places, engine_dir=str(engine_dir))
-        measuring.serve_and_measure(attempt, recipe, places, job.hardware)
+        source = quality and reference.Source(
+            attempt, quality, candidates.reference(plan, candidate)
+        )
+        expected = None
+        if source and source.candidate.key != candidate.key:
+            expected = source.obtain(lambda: _serve_reference(source, job))
+        with _serve(attempt, job) as served:
+            check = None
+            if source:
+                if source.candidate.key == candidate.key:
+                    expected = source.obtain(lambda: _record(source, served))
+                check = gate.Gate(attempt, source.quality, expected, served.bench, served.connect)
+            if rejection := measuring.examine(attempt, served, check):
+                attempt.note(status="rejected", reason=rejection)
+
+
+@contextmanager
+def _serve(attempt: Attempt, job: Job) -> Iterator[measuring.Served]:
+    recipe = BACKENDS[job.space.backend].recipe(job)
+    places = Places(attempt.trial.toolchain, str(models.fetch(job.model, recipe.model_files)))
+    if recipe.stages:
+        places = replace(places, engine_dir=str(building.engine_folder(attempt, recipe.stages)))
+    with measuring.serve(attempt, recipe, places, job.hardware) as served:
+        yield served
+
+
+def _record(source: reference.Source, served: measuring.Served) -> Reference:
+    source.attempt.enter(source.attempt.stage, "recording the quality reference (once)")
+    return gate.record_reference(
+        source.attempt.run.plan, source.quality, served.bench, served.connect
+    )
+
+
+def _serve_reference(source: reference.Source, job: Job) -> Reference:
+    """In an attempt of its own, so that its engine and logs are not taken for the trial's."""
+    owner, job = source.attempt, replace(job, options=source.candidate.options)
+    with owners.scratch() as logs:
+        aside = Attempt(owner.run, owner.trial, logs, "the quality reference")
+        try:
+            with _serve(aside, job) as served:
+                return _record(source, served)
+        finally:
+            for file in logs.iterdir():
+                file.rename(owner.artifacts / f"reference-{file.name}")

@@ -1,11 +1,12 @@
-"""Who has been champion, under `sweeps/<name>/ledger/<number>/`.
+"""Who has been champion, under `sweeps/<name>/ledger/<number>/`, and the switch that freezes that.
 
-An entry is an intent and, later, its settlement. The champion is the last one committed.
+An entry is an intent and, later, its settlement. Committed entries work as a stack: a promotion
+puts a champion on top, and a rollback takes it off.
 """
 
 from dataclasses import dataclass
 
-from enginesweep.core.records import Promotion, Settlement
+from enginesweep.core.records import Freeze, Pardon, Promotion, Settlement
 from enginesweep.store.objects import Store
 
 
@@ -17,27 +18,47 @@ class Ledger:
     def key(self, number: int, name: str) -> str:
         return f"sweeps/{self.sweep}/ledger/{number:06}/{name}"
 
-    def _numbers(self) -> list[int]:
-        return self.store.numbers(f"sweeps/{self.sweep}/ledger")
-
-    def latest(self) -> Promotion | None:
-        """The last entry, whatever became of it."""
-        entries = (self.entry(number) for number in reversed(self._numbers()))
-        return next(filter(None, entries), None)
-
     def entry(self, number: int) -> Promotion | None:
         return self.store.read(self.key(number, "intent.json"), Promotion)
 
     def settlement(self, number: int) -> Settlement | None:
         return self.store.read(self.key(number, "settlement.json"), Settlement)
 
-    def committed(self) -> list[int]:
-        settlements = {number: self.settlement(number) for number in self._numbers()}
-        return [n for n, settled in settlements.items() if settled and settled.state == "committed"]
+    def entries(self) -> list[Promotion]:
+        """Oldest first, whatever became of them."""
+        numbers = self.store.numbers(f"sweeps/{self.sweep}/ledger")
+        return list(filter(None, map(self.entry, numbers)))
+
+    def latest(self) -> Promotion | None:
+        return next(reversed(self.entries()), None)
+
+    def next_number(self) -> int:
+        return latest.number + 1 if (latest := self.latest()) else 1
+
+    def committed(self) -> list[Promotion]:
+        settled = ((entry, self.settlement(entry.number)) for entry in self.entries())
+        return [entry for entry, how in settled if how and how.state == "committed"]
+
+    def head(self) -> int | None:
+        """It changes with every promotion and rollback, which voids all earlier decisions."""
+        return max((entry.number for entry in self.committed()), default=None)
+
+    def champions(self) -> list[Promotion]:
+        """The promotions that have not been rolled back. The last is live."""
+        entries = self.committed()
+        undone = {entry.undoes for entry in entries}
+        return [entry for entry in entries if not entry.undoes and entry.number not in undone]
 
     def champion(self) -> Promotion | None:
-        committed = self.committed()
-        return self.entry(committed[-1]) if committed else None
+        return next(reversed(self.champions()), None)
+
+    def holds(self) -> list[Promotion]:
+        """The rollbacks whose candidate must not come back."""
+        rollbacks = (entry for entry in self.committed() if entry.undoes)
+        return [e for e in rollbacks if self.store.get(self.key(e.number, "pardon.json")) is None]
+
+    def lift_hold(self, rollback: Promotion) -> None:
+        self.store.create(self.key(rollback.number, "pardon.json"), Pardon())
 
     def begin(self, promotion: Promotion) -> bool:
         """False if another promotion took this number first."""
@@ -45,3 +66,17 @@ class Ledger:
 
     def settle(self, number: int, settlement: Settlement) -> Settlement:
         return self.store.settle(self.key(number, "settlement.json"), settlement)
+
+
+def freeze_of(store: Store) -> Freeze | None:
+    """What stops all promotions of all sweeps, if anything does."""
+    latest = max(store.numbers("freezes"), default=0)
+    freeze = store.read(f"freezes/{latest:06}.json", Freeze)
+    return freeze if freeze and freeze.frozen else None
+
+
+def set_freeze(store: Store, freeze: Freeze) -> None:
+    while not store.create(
+        f"freezes/{max(store.numbers('freezes'), default=0) + 1:06}.json", freeze
+    ):
+        continue

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from enginesweep.core.records import Outcome, Pick, Plan, Selection, Trial
+from enginesweep.core.records import Confirmation, Outcome, Pick, Plan, Round, Selection, Trial
 from enginesweep.store.objects import Store
 
 
@@ -51,8 +51,8 @@ class Run:
     def add_trial(self, trial: Trial) -> Trial:
         return self.store.settle(self.key(f"trials/{trial.number:04}.json"), trial)
 
-    def add_artifact(self, trial: int, file: Path) -> None:
-        self.store.put(self.key(f"artifacts/{trial:04}/{file.name}"), file.read_bytes())
+    def add_artifact(self, trial: int, name: str, file: Path) -> None:
+        self.store.put(self.key(f"artifacts/{trial:04}/{name}"), file.read_bytes())
 
     def artifact_folder(self, trial: int) -> Path:
         return self.store.path(self.key(f"artifacts/{trial:04}"))
@@ -62,6 +62,28 @@ class Run:
 
     def add_selection(self, selection: Selection) -> Selection:
         return self.store.settle(self.key("selection.json"), selection)
+
+    def round(self, challenger: int, number: int) -> Round | None:
+        return self.store.read(self.key(f"rounds/{challenger:04}-{number:03}.json"), Round)
+
+    def add_round(self, number: int, played: Round) -> Round:
+        key = self.key(f"rounds/{played.challenger.number:04}-{number:03}.json")
+        return self.store.settle(key, played)
+
+    def repeats(self) -> list[Trial]:
+        """The measurements of all rounds. Each has the number of the trial that it repeats."""
+        names = [name for name in self.store.names(self.key("rounds")) if name.endswith(".json")]
+        rounds = [self.store.require(self.key(f"rounds/{name}"), Round) for name in names]
+        return [trial for played in rounds for trial in (played.challenger, played.rival) if trial]
+
+    def confirmations(self) -> dict[int, Confirmation]:
+        return {
+            number: self.store.require(self.key(f"confirmations/{number:04}.json"), Confirmation)
+            for number in self.store.numbers(self.key("confirmations"))
+        }
+
+    def add_confirmation(self, challenger: int, confirmation: Confirmation) -> None:
+        self.store.create(self.key(f"confirmations/{challenger:04}.json"), confirmation)
 
     def outcome(self) -> Outcome | None:
         return self.store.read(self.key("outcome.json"), Outcome)

@@ -145,6 +145,9 @@ class Experiment:
                         parent, fields.of_outcome(run.plan, outcome, winner), outcome.created_at
                     )
                     self.client.log_text(parent, outcome.model_dump_json(indent=1), "outcome.json")
+                    for repeat, again in enumerate(run.repeats(), 1):
+                        text = again.model_dump_json(indent=1)
+                        self.client.log_text(parent, text, f"confirmation/{repeat:02}.json")
                 status = "FAILED" if outcome.failed else "FINISHED"
                 self._finish(run.id, parent, status, outcome.created_at)
             elif run is not runs[-1] and run.plan.origin == "command_line":
@@ -155,9 +158,11 @@ class Experiment:
     def _register_champions(self) -> None:
         """Aliases have no compare-and-set, so the alias is only ever a copy of the ledger."""
         ledger = Ledger(self.store, self.sweep)
-        entries = filter(None, map(ledger.entry, ledger.committed()))
-        if versions := [self._version(promotion) for promotion in entries]:
-            self.client.set_registered_model_alias(self.sweep, ALIAS, versions[-1])
+        versions = {e.number: self._version(e) for e in ledger.committed() if not e.undoes}
+        if champion := ledger.champion():
+            self.client.set_registered_model_alias(self.sweep, ALIAS, versions[champion.number])
+        elif versions:
+            self.client.delete_registered_model_alias(self.sweep, ALIAS)
 
     def _version(self, promotion: Promotion) -> str:
         record, trial = f"{promotion.run}/{promotion.trial.number}", promotion.trial

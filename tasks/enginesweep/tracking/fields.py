@@ -61,7 +61,10 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
     candidate, device, toolchain = trial.candidate, trial.device, trial.toolchain
     params = _model(plan) | {"backend": candidate.backend, "hardware": candidate.hardware}
     options = candidate.options | trial.settings
-    params |= {name: as_text(value) for name, value in options.items() if value is not None}
+    for name, value in options.items():
+        params[f"option.{name}" if name in params else name] = (
+            value if value is None else as_text(value)
+        )
     tags: dict[str, object] = {
         "enginesweep.kind": "trial",
         "status": trial.status,
@@ -78,6 +81,8 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         tags |= {"device": device.name, "device_architecture": device.architecture}
         tags |= {"host": device.host, "device_cpu_features": " ".join(device.cpu_features) or None}
     metrics = _headline(plan, trial) | {"start_seconds": trial.start_s}
+    if trial.drift:
+        metrics |= {"drift_kl": trial.drift.kl, "drift_agreement": trial.drift.agreement}
     if trial.engine:
         metrics["build_seconds"] = trial.build_s
         metrics["engine_bytes"] = trial.engine.size_bytes

@@ -12,7 +12,7 @@ from enginesweep.core.fields import Arguments, Section
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
 from enginesweep.core.records import Toolchain
-from enginesweep.core.space import Space
+from enginesweep.core.space import Options, Space
 from enginesweep.host import models
 from enginesweep.host.children import Command
 from enginesweep.host.ports import LOOPBACK
@@ -138,6 +138,15 @@ def recipe(job: Job) -> Recipe:
         return toolchain.command(places.toolchain, "llama-server", *arguments, **job.space.env)
 
     return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)
+
+
+def reference(job: Job) -> Options:
+    """The most precise weights that the model has, with llama.cpp's plainest settings."""
+    first = job.space.point(0)
+    placement = {name: value for name, value in first.items() if name in ("threads", "gpu_layers")}
+    wanted = job.space.reference.get("quantization") or job.space.reference.get("gguf")
+    weights = {} if wanted else sources.most_precise(job.model)
+    return {"parallel": 1, **placement, **weights}
 
 
 def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:

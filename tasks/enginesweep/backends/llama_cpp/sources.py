@@ -82,3 +82,13 @@ def choose(model: Model, quantization: str | None, gguf: str | None) -> Source:
                 return Source(ready[name], quantization)
     have = ", ".join(sorted({kind or name for name, kind in types.items()}))
     raise NoSource(f"the model has no {quantization} file and no unquantized one, only {have}")
+
+
+def most_precise(model: Model) -> dict[str, str]:
+    """The option that selects it: none for safetensors, else a GGUF's name."""
+    order = [*get_args(Quantization), None]
+    names = sorted(
+        ggufs(model),
+        key=lambda name: order.index(kind if (kind := _type_of(name, model)) in order else None),
+    )
+    return {"gguf": names[0]} if names and not safetensors(model) else {}

@@ -61,10 +61,10 @@ def _probe(prefix: tuple[str, ...], programs: Path | None) -> Toolchain:
     # conda-forge's build calls itself version 1, so the package's record is the better source.
     for record in programs.parent.glob("conda-meta/llama.cpp-*.json") if programs else ():
         text = f"{record.stem.removeprefix('llama.cpp-')} {text.partition(' ')[2]}"
-    return found.model_copy(update={"version": text, "cpu_features": _cpu_features(found)})
+    return found.model_copy(update={"version": text, **_abilities(found)})
 
 
-def _cpu_features(toolchain: Toolchain) -> tuple[str, ...]:
+def _abilities(toolchain: Toolchain) -> dict[str, object]:
     """The server lists them at this log level, before it finds that the model does not exist."""
     arguments = (
         "-lv",
@@ -78,8 +78,12 @@ def _cpu_features(toolchain: Toolchain) -> tuple[str, ...]:
     )
     with children.running(command(toolchain, "llama-server", *arguments)) as child:
         child.wait(120)
-        line = re.search(r"system_info:.*\| CPU :(.*)", child.output())
-    return tuple(re.findall(r"(\w+) = 1", line[1])) if line else ()
+        output = child.output()
+    line = re.search(r"system_info:.*\| CPU :(.*)", output)
+    return {
+        "cpu_features": tuple(re.findall(r"(\w+) = 1", line[1])) if line else (),
+        "uses_gpus": bool(re.search(r"\b(CUDA|Vulkan)\d", output)),
+    }
 
 
 def warnings(toolchain: Toolchain, device: Device) -> list[str]:

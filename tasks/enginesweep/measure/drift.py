@@ -1,0 +1,82 @@
+"""How far a server's next-token distribution has drifted from the reference's.
+
+Both get the same prefixes of the reference's own text (teacher forcing). Free-running text would
+not do: one different token changes all that follows, even for a near-perfect quantization.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.records import Drift, Position
+from enginesweep.measure.bench import Bench
+from enginesweep.measure.dialect import Dialect
+from enginesweep.measure.load import generate
+from enginesweep.measure.requests import Request
+from enginesweep.measure.stream import EMPTY, Sample
+
+OPENINGS = (
+    "Rivers shape the land around them because",
+    "To make bread at home, you first",
+    "def average(numbers):\n    total",
+    "The old sailor looked at the sky and said that",
+)
+_TOKENS_AN_OPENING = 16
+_SMALLEST_PROBABILITY = 1e-6
+
+
+def _send(bench: Bench, dialect: Dialect, prompts: Sequence[str], tokens: int) -> Sequence[Sample]:
+    requests = [Request(dialect.body(prompt, tokens), None, tokens) for prompt in prompts]
+    return generate(dialect.url, requests, 1, bench.timeouts, bench.require_alive).samples
+
+
+def prefixes(bench: Bench, dialect: Dialect, openings: Sequence[str]) -> list[str]:
+    """Each opening, followed by ever more of what the reference makes of it."""
+    samples = _send(bench, dialect.with_normal_stopping(), openings, _TOKENS_AN_OPENING)
+    return [
+        opening + "".join(sample.pieces[:count])
+        for opening, sample in zip(openings, samples, strict=True)
+        for count in range(max(1, len(sample.pieces)))
+    ]
+
+
+def observe(bench: Bench, dialect: Dialect, prompts: Sequence[str]) -> list[Position]:
+    """The next token after each prompt, with log-probabilities if the server gives them."""
+    plain = dialect.with_normal_stopping()
+    asking = replace(plain, extras=("logprobs",))
+    refused = _send(bench, asking, prompts[:1], 1)[0].http_status != 200
+    samples = _send(bench, plain if refused else asking, prompts, 1)
+    # An end token has no text, so an empty reply is an answer here.
+    answered = [(p, s) for p, s in zip(prompts, samples, strict=True) if s.error in (None, EMPTY)]
+    if len(answered) < len(prompts) / 2:
+        error = next(sample.error for sample in samples if sample.error not in (None, EMPTY))
+        raise TrialFailure("crashed", f"the quality check got errors, such as: {error}")
+    return [
+        Position(prefix=p, token="".join(s.pieces[:1]), logprobs=s.logprobs) for p, s in answered
+    ]
+
+
+def kl_divergence(reference: Mapping[str, float], other: Mapping[str, float]) -> float:
+    """Over the tokens that both list, and one bucket for the rest. It is a lower bound."""
+    shared = reference.keys() & other.keys()
+    pairs = [(math.exp(reference[token]), math.exp(other[token])) for token in shared]
+    # A token that the other does not list is at most as likely as the last that it does list.
+    ceiling = math.exp(min(other.values()))
+    missed = (math.exp(value) for token, value in reference.items() if token not in shared)
+    pairs += [(probability, ceiling) for probability in missed if probability > ceiling]
+    pairs.append((1 - sum(p for p, _ in pairs), 1 - sum(q for _, q in pairs)))
+    return max(0, sum(p * math.log(p / max(q, _SMALLEST_PROBABILITY)) for p, q in pairs if p > 0))
+
+
+def compare(reference: Sequence[Position], observed: Sequence[Position]) -> Drift:
+    expected = {position.prefix: position for position in reference}
+    pairs = [(expected[position.prefix], position) for position in observed]
+    scored = [(a.logprobs, b.logprobs) for a, b in pairs if a.logprobs and b.logprobs]
+    usable = len(scored) >= len(pairs) / 2
+    return Drift(
+        positions=len(pairs),
+        kl=statistics.fmean(kl_divergence(a, b) for a, b in scored) if usable else None,
+        agreement=statistics.fmean(a.token == b.token for a, b in pairs),
+    )

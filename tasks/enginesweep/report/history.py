@@ -1,0 +1,106 @@
+"""The output of `enginesweep status` and `history`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+
+from enginesweep.core.records import Outcome, Promotion, Settlement
+
+
+@dataclass(frozen=True)
+class Entry:
+    promotion: Promotion
+    settlement: Settlement | None
+
+    @property
+    def state(self) -> str:
+        return self.settlement.state if self.settlement else "under way"
+
+
+@dataclass(frozen=True)
+class Status:
+    sweep: str
+    champion: Promotion | None
+    last_change: Promotion | None
+    """Later than the champion's own entry if a rollback brought it back."""
+    last_run: tuple[str, Outcome] | None
+    proposal_open: bool
+    held: Sequence[Promotion]
+    edited: Sequence[str]
+    """Configs on this host that are no longer as the last change left them."""
+
+
+def _when(promotion: Promotion) -> str:
+    return f"{promotion.created_at:%Y-%m-%d %H:%M} UTC"
+
+
+def promotion_as_json(promotion: Promotion) -> dict[str, Any]:
+    trial = promotion.trial
+    return {
+        **promotion.model_dump(
+            mode="json", include={"number", "created_at", "run", "host", "reason", "undoes"}
+        ),
+        **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
+        "action": "rollback" if promotion.undoes else "promotion",
+        "model": promotion.model.id,
+        "commit": promotion.model.commit,
+        "engine_key": trial.engine_key,
+        "paths": [file.path for file in promotion.files],
+    }
+
+
+def entry_as_json(entry: Entry) -> dict[str, Any]:
+    trouble = entry.settlement.reason if entry.settlement else None
+    return promotion_as_json(entry.promotion) | {"state": entry.state, "trouble": trouble}
+
+
+def status_as_json(status: Status) -> dict[str, Any]:
+    run, outcome = status.last_run or (None, None)
+    shown = {"created_at", "decision", "reason", "error"}
+    return {
+        "name": status.sweep,
+        "champion": status.champion and promotion_as_json(status.champion),
+        "since": status.last_change and status.last_change.created_at,
+        "last_run": outcome and {"run": run, **outcome.model_dump(mode="json", include=shown)},
+        "proposal_open": status.proposal_open,
+        "held": [entry.trial.candidate.options for entry in status.held],
+        "edited": list(status.edited),
+    }
+
+
+def show_history(entries: Sequence[Entry], console: Console) -> None:
+    if not entries:
+        console.print("Nothing has been promoted.")
+    for entry in entries:
+        promotion = entry.promotion
+        action = "rollback of" if promotion.undoes else "promotion of"
+        state = "" if entry.state == "committed" else f" ({entry.state})"
+        title = f"{promotion.number}  {_when(promotion)}  {action} {promotion.trial.label}{state}"
+        console.print(title, style="bold")
+        console.print(f"   {promotion.reason} Run {promotion.run}.")
+        if entry.settlement and entry.settlement.reason:
+            console.print(f"   {entry.settlement.reason.strip()}", style="red")
+        for file in promotion.files:
+            console.print(f"   {promotion.host}:{file.path}", style="dim")
+
+
+def show_status(status: Status, console: Console) -> None:
+    console.print(status.sweep, style="bold")
+    if status.champion and status.last_change:
+        champion = status.champion
+        console.print(f"  Live: {champion.trial.label}, since {_when(status.last_change)}")
+        console.print(f"  Model: {champion.model.id} at {champion.model.commit}")
+        console.print(f"  Why: {champion.reason} Run {champion.run}.")
+    else:
+        console.print("  Live: nothing that enginesweep promoted")
+    if status.last_run:
+        run, outcome = status.last_run
+        console.print(f"  Last run: {run}, {outcome.decision}. {outcome.error or outcome.reason}")
+    if status.proposal_open:
+        console.print(f"  A proposal waits for: enginesweep promote {status.sweep}", style="yellow")
+    for entry in status.held:
+        console.print(f"  Held since its rollback: {entry.trial.label}")
+    for path in status.edited:
+        console.print(f"  Edited since: {path}", style="yellow")

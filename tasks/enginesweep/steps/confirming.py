@@ -1,0 +1,106 @@
+"""The `select` and `confirm` tasks: find the leader, and let it fight the champion fairly."""
+
+import logging
+from collections.abc import Sequence
+
+from enginesweep.core.records import Confirmation, Round, Selection, Trial
+from enginesweep.host import cancel
+from enginesweep.report.progress import figure
+from enginesweep.selection import duel
+from enginesweep.selection.ranking import stand
+from enginesweep.selection.verdict import Evidence, decide, same_workers
+from enginesweep.steps import configs
+from enginesweep.steps.trial import measure_once
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+def _decide(run: Run, numbers: Sequence[int]) -> Selection:
+    champion = Ledger(run.store, run.sweep).entry(run.plan.champion or 0)
+    trials = [trial for trial in run.trials() if trial.number in numbers]
+
+    def can_serve(trial: Trial) -> bool:
+        return configs.can_serve(run, trial)
+
+    return decide(
+        Evidence(run.plan, trials, champion, can_serve, run.confirmations(), run.repeats())
+    )
+
+
+def select(run: Run) -> Selection:
+    """The first verdict. It closes the field: a trial that ends later takes no part."""
+    if selection := run.selection():
+        return selection
+    numbers = tuple(run.trial_numbers())
+    selection = _decide(run, numbers).model_copy(update={"trials": numbers})
+    with cancel.shield():
+        return run.add_selection(selection)
+
+
+def current(run: Run) -> Selection:
+    """The verdict with all confirmations so far."""
+    return _decide(run, select(run).trials)
+
+
+def queue_to_confirm(run: Run) -> str | None:
+    """The leader's queue, if it has to be confirmed."""
+    selection = select(run)
+    leader = run.trial(selection.winner or 0) if selection.verdict == "confirm" else None
+    return run.plan.sweep.spaces[leader.candidate.space].queue if leader else None
+
+
+def confirm(run: Run, *, last_try: bool = True) -> None:
+    while (selection := current(run)).verdict == "confirm":
+        trials = {trial.number: trial for trial in run.trials()}
+        challenger, rival = trials[selection.winner or 0], trials[selection.rival or 0]
+        confirmation = _fight(run, challenger, rival, last_try)
+        with cancel.shield():
+            run.add_confirmation(challenger.number, confirmation)
+
+
+def _fight(run: Run, challenger: Trial, rival: Trial, last_try: bool) -> Confirmation:
+    """Measures the pair again and again, until the result is clear. Finished rounds are kept."""
+    sweep, scores = run.plan.sweep, list[duel.Round]()
+    present = rival if same_workers(run.plan, challenger, rival) else None
+    while True:
+        number = len(scores) + 1
+        played = run.round(challenger.number, number) or _play(
+            run, number, challenger, present, last_try
+        )
+        again = played.challenger
+        ours, theirs = stand(again, sweep), stand(played.rival or rival, sweep)
+        figures = figure(ours.score), figure(theirs.score)
+        log.info("[round %d] %s: %s, against %s", number, challenger.label, *figures)
+        if not ours.is_known:
+            return Confirmation(
+                result="loses", why=f"it failed when measured again: {ours.why_not}"
+            )
+        if (again.toolchain, again.engine_key) != (challenger.toolchain, challenger.engine_key):
+            return Confirmation(result="loses", why="its toolchain has changed since its trial")
+        if not theirs.is_known:
+            why = f"what is live failed when measured again: {theirs.why_not}"
+            return Confirmation(result="unopposed", why=why)
+        scores.append((ours.score, theirs.score))
+        if ruling := duel.rule(
+            scores, sweep.goal, sweep.promote.min_gain, sweep.promote.max_rounds
+        ):
+            return ruling
+
+
+def _play(run: Run, number: int, challenger: Trial, rival: Trial | None, last_try: bool) -> Round:
+    """Each goes first in turn, so that a machine which warms up or slows down favours neither."""
+    order = [trial for trial in (challenger, rival) if trial][:: 1 if number % 2 else -1]
+    repeat = f"round {number} of trial {challenger.number}"
+    again = {
+        trial.number: measure_once(
+            run, trial.number, trial.candidate, last_try=last_try, repeat=repeat
+        )
+        for trial in order
+    }
+    played = Round(
+        challenger=again[challenger.number], rival=again[rival.number] if rival else None
+    )
+    with cancel.shield():
+        return run.add_round(number, played)

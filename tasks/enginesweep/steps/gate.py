@@ -1,0 +1,153 @@
+"""The quality gate: a trial's output is held against that of the unquantized reference."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.model import Model
+from enginesweep.core.placeholders import fill
+from enginesweep.core.prompt import Form
+from enginesweep.core.quality import ANSWER_TOKENS, Quality
+from enginesweep.core.records import Plan, Reference, Reply
+from enginesweep.host import children, models
+from enginesweep.host.secrets import redact
+from enginesweep.measure import defects, drift, probes
+from enginesweep.measure.bench import Bench
+from enginesweep.measure.dialect import Dialect
+from enginesweep.steps import review
+from enginesweep.steps.attempt import Attempt
+
+Connect = Callable[[Sequence[Form]], Dialect]
+"""Gives the first of these forms that the running server accepts."""
+
+# For probes a chat template comes first, because it makes a model stop. For drift, plain text does.
+_PROBE_FORMS: Sequence[Form] = ("chat", "text")
+_DRIFT_FORMS: Sequence[Form] = ("text", "chat")
+_SHORT = "short"
+
+
+def _is_chat_model(quality: Quality, model: Model) -> bool:
+    if quality.chat_model is not None:
+        return quality.chat_model
+    config = models.read_json(model, "tokenizer_config.json")
+    return not config or "chat_template" in config or "chat_template.jinja" in model.files
+
+
+def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> list[str]:
+    if workload == _SHORT:
+        return [*probes.QUESTIONS, *(probe.prompt for probe in quality.prompts)]
+    tokens = min(plan.prompt_tokens[workload], plan.longest_request_tokens - ANSWER_TOKENS)
+    lexicon = review.lexicon_of(plan.model)
+    return [probes.padded(q, tokens - dialect.added_tokens, lexicon) for q in probes.QUESTIONS]
+
+
+def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
+    """What a reference depends on, beyond the server that gives it."""
+    own = [probe.prompt for probe in quality.prompts]
+    lengths = [plan.prompt_tokens, plan.longest_request_tokens]
+    return {"prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own], "lengths": lengths}
+
+
+def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connect) -> Reference:
+    """Asked one at a time, so that it shows what the model does when nothing disturbs it."""
+    chat, text = connect(_PROBE_FORMS), connect(_DRIFT_FORMS)
+    asked: dict[tuple[str, ...], list[Reply]] = {}
+    replies = {}
+    for name in (_SHORT, *plan.prompt_tokens):
+        prompts = tuple(_probes(plan, quality, name, chat))
+        if prompts not in asked:
+            asked[prompts] = probes.ask(bench, chat, prompts)
+        replies[name] = tuple(asked[prompts])
+    openings = [*drift.OPENINGS, *(probe.prompt for probe in quality.prompts)]
+    positions = drift.observe(bench, text, drift.prefixes(bench, text, openings))
+    return Reference(replies=replies, positions=tuple(positions))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Each check returns why the trial is rejected, or None."""
+
+    attempt: Attempt
+    quality: Quality
+    reference: Reference | None
+    bench: Bench
+    connect: Connect
+
+    def before_load(self) -> str | None:
+        """The checks that need no load, first: a bad engine is not worth measuring."""
+        self.attempt.enter("measure", "checking quality")
+        return self._drift() or self._ask(_SHORT, users=1, where="when idle")
+
+    def under_load(self, workload: str, users: int) -> str | None:
+        self.attempt.enter("measure", f"checking quality under {workload}")
+        where = f"at the prompt length of {workload} and {users} at a time"
+        return self._ask(workload, users, where)
+
+    def _drift(self) -> str | None:
+        if self.reference is None:
+            return None
+        expected, quality = self.reference.positions, self.quality
+        prefixes = [position.prefix for position in expected]
+        found = drift.compare(
+            expected, drift.observe(self.bench, self.connect(_DRIFT_FORMS), prefixes)
+        )
+        self.attempt.note(drift=found)
+        if found.kl is not None and found.kl > quality.max_kl:
+            how = f"KL divergence {found.kl:.3g}, and quality.max_kl is {quality.max_kl:g}"
+        elif found.kl is None and found.agreement < quality.min_agreement:
+            limit = f"quality.min_agreement is {quality.min_agreement:g}"
+            how = f"token agreement {found.agreement:.2f}, and {limit}"
+        else:
+            return None
+        return f"quality: it drifts from the reference: {how}"
+
+    def _ask(self, name: str, users: int, where: str) -> str | None:
+        plan, dialect = self.attempt.run.plan, self.connect(_PROBE_FORMS)
+        prompts = _probes(plan, self.quality, name, dialect)
+        replies = probes.ask(self.bench, dialect, prompts, users)
+        with (self.attempt.artifacts / "quality-answers.jsonl").open("a") as file:
+            for reply in replies:
+                row = {
+                    "probes": name,
+                    "prompt_end": prompts[reply.probe][-200:],
+                    "answer": reply.text,
+                }
+                row |= reply.model_dump(include={"stopped", "error"})
+                print(redact(json.dumps({"format_version": 1, **row})), file=file)
+        answered = [reply for reply in replies if reply.error is None]
+        if len(answered) < (1 if "error_rate" in plan.sweep.goal.limits else len(replies)):
+            flaw: str | None = f"errors: {next(r.error for r in replies if r.error)}"
+        else:
+            expected = self.reference.replies[name] if self.reference else None
+            chat_model = _is_chat_model(self.quality, plan.model)
+            flaw = defects.judge(answered, expected, chat_model=chat_model)
+        if not flaw and name == _SHORT:
+            flaw = self._missing_text(answered)
+        return flaw and redact(f"quality: {where}, {flaw}")
+
+    def _missing_text(self, replies: Sequence[Reply]) -> str | None:
+        for reply in replies:
+            if (own := reply.probe - len(probes.QUESTIONS)) >= 0:
+                probe = self.quality.prompts[own]
+                if probe.contains and probe.contains.casefold() not in reply.text.casefold():
+                    return f"the answer to {probe.prompt[:60]!r} lacks {probe.contains!r}"
+        return None
+
+    def evaluate(self) -> str | None:
+        """The user's own command, last, since it may be the most expensive."""
+        if self.quality.evaluator is None:
+            return None
+        self.attempt.enter("measure", "running the evaluator")
+        plan, dialect = self.attempt.run.plan, self.connect(_PROBE_FORMS)
+        values = {"url": dialect.address, "served_name": dialect.model}
+        arguments = [fill(word, values) for word in self.quality.evaluator]
+        command = children.Command(arguments, folder=Path(plan.folder))
+        try:
+            log_file = self.attempt.artifacts / "evaluator.log"
+            children.run(command, plan.sweep.timeouts.evaluator_s, log_file)
+        except TrialFailure as failure:
+            self.bench.require_alive()
+            return f"quality: the evaluator refused it: {failure}"
+        return None

@@ -1,0 +1,65 @@
+"""The reference that the quality gate compares with. It is stored like an engine, so it is made
+once for all trials and all later runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesweep.core.digest import digest
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.quality import Quality
+from enginesweep.core.records import Reference, Setback
+from enginesweep.core.space import Candidate
+from enginesweep.host import cancel
+from enginesweep.steps import gate
+from enginesweep.steps.attempt import Attempt
+from enginesweep.store import engines
+
+_FILE = "reference.json"
+
+
+@dataclass(frozen=True)
+class Source:
+    attempt: Attempt
+    """The trial that needs it."""
+    quality: Quality
+    candidate: Candidate
+    """The reference's."""
+
+    @property
+    def _inputs(self) -> dict[str, object]:
+        plan, trial = self.attempt.run.plan, self.attempt.trial
+        return gate.reference_inputs(plan, self.quality) | {
+            "stage": "reference",
+            "model": plan.model.id,
+            "commit": plan.model.commit,
+            "candidate": self.candidate.key,
+            "toolchain": trial.toolchain and trial.toolchain.version,
+            "architecture": trial.device and trial.device.architecture,
+        }
+
+    def obtain(self, record: Callable[[], Reference]) -> Reference | None:
+        """None, with a warning, if the reference cannot be served. That is tried once a run."""
+        run = self.attempt.run
+        setback_key = run.key(f"references/{digest(self._inputs)}.json")
+
+        def build(folder: Path) -> None:
+            (folder / _FILE).write_text(record().model_dump_json(), encoding="utf-8")
+
+        if (setback := run.store.read(setback_key, Setback)) is None:
+            try:
+                wait_s = run.plan.sweep.timeouts.build_s
+                stored, _ = engines.find_or_build(run.store, self._inputs, build, wait_s)
+                file = engines.folder_of(run.store, stored) / _FILE
+                return Reference.model_validate_json(file.read_bytes())
+            except TrialFailure as failure:
+                with cancel.shield():
+                    setback = run.store.settle(setback_key, Setback(reason=str(failure)))
+                if self.candidate.key == self.attempt.trial.candidate.key:
+                    raise
+        warning = (
+            f"The quality reference ({run.plan.sweep.label(self.candidate)}) failed, so drift is "
+            f"not measured. Give the space a 'reference' that works. {setback.reason}"
+        )
+        self.attempt.note(warnings=(*self.attempt.trial.warnings, warning))
+        return None
