@@ -79,7 +79,8 @@ def write_checkpoint(folder, kind="smollm", **config):
         "eos_token_id": 2,
     } | config
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps(train_tokenizer(kind)))
+    tokenizer = train_tokenizer(kind)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     shapes = {"embed_tokens": (704, 64), "norm": (64,)}
     shapes |= {f"layers.0.{name}_layernorm": (64,) for name in ("input", "post_attention")}
     shapes |= {f"layers.0.mlp.{name}_proj": (64, 64) for name in ("gate", "up", "down")}
@@ -90,6 +91,12 @@ def write_checkpoint(folder, kind="smollm", **config):
     tensors = {
         f"model.{n}.weight": generator.normal(size=s).astype("<f2") for n, s in shapes.items()
     }
+    # It says only letters, since llama-server turns bytes that are not UTF-8 into an error.
+    letters = [
+        n for token, n in tokenizer["model"]["vocab"].items() if token.isascii() and token.isalpha()
+    ]
+    tensors["lm_head.weight"] = np.zeros((704, 64), "<f2")
+    tensors["lm_head.weight"][letters] = generator.normal(size=(len(letters), 64))
     for shard in (0, 1):
         header, data = {}, b""
         for name, values in list(tensors.items())[shard::2]:
@@ -250,6 +257,7 @@ def test_every_option_reaches_the_real_server_and_a_ready_gguf_is_served_as_it_i
     space = {"backend": "llama-cpp", "options": options, "env": {"LLAMA_LOG_VERBOSITY": 4}}
     run = project.write(space, model="ready.gguf").sweep()
     as_it_is, quantized = run.trials()
+    assert {level.metrics["error_rate"] for t in run.trials() for level in t.measurements} == {0}
     assert (run.plan.model.gguf_type, run.plan.model.context_tokens) == ("F16", 1024)
     assert (
         as_it_is.engine.size_bytes

@@ -34,7 +34,7 @@ class Quality(Section):
     """Probes of your own, with short answers. They are also used to measure drift."""
     max_kl: Amount = 0.1
     """The most mean KL divergence from the reference, in nats a token."""
-    min_agreement: Annotated[Number, Field(ge=0, le=1)] = 0.8
+    min_agreement: Annotated[Number, Field(ge=0, le=1)] = 0.9
     """Without log-probabilities: the least share of next tokens that equal the reference's."""
     chat_model: bool | None = None
     """Whether it must answer and then stop. Default: yes, unless it has no chat template."""
