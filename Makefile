@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test lint format benchmarks mlflow schema constraints
+.PHONY: install quickstart test test-slow lint format benchmarks mlflow schema constraints
 
 install: .venv/.installed
 
@@ -25,7 +25,10 @@ quickstart: install
 	@$(BIN)/enginesweep run quickstart
 
 test: .venv/.group-test
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-slow: .venv/.group-test
+	$(BIN)/pytest -m slow
 
 lint: .venv/.group-lint
 	$(BIN)/ruff check .

@@ -168,6 +168,10 @@ def test_a_ready_gguf_is_preferred_and_a_quantized_one_is_never_quantized_again(
         sources.choose(repo, None, None)
     with_full = repo.model_copy(update={"files": (*files, "m-fp16.gguf")})
     assert sources.most_precise(repo) == {"gguf": "big/m-Q8_0.gguf"}
+    odd = Model(
+        id="org/m", commit="c", files=("m-Q2_K.gguf", "m-UD-Q8_K_XL.gguf", "model.safetensors")
+    )
+    assert sources.most_precise(odd) == {"gguf": "m-UD-Q8_K_XL.gguf"}
     assert sources.choose(with_full, "Q4_0", None) == sources.Source(("m-fp16.gguf",), "Q4_0")
 
 

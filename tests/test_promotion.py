@@ -18,6 +18,8 @@ from enginesweep.store.ledger import Ledger, set_freeze
 from enginesweep.store.objects import Store
 from support import CLI, SERVER, alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 ORIGINAL = "# production\nengine:\n  tag: old  # ours\n  password: hunter2\n"
 
 
@@ -285,11 +287,13 @@ def test_a_signal_in_the_middle_of_a_promotion_puts_everything_back(night, proje
 
 KILL_AFTER = """
 import os, sys
-from enginesweep.steps import promotion, transaction
+from enginesweep.steps import promotion, rollback, transaction
 from enginesweep.store import ledger, objects
 owner = transaction if hasattr(transaction, sys.argv[1]) else ledger.Ledger
 step = getattr(owner, sys.argv[1])
 setattr(owner, sys.argv[1], lambda *a, **k: (step(*a, **k), os.kill(os.getpid(), 9)))
+if sys.argv[2:]:
+    rollback.roll_back(ledger.Ledger(objects.Store(), "chat"))
 promotion.apply_latest(objects.Store(), "chat")
 """
 
@@ -311,6 +315,13 @@ def test_a_kill_after_any_step_leaves_all_configs_old_or_all_new(night, project,
         )
         assert bool(ledger().champion()) == committed
     assert [ledger().settlement(n).state for n in range(1, 6)] == ["aborted"] * 4 + ["committed"]
+
+    # A rollback that is cut off is finished, and never undone.
+    assert (
+        project.spawn(sys.executable, "-c", KILL_AFTER, "_put", "back").wait(60) == -signal.SIGKILL
+    )
+    transaction.repair(ledger())
+    assert (config.read_text(), second.exists(), ledger().champion()) == (ORIGINAL, False, None)
 
 
 def test_a_rollback_restores_the_bytes_with_mlflow_down_and_holds_the_candidate(
@@ -348,9 +359,28 @@ def test_a_rollback_does_not_lose_a_hand_edit_or_run_on_the_wrong_host(night, co
         with pytest.raises(PromotionError, match=f"wrote {config} on {ledger().champion().host}"):
             roll_back(ledger())
     config.write_text(live("mine"))
-    with pytest.raises(PromotionError, match="the edit would be lost"):
+    with pytest.raises(PromotionError, match=r"this edit would be lost:(?s:.*)\+  tag: mine"):
         roll_back(ledger())
     entry, _ = roll_back(ledger(), force=True)
     assert (config.read_text(), entry.files[0].before) == (ORIGINAL, live("mine").encode())
     with pytest.raises(PromotionError, match="no promotion to undo"):
         roll_back(ledger())
+
+
+def test_a_model_that_was_rolled_back_does_not_return_with_the_champions_options(night, project):
+    (project.folder / "next").mkdir()
+    crown(night({"a": 2}))
+    night({"a": 2}, model="./next", promote={"approve_new_model": False})
+    assert project.sweep().outcome().decision == "promoted"
+    roll_back(ledger())
+    outcome = project.sweep().outcome()
+    assert (outcome.decision, "is held" in outcome.reason) == ("kept", True)
+    with pytest.raises(PromotionError, match="Nothing to apply"):
+        approve()
+
+
+def test_a_winner_that_broke_the_reload_is_not_pushed_again_unasked(night, project, config):
+    config.unlink()
+    assert night({"a": 2}, server={"reload": ["false"]}).sweep().outcome().failed
+    assert "its last promotion was undone" in project.sweep().outcome().reason
+    assert len(ledger().entries()) == 1

@@ -7,7 +7,10 @@ import pytest
 from enginesweep.core.records import Reply
 from enginesweep.measure import defects
 from enginesweep.measure.drift import kl_divergence
+from enginesweep.measure.probes import FACTS
 from support import json_lines
+
+pytestmark = pytest.mark.slow
 
 WORKLOAD = {"input_tokens": 300, "concurrency": 8, "requests": 8}
 
@@ -127,3 +130,32 @@ def test_a_likely_token_that_the_other_does_not_even_list_counts():
     reference = {"a": -0.1, "b": -3}
     assert kl_divergence(reference, reference) == pytest.approx(0)
     assert kl_divergence(reference, {"x": -0.1, "y": -3}) > 2
+
+
+def test_a_reference_that_no_longer_matches_its_own_record_is_recorded_again(project):
+    script = project.folder / "manner"
+    serve = ["sh", "-c", '"$@" --talks $(cat manner)', "sh", *project.space()["serve"]]
+    project.write({"backend": "command", "serve": serve}, quality={})
+    for manner in ("well", "drifting"):
+        script.write_text(manner)
+        assert project.sweep().trial(1).status == "ok"
+
+
+def test_a_server_without_a_chat_route_need_not_stop(project):
+    assert project.trial("--talks=well", "--accepts=text", quality={}).status == "ok"
+
+
+def test_most_answers_decide_and_fluent_nonsense_is_caught():
+    def answers(*texts, stopped=True):
+        return [Reply(probe=n % 2, pieces=(text,), stopped=stopped) for n, text in enumerate(texts)]
+
+    reference = answers("Paris.", "4")
+    running_on = answers("a b c", "d e f", "g h i", stopped=False) + answers("Paris")
+    assert "never-ending" in defects.judge(running_on, reference, chat_model=False)
+    assert (
+        defects.defect(reply("The capital of France is Paris, as everyone knows. " * 3))
+        == "looping"
+    )
+    assert defects.defect(reply("It is Paris, of course. It is Paris, of course.")) == "doubled"
+    assert "nonsense" in defects.wrong_answers(answers("blue of", "the ran"), reference, FACTS)
+    assert defects.wrong_answers(answers("Lyon", "Four"), reference, FACTS) is None

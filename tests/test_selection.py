@@ -169,6 +169,7 @@ def test_after_a_lucky_leader_only_the_runner_up_gets_a_chance(judge):
         ([(130, 100), (90, 100)] * 5, "loses"),
         ([(200, 100), (None, 100)], "loses"),
         ([(50, None)] * 3, "wins"),
+        ([(200, 100), *[(200, None)] * 3], "wins"),
         ([(50, None), (50, 100), (50, None)], None),
     ],
 )

@@ -58,6 +58,8 @@ def test_every_kind_keeps_the_rest_and_settles_after_one_edit(kind, encoding, ne
             {"env.0.value": "{parallel}"},
             'env:\n- name: N\n  value: "2"\n',
         ),
+        ("a: 1\n", {"a": 1e-5}, "a: 0.00001\n"),
+        ("x: &x {k: 1}\ns:\n  <<: *x\n", {"s.k": 2}, "x: &x {k: 1}\ns:\n  <<: *x\n  k: 2\n"),
         ("a: 'x'\n", {"a": "it's"}, "a: 'it''s'\n"),
         (
             "a: 1\nb: 1\nc: 1\n",
@@ -84,7 +86,7 @@ def test_json():
 
 def test_env():
     before = '# N=0\nexport N=1  # why\nNN=5\nQ="a"\nKEY="x\nN=7"\nE=\nLAST=1'
-    after = '# N=0\nexport N=2  # why\nNN=5\nQ="b"\nKEY="x\nN=7"\nE=3\nLAST=1\nS=\'a $b\'\n'
+    after = '# N=0\nexport N=2  # why\nNN=5\nQ="b"\nKEY="x\nN=7"\nE=3\nLAST=1\nexport S=\'a $b\'\n'
     assert edit("prod.env", before, {"N": "{parallel}", "Q": "b", "E": 3, "S": "a $b"}) == after
     assert edit(".env", None, {"N": 1}) == "N=1\n"
 
@@ -94,6 +96,8 @@ def test_env():
     [
         ("a: &x 1\nb: *x\n", "a", "anchors"),
         ("a: &x {n: 1}\nb: *x\n", "b.n", "anchors"),
+        ("x: &x {env: {A: 1, B: 1}}\ns:\n  <<: *x\n", "s.env.B", "inherited from a YAML anchor"),
+        ("a: 1\n", "args.0", "a list that is not there"),
         ("a: {b: 1}\n", "a", "holds a list or a mapping"),
         ("a: 1\n", "a.b", "'a' has no entry 'b'"),
         ("a: [1]\n", "a.1", "'a' has no entry '1'"),
@@ -119,3 +123,18 @@ def test_llama_server_changes_its_own_section_under_the_spellings_that_are_there
     )
     assert after.endswith("fit = off\n\n; the other one\n[other]\nmodel = /other.gguf\n")
     assert "ctx-size" not in after
+
+
+@pytest.mark.parametrize("line", ["export N=1 M=2", "N=1; export N", "N=1\\\n2"])
+def test_a_variable_that_shares_its_line_is_refused(line):
+    with pytest.raises(BadInput, match="Give it one of its own"):
+        edit(".env", line, {"N": 4})
+
+
+def test_llama_server_knows_variables_by_their_content_and_refuses_a_second_model():
+    server, render = Server(kind="llama-server", path="llama-server"), KINDS["llama-server"].render
+    assert render(server, b"LLAMA_ARG_MODEL=/old\n", RELEASE).startswith(
+        b"LLAMA_ARG_MODEL=/e/m.gguf\nLLAMA"
+    )
+    with pytest.raises(BadInput, match="'hf' names another model"):
+        render(server, b"[chat]\nhf = org/old:Q4\n", RELEASE)

@@ -15,6 +15,7 @@ class Model(BaseModel):
     folder: str | None = None
     """Where a local model's files are."""
     files: tuple[str, ...] = ()
+    architecture: str | None = None
     context_tokens: int | None = None
     vocab_size: int | None = None
     gguf_type: str | None = None

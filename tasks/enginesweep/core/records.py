@@ -66,6 +66,18 @@ class Plan(Record):
     """The champion or else the baseline, to be measured first. None if it cannot be."""
     warnings: tuple[str, ...] = ()
 
+    def holds(self, candidate: Candidate) -> bool:
+        """An option that the space has gained or lost since the rollback does not lift the hold."""
+
+        def matches(held: Candidate) -> bool:
+            fewer, more = sorted((held.options.items(), candidate.options.items()), key=len)
+            where = [(c.space, c.backend, c.hardware) for c in (held, candidate)]
+            return held.key == candidate.key or (
+                where[0] == where[1] and len(fewer) > 0 and fewer <= more
+            )
+
+        return any(map(matches, self.held))
+
 
 class Pick(Record):
     """A slot's claim on a candidate, made before it starts work."""
@@ -294,6 +306,8 @@ class Settlement(Record):
 
     state: Literal["committed", "aborted"]
     reason: str | None = None
+    server_failed: bool = False
+    """Whether a reload or a check was the cause, and not an interruption."""
 
 
 class Pardon(Record):

@@ -163,7 +163,7 @@ class Sweep(Section):
         """A name for people: the options that tell this candidate from the others."""
         space = self.spaces[candidate.space]
         words = [
-            f"{name}={as_text(value)}"
+            f"{name}={'default' if value is None else as_text(value)}"
             for name, value in candidate.options.items()
             if space.options.get(name) != (value,)
         ]

@@ -28,6 +28,12 @@ def decode(content: bytes, file_name: object) -> str:
     return text
 
 
+def decode_leniently(content: bytes) -> str:
+    """For showing a file, whatever is in it."""
+    mark, encoding = _encoding(content)
+    return content.removeprefix(mark).decode(encoding, errors="replace")
+
+
 def encode_like(text: str, original: bytes) -> bytes:
     """The way back: the same encoding and byte-order mark as the original had."""
     mark, encoding = _encoding(original)

@@ -51,5 +51,6 @@ def cancel(exit_status: int) -> None:
 
 def cancel_on_signals() -> None:
     """Each task calls this anew, because Airflow replaces the SIGTERM handler before every task."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # nohup
+    for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         signal.signal(number, lambda received, _frame: cancel(128 + received))

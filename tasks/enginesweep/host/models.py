@@ -164,6 +164,7 @@ def _pin_on_hub(reference: str) -> Model:
 def _describe(model: Model) -> Model:
     config = read_json(model, "config.json")
     try:
+        architecture = next(map(str, config.get("architectures") or ()), None)
         config = config.get("text_config") or config
         context = int(config.get("max_position_embeddings") or config.get("n_positions") or 0)
         rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
@@ -175,7 +176,7 @@ def _describe(model: Model) -> Model:
     except (AttributeError, TypeError, ValueError) as error:
         raise Problem(f"the model's config.json has a bad value ({error}). Get it again.") from None
     facts = {"context_tokens": context or model.context_tokens, "vocab_size": vocab_size}
-    return model.model_copy(update=facts)
+    return model.model_copy(update=facts | {"architecture": architecture})
 
 
 @contextmanager

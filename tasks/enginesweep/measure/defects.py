@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from enginesweep.core.records import Reply
 
-_LOOP = re.compile(r"(.{1,40}?)\1{5,}", re.DOTALL)
+# A few words many times over, or a whole sentence three times.
+_LOOP = re.compile(r"(.{1,40}?)\1{5,}|(.{20,120}?)\2{2,}", re.DOTALL)
+_SAID_TWICE = re.compile(r"\s*(\S.{11,}?)\s*\1\s*", re.DOTALL)
 
 
 def _is_doubled(parts: Sequence[str]) -> bool:
@@ -21,7 +23,8 @@ def defect(reply: Reply) -> str | None:
         return "blank"
     if sum(len(loop[0]) for loop in _LOOP.finditer(text)) >= 0.6 * len(text):
         return "looping"
-    if _is_doubled(text.split()) or _is_doubled([p.strip() for p in reply.pieces if p.strip()]):
+    pieces = [piece.strip() for piece in reply.pieces if piece.strip()]
+    if _is_doubled(text.split()) or _is_doubled(pieces) or _SAID_TWICE.fullmatch(text):
         return "doubled"
     return None
 
@@ -43,7 +46,25 @@ def judge(
     # An answer that only just ended in the reference may honestly run over in other words.
     brief = {r.probe for r in reference or () if r.stopped and len(r.text) < 100}
     should_stop = [reply for reply in replies if reply.probe in brief]
-    for group, applies in ((replies, chat_model), (should_stop, len(brief) > 1)):
-        if applies and not any(reply.stopped for reply in group):
-            return f"never-ending output: {len(group)} answers ran into the length cap"
+    capped = sum(not reply.stopped for reply in should_stop)
+    if capped >= max(2, len(should_stop) / 2):
+        return f"never-ending output: {capped} answers ran into the length cap"
+    if chat_model and not any(reply.stopped for reply in replies):
+        return (
+            "never-ending output: every answer ran into the length cap. If that is normal for this "
+            "model, set 'quality.chat_model: false'"
+        )
     return None
+
+
+def wrong_answers(
+    replies: Sequence[Reply], reference: Sequence[Reply], facts: Sequence[str]
+) -> str | None:
+    """Catches nonsense that is fluent. `facts` has a pattern for each of the first probes."""
+    known = {n for n, fact in enumerate(facts) if re.search(fact, reference[n].text, re.I)}
+    asked = [reply for reply in replies if reply.probe in known]
+    wrong = [reply for reply in asked if not re.search(facts[reply.probe], reply.text, re.I)]
+    # One slip is chance, and a small model may lose one fact for good. Nonsense loses them all.
+    if len({reply.probe for reply in wrong}) < 2 or len(wrong) <= len(asked) / 2:
+        return None
+    return f"nonsense in {len(wrong)} of {len(asked)} answers: {wrong[0].text[:80]!r}"

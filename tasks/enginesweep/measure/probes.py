@@ -19,6 +19,8 @@ QUESTIONS = (
     "Say hello.",
     "Is ice cold? Answer yes or no.",
 )
+FACTS = (r"paris", r"4|four")
+"""What the answers to the first questions must match, if the reference's do."""
 _WHO = ("The baker", "A pilot", "My aunt", "The young doctor", "Our neighbour")
 _DID = ("painted", "sold", "found", "cleaned", "borrowed", "repaired", "counted")
 _WHAT = ("a green boat", "the old clock", "three chairs", "a wooden box")

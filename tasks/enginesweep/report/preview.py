@@ -26,6 +26,8 @@ class Preview:
     candidates: Sequence[Planned]
     """In the order in which they would be tried."""
     excluded: Sequence[tuple[Candidate, str]]
+    references: Sequence[Candidate]
+    """What the quality gate compares each space with."""
 
 
 def as_json(preview: Preview) -> dict[str, Any]:
@@ -41,6 +43,7 @@ def as_json(preview: Preview) -> dict[str, Any]:
         "commit": plan.model.commit,
         "total": plan.sweep.size,
         "trials": sum(plan.slots.values()),
+        "references": list(map(describe, preview.references)),
         "warnings": list(plan.warnings),
         "excluded": [describe(c) | {"reason": reason} for c, reason in preview.excluded],
         "candidates": [
@@ -61,6 +64,8 @@ def show(preview: Preview, console: Console) -> None:
     console.print(
         f"Trials: {trials} of {plan.sweep.size:,} candidates, by {sweep.search.strategy} ({queues})"
     )
+    references = "; ".join(map(sweep.label, preview.references))
+    console.print(f"Quality: compared with {references}" if references else "Quality: not checked")
     console.print(f"Promotion: {sweep.promote.mode}\n")
     for number, planned in enumerate(preview.candidates[: min(trials, _SHOWN)], 1):
         live = "  (live now)" if planned.candidate == plan.incumbent else ""

@@ -39,8 +39,8 @@ def rule(
     count, last = len(rounds), len(rounds) >= max_rounds
     if any(challenger is None for challenger, _ in rounds):
         return _loses(f"it broke the limits when measured again, in round {count}")
-    if count >= FEWEST_ROUNDS and all(champion is None for _, champion in rounds):
-        why = f"it met the limits in {count} of {count} rounds, and its rival in none"
+    if (misses := sum(champion is None for _, champion in rounds)) >= max(FEWEST_ROUNDS, count / 2):
+        why = f"it met the limits in all {count} rounds, and its rival broke them in {misses}"
         return Confirmation(result="wins", why=why)
     logs = [math.log1p(gain(a, b, goal)) for a, b in rounds if a is not None and b is not None]
     if len(logs) < 2:

@@ -114,6 +114,9 @@ def _keep(evidence: Evidence, live: Standing, reason: str, by: float | None = No
 def _change(
     evidence: Evidence, to: Standing, reason: str, by: float | None = None, doubt: str | None = None
 ) -> Selection:
+    if evidence.plan.holds(to.trial.candidate):
+        reason = f"{to.trial.label} was rolled back on this model, and is held."
+        return Selection(verdict="keep", winner=to.trial.number, reason=reason)
     doubt = doubt or _needs_approval(evidence, to.trial)
     return Selection(
         verdict="propose" if doubt else "promote",

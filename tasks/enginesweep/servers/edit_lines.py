@@ -38,13 +38,16 @@ def set_variables(content: str, values: Mapping[str, str]) -> str:
             return match[0]
         missing.pop(match[2], None)
         old = match[3].lstrip()
+        if not re.fullmatch(r"([\"']).*\1", old, re.S) and re.search(r";|\s\w+=|\\$", old):
+            raise BadInput(f"{match[2]} shares its line or runs over it. Give it one of its own.")
         return match[1] + match[3].removesuffix(old) + _quoted(values[match[2]], old)
 
     content = assignment.sub(replace, content)
+    export = "export " if re.search(r"^[ \t]*export[ \t]", content, re.M) else ""
     for name, value in missing.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise BadInput(f"'{name}' cannot be a variable. Use letters, digits and underscores.")
-        content = f"{_terminated(content, newline)}{name}={_quoted(value, '')}{newline}"
+        content = f"{_terminated(content, newline)}{export}{name}={_quoted(value, '')}{newline}"
     return content
 
 

@@ -7,6 +7,7 @@ is, the text is changed there, and a second parse proves that nothing else has c
 import json
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -88,23 +89,35 @@ def _follow(root: Node | None, dotted: str) -> tuple[list[str], _Trail]:
             entries = {rest[0]: (None, node.value[int(rest[0])])}
         else:
             raise BadInput(
-                f"'{dotted}' cannot be set: '{'.'.join(path)}' has no entry '{rest[0]}'."
+                f"'{dotted}' cannot be set: '{'.'.join(path)}' has no entry '{rest[0]}'. Add it."
             )
         # A key may have dots of its own, as in app.kubernetes.io/version.
         size = next((n for n in range(len(rest), 0, -1) if ".".join(rest[:n]) in entries), 0)
         if not size:
+            if len(rest) > 1 and "<<" in entries and repr(rest[0]) in str(_plain(entries["<<"][1])):
+                raise BadInput(
+                    f"'{dotted}' lies in a mapping that is inherited from a YAML anchor, whose "
+                    f"other keys would be lost. Write '{rest[0]}' out in full there."
+                )
             break
         path.append(".".join(rest[:size]))
         trail.append(entries[path[-1]])
         rest, node = rest[size:], trail[-1][1]
+    if any(map(str.isdecimal, rest)):
+        raise BadInput(f"'{dotted}' names an item of a list that is not there. Add the list.")
     if not rest and not isinstance(node, ScalarNode):
         raise BadInput(f"'{dotted}' holds a list or a mapping. Name one value inside it.")
     return path + rest, trail
 
 
+def _text(value: Scalar) -> str:
+    # Never with an exponent, which YAML 1.1 takes for a string.
+    return format(Decimal(repr(value)), "f") if isinstance(value, float) else as_text(value)
+
+
 def _spell(value: Scalar, is_json: bool, old_style: str | None = None) -> str:
     """A value that was in quotes stays a string, as Kubernetes demands of variables."""
-    text = as_text(value)
+    text = _text(value)
     if old_style == "'" and "\n" not in text:
         return "'" + text.replace("'", "''") + "'"
     needs_quotes = isinstance(value, str) and (is_json or not _SAFE_BARE.fullmatch(text))
@@ -155,4 +168,4 @@ def _edit(
     else:
         new = f" {spelt}"
         start = end = content.find(":", key.end_mark.index) + 1 if key else 0
-    return content[:start] + new + content[end:], as_text(value)
+    return content[:start] + new + content[end:], _text(value)

@@ -1,5 +1,6 @@
 """`llama-server`: a section of a presets file, or the LLAMA_ARG_* variables of an .env file."""
 
+import re
 from collections.abc import Collection
 
 from enginesweep.backends.llama_cpp import toolchain
@@ -15,6 +16,7 @@ from enginesweep.servers import edit_lines
 from enginesweep.servers.interface import Release
 
 _ANSWER_TOKENS = 48
+_OTHER_SOURCE = r"^\s*(?:export\s+)?(hfr?|hf-repo|mu|model-url|LLAMA_ARG_(?:HF_REPO|MODEL_URL))\s*="
 
 
 class Settings(Section):
@@ -37,9 +39,24 @@ def _variables(release: Release) -> dict[str, str]:
     return {SPELLINGS[flag][-1]: value for flag, value in values.items()}
 
 
+def _holds_variables(server: Server, content: str) -> bool:
+    """By its name, or by its content for a name such as /etc/default/llama-server."""
+    assigns = re.search(r"^\s*(export\s+)?LLAMA_ARG_\w+=", content, re.M)
+    has_sections = re.search(r"^\s*\[", content, re.M)
+    return edit_lines.is_env_file(server.path) or bool(assigns and not has_sections)
+
+
 def render(server: Server, before: bytes | None, release: Release) -> bytes:
     content = text.decode(before or b"", server.path)
-    if edit_lines.is_env_file(server.path):
+    holds_variables = _holds_variables(server, content)
+    own = (
+        content
+        if holds_variables
+        else edit_lines.only_sections(content, [_section(server, release)])
+    )
+    if source := re.search(_OTHER_SOURCE, own, re.M):
+        raise BadInput(f"'{source[1]}' names another model than the engine. Remove that line.")
+    if holds_variables:
         content = edit_lines.set_variables(content, _variables(release))
     elif {"#", ";"}.intersection(str(release.engine_file)):
         raise BadInput(f"'#' and ';' start comments, so it cannot name {release.engine_file}.")
@@ -63,7 +80,7 @@ def rehearse(server: Server, config: bytes, release: Release, timeout_s: float) 
 
     section = _section(server, release)
     with owners.scratch() as folder:
-        if edit_lines.is_env_file(server.path):
+        if _holds_variables(server, text.decode(config, server.path)):
             arguments, env = ["--alias", section], _variables(release)
         else:
             # Without the other models, which would all be loaded for nothing.

@@ -34,21 +34,9 @@ def reference(plan: Plan, candidate: Candidate) -> Candidate:
     return Candidate.of(candidate.space, job.space, options)
 
 
-def _is_held(plan: Plan, candidate: Candidate) -> bool:
-    """Options that the file has gained or lost since the rollback do not lift the hold."""
-
-    def matches(held: Candidate) -> bool:
-        shared = held.options.keys() & candidate.options.keys()
-        alike = (held.backend, held.hardware) == (candidate.backend, candidate.hardware)
-        equal = bool(shared) and all(held.options[n] == candidate.options[n] for n in shared)
-        return held.key == candidate.key or (alike and equal)
-
-    is_live = plan.incumbent is not None and candidate.key == plan.incumbent.key
-    return not is_live and any(map(matches, plan.held))
-
-
 def objection(plan: Plan, candidate: Candidate) -> str | None:
-    if _is_held(plan, candidate):
+    # What is live is measured in any case, for the others to be compared with.
+    if candidate != plan.incumbent and plan.holds(candidate):
         return f"it was rolled back, and is held until 'enginesweep unhold {plan.sweep.name}'"
     return BACKENDS[candidate.backend].objection(job_of(plan, candidate))
 

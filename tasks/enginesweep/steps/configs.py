@@ -76,7 +76,7 @@ def diff(planned: Sequence[FileChange]) -> str:
     lines: list[str] = []
     for change in planned:
         contents = (change.before, change.after)
-        old, new = (text.decode(content or b"", change.path).splitlines() for content in contents)
+        old, new = (text.decode_leniently(content or b"").splitlines() for content in contents)
         old_name, new_name = ("/dev/null" if c is None else change.path for c in contents)
         lines += difflib.unified_diff(old, new, old_name, new_name, n=0, lineterm="")
     return redact("\n".join(lines))

@@ -1,6 +1,7 @@
 """The quality gate: a trial's output is held against that of the unquantized reference."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,11 +29,20 @@ _DRIFT_FORMS: Sequence[Form] = ("text", "chat")
 _SHORT = "short"
 
 
-def _is_chat_model(quality: Quality, model: Model) -> bool:
+def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
+    """Only a chat model that gets its template, and does not think first, answers briefly."""
     if quality.chat_model is not None:
         return quality.chat_model
-    config = models.read_json(model, "tokenizer_config.json")
-    return not config or "chat_template" in config or "chat_template.jinja" in model.files
+    if dialect.form != "chat":
+        return False
+    if "chat_template.jinja" in model.files:
+        file = models.fetch(model, ["chat_template.jinja"]) / "chat_template.jinja"
+        template = file.read_text(encoding="utf-8", errors="replace")
+    elif config := models.read_json(model, "tokenizer_config.json"):
+        template = str(config.get("chat_template") or "")
+    else:
+        return not any(name.endswith(".gguf") for name in model.files)
+    return bool(template) and not re.search("think|reasoning", template)
 
 
 def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> list[str]:
@@ -59,6 +69,8 @@ def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connec
         prompts = tuple(_probes(plan, quality, name, chat))
         if prompts not in asked:
             asked[prompts] = probes.ask(bench, chat, prompts)
+        if error := next((reply.error for reply in asked[prompts] if reply.error), None):
+            raise TrialFailure("crashed", f"a probe got an error: {error}")
         replies[name] = tuple(asked[prompts])
     openings = [*drift.OPENINGS, *(probe.prompt for probe in quality.prompts)]
     positions = drift.observe(bench, text, drift.prefixes(bench, text, openings))
@@ -72,20 +84,21 @@ class Gate:
     attempt: Attempt
     quality: Quality
     reference: Reference | None
+    reference_label: str
     bench: Bench
     connect: Connect
 
     def before_load(self) -> str | None:
         """The checks that need no load, first: a bad engine is not worth measuring."""
         self.attempt.enter("measure", "checking quality")
-        return self._drift() or self._ask(_SHORT, users=1, where="when idle")
+        return self.drift() or self._ask(_SHORT, users=1, where="when idle")
 
     def under_load(self, workload: str, users: int) -> str | None:
         self.attempt.enter("measure", f"checking quality under {workload}")
         where = f"at the prompt length of {workload} and {users} at a time"
         return self._ask(workload, users, where)
 
-    def _drift(self) -> str | None:
+    def drift(self) -> str | None:
         if self.reference is None:
             return None
         expected, quality = self.reference.positions, self.quality
@@ -101,7 +114,7 @@ class Gate:
             how = f"token agreement {found.agreement:.2f}, and {limit}"
         else:
             return None
-        return f"quality: it drifts from the reference: {how}"
+        return f"quality: it drifts from the reference ({self.reference_label}): {how}"
 
     def _ask(self, name: str, users: int, where: str) -> str | None:
         plan, dialect = self.attempt.run.plan, self.connect(_PROBE_FORMS)
@@ -121,8 +134,10 @@ class Gate:
             flaw: str | None = f"errors: {next(r.error for r in replies if r.error)}"
         else:
             expected = self.reference.replies[name] if self.reference else None
-            chat_model = _is_chat_model(self.quality, plan.model)
+            chat_model = _must_stop(self.quality, plan.model, dialect)
             flaw = defects.judge(answered, expected, chat_model=chat_model)
+            if expected and not flaw:
+                flaw = defects.wrong_answers(answered, expected, probes.FACTS)
         if not flaw and name == _SHORT:
             flaw = self._missing_text(answered)
         return flaw and redact(f"quality: {where}, {flaw}")

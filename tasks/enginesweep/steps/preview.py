@@ -27,7 +27,9 @@ def preview(request: planning.Request) -> Preview:
                 break
     listed.sort(key=lambda entry: entry[:2])
     planned = [_describe(plan, candidate, not spare) for spare, _, candidate in listed[:MAX_LISTED]]
-    return Preview(plan, planned, excluded[:MAX_LISTED])
+    of_each_space = {entry.candidate.space: entry.candidate for entry in planned}.values()
+    references = [candidates.reference(plan, c) for c in of_each_space if plan.sweep.quality]
+    return Preview(plan, planned, excluded[:MAX_LISTED], references)
 
 
 def _describe(plan: Plan, candidate: Candidate, within_budget: bool) -> Planned:

@@ -55,7 +55,7 @@ def _frozen(store: Store) -> str | None:
     return f"Promotions are frozen{why}, until 'enginesweep unfreeze'."
 
 
-def _hold_back(run: Run, changes: Sequence[FileChange]) -> str | None:
+def _hold_back(run: Run, winner: Trial, changes: Sequence[FileChange]) -> str | None:
     """Why a promotion that the figures call for must wait for a person."""
     known = run.plan.champion or run.plan.sweep.baseline
     foreign = [change.path for change in changes if change.before not in (None, b"", change.after)]
@@ -64,6 +64,12 @@ def _hold_back(run: Run, changes: Sequence[FileChange]) -> str | None:
             f"It needs approval: {foreign[0]} is already there, and the sweep has no 'baseline' "
             "that says what it runs."
         )
+    ledger = Ledger(run.store, run.sweep)
+    last = ledger.latest()
+    ended = ledger.settlement(last.number) if last else None
+    # Trying every night would disturb production twice a night.
+    if last and ended and ended.server_failed and last.trial.candidate.key == winner.candidate.key:
+        return f"It needs approval: its last promotion was undone, because {ended.reason}."
     return _frozen(run.store)
 
 
@@ -74,7 +80,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
         return outcome.model_copy(update=done)
     if selection.verdict == "confirm":
         raise PromotionError("The confirmation did not finish, so the champion stays.")
-    if selection.verdict == "keep" and champion:
+    if selection.verdict == "keep" and champion and champion.model == run.plan.model:
         return outcome.model_copy(update={"notes": _stale_configs(run)})
     if winner is None or selection.verdict == "keep":
         return outcome
@@ -83,7 +89,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
     outcome = outcome.model_copy(update=shown)
     if selection.verdict == "propose" or run.plan.sweep.promote.mode != "apply":
         return outcome
-    if why := _hold_back(run, changes):
+    if why := _hold_back(run, winner, changes):
         return outcome.model_copy(update={"reason": f"{outcome.reason} {why}"})
     log.debug("Promoting %s", winner.label)
     try:
@@ -95,7 +101,10 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
 
 def _live_trial(run: Run) -> Trial | None:
     """This run's trial of the champion. Its engine may be newer than the one that was promoted."""
-    trials = (t for t in run.trials() if t.candidate == run.plan.incumbent and t.status == "ok")
+    incumbent = run.plan.incumbent
+    if incumbent is None or run.plan.holds(incumbent):
+        return None
+    trials = (t for t in run.trials() if t.candidate == incumbent and t.status == "ok")
     return next((trial for trial in trials if configs.can_serve(run, trial)), None)
 
 
@@ -147,7 +156,8 @@ def apply_latest(store: Store, sweep: str) -> Outcome:
             label = champion.trial.label
             raise PromotionError(f"Nothing to apply: {label} is already the champion.")
         if outcome.decision == "proposed" and (trial := run.trial(outcome.winner or 0)):
-            changes, reason = configs.changes(run, trial), f"Approved. {outcome.reason}"
+            changes = configs.changes(run, trial)
+            reason = f"{outcome.reason.partition(' It needs approval')[0]} Approved."
             if outcome.files and configs.fingerprints(changes) != outcome.files:
                 message = "A config has been edited since the proposal. Run the sweep again."
                 raise PromotionError(message)

@@ -8,7 +8,7 @@ from pathlib import Path
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.quality import Quality
-from enginesweep.core.records import Reference, Setback
+from enginesweep.core.records import Engine, Reference, Setback
 from enginesweep.core.space import Candidate
 from enginesweep.host import cancel
 from enginesweep.steps import gate
@@ -38,6 +38,30 @@ class Source:
             "architecture": trial.device and trial.device.architecture,
         }
 
+    @property
+    def label(self) -> str:
+        return self.attempt.run.plan.sweep.label(self.candidate)
+
+    @property
+    def is_the_trial(self) -> bool:
+        return self.candidate.key == self.attempt.trial.candidate.key
+
+    def _file(self, stored: Engine) -> Path:
+        return engines.folder_of(self.attempt.run.store, stored) / _FILE
+
+    def _find(self) -> Engine | None:
+        return engines.find(self.attempt.run.store, engines.key_of(self._inputs))
+
+    def from_an_earlier_run(self) -> Reference | None:
+        stored = self._find()
+        if stored is None or stored.created_at > self.attempt.run.plan.created_at:
+            return None
+        return Reference.model_validate_json(self._file(stored).read_bytes())
+
+    def discard(self) -> None:
+        if stored := self._find():
+            self._file(stored).unlink()
+
     def obtain(self, record: Callable[[], Reference]) -> Reference | None:
         """None, with a warning, if the reference cannot be served. That is tried once a run."""
         run = self.attempt.run
@@ -50,15 +74,12 @@ class Source:
             try:
                 wait_s = run.plan.sweep.timeouts.build_s
                 stored, _ = engines.find_or_build(run.store, self._inputs, build, wait_s)
-                file = engines.folder_of(run.store, stored) / _FILE
-                return Reference.model_validate_json(file.read_bytes())
+                return Reference.model_validate_json(self._file(stored).read_bytes())
             except TrialFailure as failure:
                 with cancel.shield():
                     setback = run.store.settle(setback_key, Setback(reason=str(failure)))
-                if self.candidate.key == self.attempt.trial.candidate.key:
-                    raise
         warning = (
-            f"The quality reference ({run.plan.sweep.label(self.candidate)}) failed, so drift is "
+            f"The quality reference ({self.label}) failed, so drift is "
             f"not measured. Give the space a 'reference' that works. {setback.reason}"
         )
         self.attempt.note(warnings=(*self.attempt.trial.warnings, warning))

@@ -145,9 +145,14 @@ def servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
                 objections[candidate.space] = objection
                 continue
             try:
-                kind.render(server, read_if_present(path), release)
+                before = read_if_present(path)
+                after = kind.render(server, before, release)
             except (BadInput, OSError) as error:
                 raise Problem(f"cannot edit {path}: {error}", (*place, "path")) from None
+            if before and "set" in server.settings and after.count(b"\n") > before.count(b"\n"):
+                warnings.append(
+                    f"{path} lacks a key of 'set', which would be added. Check the spelling."
+                )
         if len(objections) == len(examples):
             why = next(iter(objections.values()))
             raise Problem(f"can serve no candidate of this sweep: {why}", (*place, "set"))
@@ -155,7 +160,7 @@ def servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
             f"No candidate of spaces[{space}] can win, because of {server.path}: {objection}"
             for space, objection in objections.items()
         ]
-    return warnings
+    return list(dict.fromkeys(warnings))
 
 
 def cautions(sweep: Sweep) -> list[str]:

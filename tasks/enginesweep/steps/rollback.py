@@ -6,7 +6,7 @@ from pathlib import Path
 from enginesweep.core.errors import PromotionError
 from enginesweep.core.records import FileChange, Promotion, now
 from enginesweep.host.files import read_if_present
-from enginesweep.steps import transaction
+from enginesweep.steps import configs, transaction
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run
@@ -52,9 +52,11 @@ def _require_safe(
         )
     for written, found in zip(undone.files, files, strict=True):
         if found.before not in (written.after, written.before):
+            edit = FileChange(path=found.path, before=written.after, after=found.before)
             raise PromotionError(
-                f"{found.path} has been edited since the promotion, and the edit would be lost. "
-                "Add --force to go back anyway; the ledger then keeps today's content."
+                f"{found.path} has been changed since, by hand or by another sweep, and this edit "
+                f"would be lost:\n{configs.diff([edit])}\nAdd --force to go back anyway, and then "
+                "make the edit again. The ledger keeps today's content."
             )
     engine = previous.trial.engine if previous else None
     if engine and not engines.is_intact(ledger.store, engine):

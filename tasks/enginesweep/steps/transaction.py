@@ -45,9 +45,14 @@ def exclusive(ledger: Ledger, plan: Plan) -> Iterator[None]:
         if latest and ledger.settlement(latest.number) is None:
             if latest.host != socket.gethostname() and now() - latest.created_at < _ABANDONED_AFTER:
                 raise PromotionError(f"A promotion is under way on {latest.host}.")
-            log.warning("Promotion %d was cut off. Restoring the configs.", latest.number)
+            its_plan = Run(ledger.store, ledger.sweep, latest.run).plan
             with cancel.shield():
-                _abort(ledger, Run(ledger.store, ledger.sweep, latest.run).plan, latest, "cut off")
+                if latest.undoes:
+                    log.warning("Rollback %d was cut off. Finishing it.", latest.number)
+                    _finish_rollback(ledger, its_plan, latest)
+                else:
+                    log.warning("Promotion %d was cut off. Restoring the configs.", latest.number)
+                    _abort(ledger, its_plan, latest, "cut off")
         yield
 
 
@@ -66,46 +71,59 @@ def _put(path: str, content: bytes | None) -> None:
         write_atomically(Path(path), content)
 
 
+def _switch(entry: Promotion, *, back: bool = False) -> None:
+    """A file with any other content has been switched already, or edited by hand since."""
+    for change in entry.files:
+        old, new = (change.after, change.before) if back else (change.before, change.after)
+        if old != new and read_if_present(Path(change.path)) == old:
+            _put(change.path, new)
+
+
 def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> str:
-    """Call it inside `exclusive`. Raises PromotionError after putting everything back.
+    """Call it inside `exclusive`. A promotion that fails is undone, and raises PromotionError.
 
     A rollback is the last resort, so it stands even if a server then has trouble. That is returned.
     """
-    servers, trouble = plan.sweep.promote.servers, ""
     with cancel.shield():
         for change in entry.files:
             if read_if_present(Path(change.path)) != change.before:
                 raise PromotionError(f"{change.path} was edited during the promotion.")
         if not ledger.begin(entry):
             raise PromotionError("Another promotion came first.")
+        if entry.undoes:
+            return _finish_rollback(ledger, plan, entry)
         try:
-            for change in entry.files:
-                if change.after != change.before:
-                    _put(change.path, change.after)
-            if entry.undoes:
-                trouble = "".join(_reload_regardless(plan, servers, check=True))
-            else:
-                for server in servers:
-                    _reload(plan, server, cancellable=True)
-                    _check(plan, server)
-                _require_not_cancelled()
+            _switch(entry)
+            for server in plan.sweep.promote.servers:
+                _reload(plan, server, cancellable=True)
+                _check(plan, server)
+            _require_not_cancelled()
         except (EnginesweepError, OSError) as error:
             reason = redact(str(error)).rstrip(".")
-            trouble = _abort(ledger, plan, entry, reason)
+            trouble = _abort(ledger, plan, entry, reason, server_failed=not cancel.requested())
             raise PromotionError(f"{reason}. The configs are as they were.{trouble}") from None
-        ledger.settle(entry.number, Settlement(state="committed", reason=trouble or None))
+        ledger.settle(entry.number, Settlement(state="committed"))
+    return ""
+
+
+def _finish_rollback(ledger: Ledger, plan: Plan, entry: Promotion) -> str:
+    _switch(entry)
+    trouble = "".join(_reload_regardless(plan, plan.sweep.promote.servers, check=True))
+    ledger.settle(entry.number, Settlement(state="committed", reason=trouble or None))
     return trouble
 
 
-def _abort(ledger: Ledger, plan: Plan, entry: Promotion, reason: str) -> str:
+def _abort(
+    ledger: Ledger, plan: Plan, entry: Promotion, reason: str, *, server_failed: bool = False
+) -> str:
     """Returns what went wrong in reloading the servers, if anything did."""
-    for change in entry.files:
-        # A file with any other content was never written, or has been edited by hand since.
-        if change.after != change.before and read_if_present(Path(change.path)) == change.after:
-            _put(change.path, change.before)
+    _switch(entry, back=True)
     # Also if nothing was left to restore: an earlier repair may have died before this step.
     trouble = "".join(_reload_regardless(plan, plan.sweep.promote.servers, check=False))
-    ledger.settle(entry.number, Settlement(state="aborted", reason=reason + trouble))
+    ledger.settle(
+        entry.number,
+        Settlement(state="aborted", reason=reason + trouble, server_failed=server_failed),
+    )
     return trouble
 
 

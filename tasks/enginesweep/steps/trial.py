@@ -93,16 +93,29 @@ def _work(attempt: Attempt, quality: Quality | None) -> None:
             attempt, quality, candidates.reference(plan, candidate)
         )
         expected = None
-        if source and source.candidate.key != candidate.key:
+        if source and not source.is_the_trial:
             expected = source.obtain(lambda: _serve_reference(source, job))
         with _serve(attempt, job) as served:
-            check = None
-            if source:
-                if source.candidate.key == candidate.key:
-                    expected = source.obtain(lambda: _record(source, served))
-                check = gate.Gate(attempt, source.quality, expected, served.bench, served.connect)
+            check = _gate(source, served, expected) if source else None
             if rejection := measuring.examine(attempt, served, check):
                 attempt.note(status="rejected", reason=rejection)
+
+
+def _gate(
+    source: reference.Source, served: measuring.Served, expected: Reference | None
+) -> gate.Gate:
+    def holding(reference: Reference | None) -> gate.Gate:
+        return gate.Gate(
+            source.attempt, source.quality, reference, source.label, served.bench, served.connect
+        )
+
+    if not source.is_the_trial:
+        return holding(expected)
+    # If it differs from its own old record, the server has changed in a way that no version shows.
+    old = source.from_an_earlier_run()
+    if old and holding(old).drift():
+        source.discard()
+    return holding(source.obtain(lambda: _record(source, served)))
 
 
 @contextmanager

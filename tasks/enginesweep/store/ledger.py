@@ -54,8 +54,16 @@ class Ledger:
 
     def holds(self) -> list[Promotion]:
         """The rollbacks whose candidate must not come back."""
-        rollbacks = (entry for entry in self.committed() if entry.undoes)
-        return [e for e in rollbacks if self.store.get(self.key(e.number, "pardon.json")) is None]
+        live = self.champion()
+        return [
+            entry
+            for entry in self.committed()
+            if entry.undoes
+            and self.store.get(self.key(entry.number, "pardon.json")) is None
+            and not (
+                live and (live.trial.candidate, live.model) == (entry.trial.candidate, entry.model)
+            )
+        ]
 
     def lift_hold(self, rollback: Promotion) -> None:
         self.store.create(self.key(rollback.number, "pardon.json"), Pardon())

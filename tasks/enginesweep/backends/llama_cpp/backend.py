@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from enginesweep.backends.interface import Job, Places, Recipe, Stage
@@ -145,7 +146,9 @@ def reference(job: Job) -> Options:
     first = job.space.point(0)
     placement = {name: value for name, value in first.items() if name in ("threads", "gpu_layers")}
     wanted = job.space.reference.get("quantization") or job.space.reference.get("gguf")
-    weights = {} if wanted else sources.most_precise(job.model)
+    weights: Mapping[str, str | None] = {}
+    if not wanted:
+        weights = sources.most_precise(job.model) or {"quantization": None}
     return {"parallel": 1, **placement, **weights}
 
 

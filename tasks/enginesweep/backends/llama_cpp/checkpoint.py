@@ -5,6 +5,7 @@ It refuses all that it is not sure of: a wrong conversion still loads, and only 
 
 from typing import Any
 
+ARCHITECTURE = "LlamaForCausalLM"
 CONVERTER_VERSION = 1
 """Part of an engine's key. Raise it when the converter's output changes."""
 
@@ -32,9 +33,9 @@ def rope_of(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_config(config: dict[str, Any]) -> None:
-    if (architectures := config.get("architectures")) != ["LlamaForCausalLM"]:
+    if (architectures := config.get("architectures")) != [ARCHITECTURE]:
         found = ", ".join(architectures or ["not stated in config.json"])
-        raise Unsupported(f"its architecture is {found}, and only LlamaForCausalLM is built in")
+        raise Unsupported(f"its architecture is {found}, and only {ARCHITECTURE} is built in")
     if config.get("quantization_config"):
         raise Unsupported("its weights are already quantized")
     if (activation := config.get("hidden_act", "silu")) != "silu":

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import get_args
 
+from enginesweep.backends.llama_cpp import checkpoint
 from enginesweep.backends.llama_cpp.options import (
     NEEDS_IMPORTANCE_MATRIX,
     UNQUANTIZED,
@@ -45,6 +46,12 @@ def safetensors(model: Model) -> list[str]:
     return [file for file in model.files if re.fullmatch(r"model[\w.-]*\.safetensors", file)]
 
 
+def _is_convertible(model: Model) -> bool:
+    """A model with no GGUF has passed `review_model`, or could not be looked at."""
+    is_llama = model.architecture == checkpoint.ARCHITECTURE and "tokenizer.json" in model.files
+    return not ggufs(model) or (is_llama and bool(safetensors(model)))
+
+
 def _type_of(name: str, model: Model) -> str | None:
     found = _TYPE_IN_NAME.findall(name)
     return model.gguf_type or (re.sub("^FP", "F", found[-1].upper()) if found else None)
@@ -60,7 +67,7 @@ def choose(model: Model, quantization: str | None, gguf: str | None) -> Source:
         if (name := _SHARD.sub("", gguf)) not in ready:
             raise NoSource(f"the model has no file '{gguf}'. {suggest(gguf, ready)}")
         ready = {name: ready[name]}
-    convertible = gguf is None and (bool(safetensors(model)) or model.commit is None)
+    convertible = gguf is None and _is_convertible(model)
     types = {name: _type_of(name, model) for name in ready}
     if quantization is None and convertible:
         return Source(())
@@ -84,11 +91,14 @@ def choose(model: Model, quantization: str | None, gguf: str | None) -> Source:
     raise NoSource(f"the model has no {quantization} file and no unquantized one, only {have}")
 
 
+def _bits(name: str, model: Model) -> int:
+    """Also for types that we do not know, such as UD-Q8_K_XL."""
+    found = re.findall(r"(?<![A-Z0-9])(?:[IT]?Q|B?F|FP)(\d+)", model.gguf_type or name.upper())
+    return int(found[-1]) if found else 0
+
+
 def most_precise(model: Model) -> dict[str, str]:
     """The option that selects it: none for safetensors, else a GGUF's name."""
-    order = [*get_args(Quantization), None]
-    names = sorted(
-        ggufs(model),
-        key=lambda name: order.index(kind if (kind := _type_of(name, model)) in order else None),
-    )
-    return {"gguf": names[0]} if names and not safetensors(model) else {}
+    if _is_convertible(model):
+        return {}
+    return {"gguf": max(ggufs(model), key=lambda name: _bits(name, model))}
