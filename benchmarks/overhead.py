@@ -43,12 +43,13 @@ def cost_of(*arguments: str) -> Cost:
 def write_sweep(folder: Path, options: dict[str, list[int]]) -> str:
     tag = "-".join(f"{{{name}}}" for name in options)
     serve = [sys.executable, str(SERVER), "--port", "{port}", "--tag", tag]
-    serve += ["--cpu-log", str(folder / "server-cpu")]
+    serve += ["--talks", "well", "--logprobs", "--cpu-log", str(folder / "server-cpu")]
     workload = {"input_tokens": 128, "output_tokens": 32, "concurrency": [1, 8], "requests": 16}
     sweep = {
         "model": MODEL,
         "spaces": [{"backend": "command", "serve": serve, "options": options}],
         "workloads": [workload],
+        "search": {"strategy": "grid", "max_trials": 32},
     }
     (folder / "sweep.json").write_text(json.dumps(sweep))
     return str(folder / "sweep.json")
