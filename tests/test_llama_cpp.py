@@ -283,6 +283,29 @@ def test_every_option_reaches_the_real_server_and_a_ready_gguf_is_served_as_it_i
         assert sign in log
 
 
+@pytest.mark.llama
+def test_of_a_hub_repo_only_the_wanted_gguf_is_downloaded_and_its_shards_are_served(
+    project, tiny, programs, hub
+):
+    convert.convert(project.folder / "tiny", project.folder / "whole.gguf")
+    split = (
+        "--split-max-tensors",
+        "8",
+        str(project.folder / "whole.gguf"),
+        str(project.folder / "m-F16"),
+    )
+    children.run(toolchain.command(programs, "llama-gguf-split", *split), timeout_s=60)
+    shards = {file.name: file.read_bytes() for file in project.folder.glob("m-F16-*.gguf")}
+    hub.push("org/m-GGUF", shards | {"m-Q4_0.gguf": "never asked for"})
+    tiny({"quantization": "F16", "threads": 1}, model="org/m-GGUF")
+    (trial,) = project.cli_json("run", "chat.yaml", status=1)["trials"]
+    # The repo has no tokenizer.json, and common words are several tokens in this tiny vocabulary.
+    assert "prompt lengths drift" in trial["reason"]
+    assert (len(shards), trial["engine_bytes"]) == (2, sum(map(len, shards.values())))
+    assert trial["measurements"][0]["output_tokens_mean"] == 8
+    assert not any("Q4_0" in path for path in hub.paths)
+
+
 RESTART = """
 [ -e pid ] && kill -9 $(cat pid) && sleep 0.5
 set -a; . ./live.env

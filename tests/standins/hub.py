@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(401, X_Error_Code="GatedRepo")
         if name not in files:
             return self.reply(404, X_Error_Code="EntryNotFound")
-        content = files[name].encode()
+        content = files[name] if isinstance(files[name], bytes) else files[name].encode()
         return self.reply(
             200, content, ETag=hashlib.sha1(content).hexdigest(), X_Repo_Commit=commit
         )
