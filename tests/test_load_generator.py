@@ -12,6 +12,8 @@ import time
 
 import pytest
 
+from enginesweep.measure import stream
+from enginesweep.measure.metrics import tpot_s
 from support import json_lines, wait_until
 
 
@@ -73,6 +75,22 @@ def test_holding_tokens_back_does_not_look_faster(project, delivery):
     found = metrics(project.trial("--delivery", delivery, "--tpot-ms", 10, workload=workload))
     assert found["tpot_p50_ms"] == pytest.approx(10, rel=0.2)
     assert found["e2e_min_ms"] >= 230
+
+
+@pytest.mark.parametrize(
+    ("arrivals_ms", "tpot_ms"),
+    [
+        ([240] * 22 + [251] * 2, 251 / 24),  # A flush with a hiccup.
+        ([240] * 3 + [241] * 21, 241 / 24),
+        ([100 + 40 * (n // 4) for n in range(24)], 10),  # Four tokens a step.
+        ([5000 + 10 * n for n in range(24)], 10),  # A long prefill is not a flush.
+    ],
+)
+def test_tpot_from_arrival_times(arrivals_ms, tpot_ms):
+    sample = stream.Sample(None, 24, output_tokens=24)
+    for ms in arrivals_ms:
+        stream._take_token(sample, " the", ms / 1000)
+    assert tpot_s(sample) * 1000 == pytest.approx(tpot_ms)
 
 
 def test_usage_that_claims_more_than_was_sent_rejects_the_trial(project):

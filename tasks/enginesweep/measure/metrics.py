@@ -6,7 +6,7 @@ import numpy as np
 
 from enginesweep.core.metrics import METRIC_NAMES, PERCENTILES, Metrics
 from enginesweep.measure.load import Load
-from enginesweep.measure.stream import BURST_GAP_S, Sample
+from enginesweep.measure.stream import Sample
 
 
 def tpot_s(sample: Sample) -> float | None:
@@ -21,9 +21,13 @@ def tpot_s(sample: Sample) -> float | None:
     early = sample.first_burst_events
     if tokens >= 1.5 * sample.events:  # An event holds several, so go by their text.
         early = max(early, round(tokens * sample.first_burst_chars / sample.chars))
-    if early < tokens and (pace_s := (end_s - first_s) / (tokens - early)) >= BURST_GAP_S:
-        return pace_s
-    return (end_s - sample.sent_s) / tokens
+    # A flush at the end may be interrupted, so the gaps within it do not all show what it is.
+    flushed = (
+        sample.burst_events > sample.events / 2 and end_s - first_s < (first_s - sample.sent_s) / 4
+    )
+    if early >= tokens or flushed:
+        return (end_s - sample.sent_s) / tokens
+    return (end_s - first_s) / (tokens - early)
 
 
 def _statistics(name: str, seconds: Sequence[float]) -> Metrics:

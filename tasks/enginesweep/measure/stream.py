@@ -9,7 +9,7 @@ from typing import Any, Literal
 import aiohttp
 
 EMPTY = "the reply was empty"
-BURST_GAP_S = 0.0002
+BURST_GAP_S = 0.0005
 """Tokens closer together than this were not made at that pace, but held back and let go at once."""
 
 
@@ -28,6 +28,8 @@ class Sample:
     events: int = 0
     """From the first text on. One may hold several tokens, or a token that has no text."""
     chars: int = 0
+    burst_events: int = 0
+    """Those that came right after the one before."""
     first_burst_events: int = 0
     first_burst_chars: int = 0
     input_tokens: int | None = None
@@ -143,9 +145,11 @@ def _take_event(event: dict[str, Any], sample: Sample, now: float) -> bool:
 def _take_token(sample: Sample, text: str, now: float) -> None:
     if sample.last_token_s is None:
         sample.first_token_s = sample.last_token_s = now
-    if sample.first_burst_events == sample.events and now - sample.last_token_s < BURST_GAP_S:
-        sample.first_burst_events += 1
-        sample.first_burst_chars += len(text)
+    if now - sample.last_token_s < BURST_GAP_S:
+        sample.burst_events += 1
+        if sample.first_burst_events == sample.events:
+            sample.first_burst_events += 1
+            sample.first_burst_chars += len(text)
     sample.last_token_s = now
     sample.events += 1
     sample.chars += len(text)
