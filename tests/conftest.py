@@ -2,9 +2,16 @@ import json
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from standins.hub import Hub
 from support import ROOT, Project, write_tokenizer
+
+# Property tests draw the same examples on every run. `--hypothesis-profile explore` draws new ones.
+_ANY_MACHINE = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("seeded", _ANY_MACHINE, derandomize=True, max_examples=60)
+settings.register_profile("explore", _ANY_MACHINE, derandomize=False, max_examples=2000)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
