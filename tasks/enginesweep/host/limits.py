@@ -41,7 +41,8 @@ def require_bounded(content: str, name: object = None) -> None:
 
     where = f"{name}:" if name else "line "
     with suppress(yaml.YAMLError, AttributeError):  # PyYAML may be built without libyaml.
-        return _measure(yaml.parse(content, yaml.CSafeLoader), where)
+        _measure(yaml.parse(content, yaml.CSafeLoader), where)
+        return
 
     # ruamel is far slower, but reads some files that libyaml does not.
     from ruamel.yaml import YAML, YAMLError
