@@ -19,7 +19,6 @@ from enginesweep.host.secrets import redact
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
 from enginesweep.steps import planning
-from enginesweep.steps.preview import preview
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
@@ -75,6 +74,8 @@ def _show_errors(errors: Mapping[str, str]) -> None:
 
 
 def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
+    from enginesweep.steps.preview import preview  # It loads NumPy, which `run` can do without.
+
     with terminal.command(as_json=as_json):
         requests = _requests(file, model, max_trials)
         previews, errors = _each(requests, preview)
