@@ -89,14 +89,14 @@ def test_memory_counts_the_padded_heads(model, batch, cores, gib, heads):
     ],
 )
 def test_what_is_known_to_fail_is_not_compiled(model, hardware, shape, words):
-    reason = backend.objection(job_of(model, hardware, entry(*shape)))
+    reason = backend.BACKEND.objection(job_of(model, hardware, entry(*shape)))
     assert (reason is None) if words is None else (words in reason)
 
 
 def test_a_rule_can_be_waived():
     options = entry(1, 4096, 4)
     job = job_of(LLAMA_8B, "trn1.32xlarge", options, skip_checks=["tensor_parallel"])
-    assert backend.objection(job) is None
+    assert backend.BACKEND.objection(job) is None
 
 
 def test_the_reference_of_an_unknown_worker_has_the_fewest_cores():

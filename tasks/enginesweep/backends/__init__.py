@@ -1,4 +1,8 @@
-"""Backends: how a candidate is built and served. A new one is a module and a line in BACKENDS."""
+"""Backends: how a candidate is built and served.
+
+A new one is a module that defines a `Backend` of interface.py, and its line in BACKENDS.
+docs/adding-a-backend.md goes through it.
+"""
 
 from enginesweep.backends import command
 from enginesweep.backends.interface import Backend
@@ -7,8 +11,8 @@ from enginesweep.backends.neuron import backend as neuron
 from enginesweep.backends.tensorrt_llm import backend as tensorrt_llm
 
 BACKENDS: dict[str, Backend] = {
-    "llama-cpp": llama_cpp,
-    "tensorrt-llm": tensorrt_llm,
-    "neuron": neuron,
-    "command": command,
+    "llama-cpp": llama_cpp.BACKEND,
+    "tensorrt-llm": tensorrt_llm.BACKEND,
+    "neuron": neuron.BACKEND,
+    "command": command.BACKEND,
 }

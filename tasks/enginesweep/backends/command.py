@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from enginesweep.backends.interface import Job, Places, Recipe, Stage, Usage
-from enginesweep.core.digest import file_sha256
+from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage
+from enginesweep.core.digest import digest
 from enginesweep.core.errors import Place, Problem
 from enginesweep.core.fields import Arguments, Count, Scalar, Section, as_text
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
 from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
 from enginesweep.core.prompt import Form
-from enginesweep.core.records import UNKNOWN_VERSION, Plan, Toolchain
-from enginesweep.core.space import Options, Space
-from enginesweep.host import children
+from enginesweep.core.records import UNKNOWN_VERSION, Toolchain
+from enginesweep.core.space import Space
+from enginesweep.host import children, user_files
 from enginesweep.host.children import Command
 from enginesweep.host.models import WEIGHT_SUFFIXES
 from enginesweep.host.ports import LOOPBACK
@@ -43,9 +43,6 @@ class Settings(Section):
     """How many devices a replica takes: a number, or an {option}. Default: the whole machine."""
     api: Literal["auto", "completions", "text", "chat"] = "auto"
     """The route to measure. `text` is completions without token ids. `auto` finds one."""
-
-
-Choices = None
 
 
 def review_space(space: Space) -> list[str]:
@@ -84,17 +81,9 @@ def review_space(space: Space) -> list[str]:
     ]
 
 
-def review_model(model: Model) -> None:
-    """Only the user's server knows what it can load."""
-
-
 def _devices(job: Job) -> Scalar:
     wanted = fill_keeping_type(job.space.settings.get("devices"), job.options)
     return job.hardware.devices if wanted is None else wanted
-
-
-def review_plan(plan: Plan, position: int) -> list[str]:
-    return []
 
 
 def objection(job: Job) -> str | None:
@@ -117,10 +106,6 @@ def _model_files(model: Model, templates: Sequence[str]) -> list[str]:
     return [n for n in top_level if n.endswith(".safetensors") or not n.endswith(WEIGHT_SUFFIXES)]
 
 
-def identity(job: Job) -> Options:
-    return job.options
-
-
 def recipe(job: Job) -> Recipe:
     settings = Settings(**job.space.settings)
     # A variable that names the port is for the server alone.
@@ -139,14 +124,23 @@ def recipe(job: Job) -> Recipe:
         filled_env = {name: fill(value, values) for name, value in env.items()}
         return Command([fill(word, values) for word in arguments], filled_env, folder=job.folder)
 
+    def footprint(toolchain: Toolchain) -> str:
+        serve = command(settings.serve, job.space.env, Places())
+        parts = user_files.named([*serve.arguments, *serve.env.values()], job.folder)
+        if toolchain.version == UNKNOWN_VERSION:
+            search_path = serve.environment().get("PATH")
+            parts += user_files.installed(serve.arguments[0], search_path, job.folder)
+        return digest(parts)
+
     stages = []
     if build := settings.build:
         unplaced = command(build, build_env, Places())
-        inputs = {"command": unplaced.arguments, "env": unplaced.env}
+        # An edited script or config builds another engine, and so does another folder's.
+        files = user_files.named([*unplaced.arguments, *unplaced.env.values()], job.folder)
         stages.append(
             Stage(
                 "build",
-                inputs | {"scripts": _script_digests(unplaced.arguments, job.folder)},
+                {"command": unplaced.arguments, "env": unplaced.env, "scripts": files},
                 lambda places: command(build, build_env, places),
                 _model_files(job.model, [*build, *build_env.values()]),
             )
@@ -158,19 +152,8 @@ def recipe(job: Job) -> Recipe:
         devices=int(as_text(_devices(job))),
         model_files=_model_files(job.model, [*settings.serve, *job.space.env.values()]),
         forms=_FORMS[settings.api],
+        footprint=footprint,
     )
-
-
-def reference(job: Job) -> Options:
-    return job.space.point(0)
-
-
-def _script_digests(arguments: Sequence[str], folder: Path) -> list[str]:
-    """An edited build script builds another engine, and so does another folder's `./build.sh`."""
-    scripts = [word for word in arguments if word.endswith((".py", ".sh")) and len(word) < 255]
-    if arguments[0].startswith("."):
-        scripts.append(arguments[0])
-    return [file_sha256(folder / script) for script in scripts if (folder / script).is_file()]
 
 
 def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
@@ -186,6 +169,12 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
     return Toolchain(name="command", version=version, prefix=prefix), []
 
 
-def usages(job: Job, toolchain: Toolchain) -> list[Usage]:
-    """None, because a user's script may take `--help` for an order to start."""
-    return []
+# No `usages`, because a user's script may take `--help` for an order to start.
+BACKEND = Backend(
+    Choices=None,
+    recipe=recipe,
+    find_toolchain=find_toolchain,
+    Settings=Settings,
+    objection=objection,
+    review_space=review_space,
+)

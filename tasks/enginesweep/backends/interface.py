@@ -3,16 +3,18 @@
 A backend never imports its toolchain, and never starts a build or a server. It describes them as
 argument lists, so that `plan` can show the very commands that a trial runs, and so that leases,
 deadlines, engine reuse and logs work alike for all.
+
+Start at `Backend`, the last class. tests/test_backends.py holds every backend to these promises.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from pydantic import BaseModel
 
-from enginesweep.core.hardware import Device, Hardware
+from enginesweep.core.fields import Section
+from enginesweep.core.hardware import Device, Family, Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.prompt import Form
 from enginesweep.core.quality import Quality
@@ -28,6 +30,7 @@ class Job:
 
     space: Space
     options: Options
+    """Only those that the space lists. `Choices.model_validate` fills in the rest."""
     model: Model
     hardware: Hardware
     folder: Path
@@ -44,6 +47,7 @@ class Places:
 
     toolchain: Toolchain | None = None
     model_dir: str = "{model_dir}"
+    """The model at its pinned commit, with at least the `model_files` that were asked for."""
     input_dir: str = "{input_dir}"
     """What the stage before has built."""
     engine_dir: str = "{engine_dir}"
@@ -65,10 +69,15 @@ class Stage:
 
     name: str
     inputs: Mapping[str, object]
-    """All that decides the result, beyond the model, toolchain, device and earlier stages."""
+    """All that decides the result, beyond the model, toolchain, device and earlier stages.
+
+    It is JSON data, and becomes the engine's key. What is left out lets a stale engine be reused,
+    and what only the server needs costs builds."""
     command: Callable[[Places], Command]
+    """Fills `engine_dir`. If it fails or is killed, nothing of it is kept."""
     model_files: Sequence[str] = ()
-    """What must be in `model_dir`. It is downloaded only if the stage really runs."""
+    """What must be in `model_dir`. It is downloaded only if the stage really runs, and its size
+    is taken for the disk space that the stage needs."""
     perform: Callable[[Places, Runner], Options] | None = None
     """For a stage that is more than its command. Returns facts for the manifest, or raises."""
     is_tuned: bool = False
@@ -123,6 +132,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Recipe:
+    """How one candidate is built and served. Most need only the first five fields."""
+
     stages: Sequence[Stage]
     """Empty if the model's own files are the engine."""
     serve: Callable[[Places], Command] | Tool | None
@@ -136,6 +147,7 @@ class Recipe:
     model_files: Sequence[str] = ()
     """What the server needs in `model_dir`."""
     forms: Sequence[Form] = ("ids", "text", "chat")
+    """The forms of prompt to try. The first that the server accepts is measured."""
     files: Callable[[Places], Mapping[str, str]] = lambda _: {}
     """Texts by file name, which are written into `work_dir` before the server starts."""
     read_back: Callable[[Places], Options] | None = None
@@ -143,43 +155,69 @@ class Recipe:
     obstacle: Callable[[Device], str | None] | None = None
     """For an engine that any host can build: why this one cannot serve it. It ends as `built`."""
     publish: Callable[[Places, Runner], Sequence[str]] | None = None
-    """Called once the engine is there, whether built or reused. Returns warnings."""
+    """Called once the engine is there, whether built or reused. Returns warnings.
+
+    A backend that has it has the key `publish`, which is set to false for a model that a sweep
+    only tries out."""
+    footprint: Callable[[Toolchain], str] | None = None
+    """A digest of the user's own files that the server runs with. Results last until it changes."""
 
 
-class Backend(Protocol):
-    """A module with these names. All but `find_toolchain` work with no toolchain and no device."""
+@dataclass(frozen=True)
+class Traces:
+    """What shows that a toolchain is meant to be on a worker, without installing or starting it."""
 
-    @property
-    def Settings(self) -> type[BaseModel]:
-        """The keys that a space has beyond the common ones."""
+    family: Family
+    """The workers that are expected to have it."""
+    programs: Sequence[str]
+    variable: str
+    """The environment variable that names its folder."""
+    releases: Mapping[str, Options] = field(default_factory=lambda: {"": {}})
+    """The keys of a space for each release, by the ending of that release's own variable."""
+    is_downloaded: Callable[[], bool] | None = None
+    """For a toolchain that is installed on first use: whether that has happened."""
 
-    @property
-    def Choices(self) -> type[BaseModel] | None:
-        """The options, each with its type and default. None if users name their own."""
 
-    def review_space(self, space: Space) -> list[str]:
-        """Raises Problem for what the types cannot catch, and returns warnings. Reads no file."""
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """Only the first three are required.
 
-    def review_model(self, model: Model) -> None:
-        """Raises Problem if no candidate could use this model."""
+    All but `find_toolchain` and `usages` are also called where there is no toolchain and no
+    device, and may be given a model that could not be read, whose `commit` is None. They start no
+    process, and answer the same each time.
+    """
 
-    def review_plan(self, plan: Plan, position: int) -> list[str]:
-        """Holds a space against the goal, the workloads and the hardware. Like `review_space`."""
+    Choices: type[BaseModel] | None
+    """The options, each with its type and default. None if users name their own."""
+    recipe: Callable[[Job], Recipe]
+    """For a candidate with no objection. It is called often, and is quick."""
+    find_toolchain: Callable[[Job, Device], tuple[Toolchain, list[str]]]
+    """On the worker: finds or installs the programs, and returns them with any warnings.
 
-    def objection(self, job: Job) -> str | None:
-        """Why the candidate is known to fail. Pure and quick: it is asked thousands of times."""
+    The version must change whenever engines or results would. Raises TrialFailure if there are
+    none, and Unavailable if a retry may help."""
 
-    def identity(self, job: Job) -> Options:
-        """Equal for candidates that the toolchain would make the same. Only one is tried."""
+    Settings: type[BaseModel] = Section
+    """The keys that a space has beyond the common ones."""
+    objection: Callable[[Job], str | None] = lambda _job: None
+    """Why the candidate is known to fail. It is asked thousands of times."""
+    identity: Callable[[Job], Options] = lambda job: job.options
+    """Equal for candidates that the toolchain would make the same. Only one is tried."""
+    reference: Callable[[Job], Options] = lambda job: job.space.point(0)
+    """The options with the truest output, the same for all candidates of the job's space."""
 
-    def recipe(self, job: Job) -> Recipe:
-        """For a candidate with no objection."""
+    review_space: Callable[[Space], list[str]] = lambda _space: []
+    """Raises Problem for what the types cannot catch, and returns warnings. Reads no file."""
+    review_model: Callable[[Model], None] = lambda _model: None
+    """Raises Problem if no candidate could use this model."""
+    review_plan: Callable[[Plan, int], list[str]] = lambda _plan, _position: []
+    """Like `review_space`, but holds it against the goal, the workloads and the hardware."""
 
-    def reference(self, job: Job) -> Options:
-        """The options with the truest output, the same for all candidates of the job's space."""
-
-    def find_toolchain(self, job: Job, device: Device) -> tuple[Toolchain, list[str]]:
-        """On the worker: finds or installs the programs, and returns them with any warnings."""
-
-    def usages(self, job: Job, toolchain: Toolchain, /) -> list[Usage]:
-        """For `doctor`: the programs that the candidate runs, with the flags that it passes."""
+    usages: Callable[[Job, Toolchain], list[Usage]] = lambda _job, _toolchain: []
+    """For `doctor`: the programs that the candidate runs, with the flags that it passes. With
+    none, the programs are only looked for."""
+    traces: Traces | None = None
+    """Lets `doctor` check the toolchain when it has no sweep to go by."""
+    version_setting: str | None = None
+    """The one of a recipe's `settings` that names the toolchain's version, if a space can ask for
+    one. A candidate that the servers' runtime could not load is then excluded before its trial."""

@@ -15,12 +15,18 @@ from enginesweep.host.locks import locked
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 1800
+_FINISHED = ".finished"
+
+
+def is_installed(name: str) -> bool:
+    """In any version."""
+    return any(settings.cache().glob(f"toolchains/{name}-*/{_FINISHED}"))
 
 
 def installed(name: str, spec: str) -> Path:
     """The `bin` folder of an environment that holds the package."""
     prefix = settings.cache() / "toolchains" / f"{name}-{digest(spec)[:8]}"
-    finished = prefix / ".finished"
+    finished = prefix / _FINISHED
     lock = prefix.parent / f"{prefix.name}.lock"
     with locked(lock, waiting_for=f"another process to install {name}", timeout_s=_TIMEOUT_S):
         if not finished.exists():

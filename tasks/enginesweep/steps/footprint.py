@@ -1,64 +1,15 @@
 """Digests of the user's own files that a trial runs with, which no toolchain's version shows."""
 
-import functools
-import os
-import shutil
-from collections.abc import Iterable
-from pathlib import Path
-
-from enginesweep.backends.interface import Job, Places, Recipe
-from enginesweep.core.digest import digest, file_sha256
+from enginesweep.backends.interface import Job, Recipe
+from enginesweep.core.digest import digest
 from enginesweep.core.quality import Quality
-from enginesweep.core.records import UNKNOWN_VERSION, Toolchain
-
-# Not every file that a command names: some are logs, and some are gigabytes of weights.
-_SCRIPTS = (".py", ".sh", ".js")
-_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".jinja")
+from enginesweep.core.records import Toolchain
+from enginesweep.host import user_files
 
 
 def of(job: Job, recipe: Recipe, toolchain: Toolchain, quality: Quality | None) -> dict[str, str]:
     """For the `server`, and for the gate's `evaluator` if there is one."""
-    found = {}
-    if job.space.backend == "command" and callable(recipe.serve):
-        command = recipe.serve(Places())
-        parts = _named([*command.arguments, *command.env.values()], job.folder)
-        if toolchain.version == UNKNOWN_VERSION:
-            parts += _installed(command.arguments[0], command.environment().get("PATH"), job.folder)
-        found["server"] = digest(parts)
+    found = {"server": recipe.footprint(toolchain)} if recipe.footprint else {}
     if quality and quality.evaluator:
-        found["evaluator"] = digest(_named(quality.evaluator, job.folder))
+        found["evaluator"] = digest(user_files.named(quality.evaluator, job.folder))
     return found
-
-
-def _named(words: Iterable[str], folder: Path) -> list[str]:
-    """The scripts and configs among a command's words, as in `./serve` or `--config=a.yaml`."""
-    return [
-        _content(folder / word.rpartition("=")[2])
-        for position, word in enumerate(words)
-        if word.endswith((*_SCRIPTS, *_CONFIGS)) or (position == 0 and word.startswith("."))
-    ]
-
-
-def _installed(program: str, search_path: str | None, folder: Path) -> list[str]:
-    """The program, and the Python packages beside it: an upgrade leaves `bin/vllm` as it was."""
-    found = shutil.which(folder / program if os.sep in program else program, path=search_path)
-    if found is None:
-        return []
-    # Not resolved, for a virtual environment's Python is a link out of it.
-    packages = Path(found).parent.parent.glob("lib/python*/*-packages/*.dist-info")
-    return [_content(Path(found)), *sorted({package.name for package in packages})]
-
-
-def _content(path: Path) -> str:
-    """Empty for a word that is no file that can be read here."""
-    try:
-        status = path.stat()
-        return _sha256(path, status.st_size, status.st_ctime_ns) if path.is_file() else ""
-    except (OSError, ValueError):
-        return ""
-
-
-@functools.lru_cache(maxsize=256)
-def _sha256(path: Path, _size_bytes: int, _changed_ns: int) -> str:
-    """A pick asks about the same files for each of hundreds of earlier trials."""
-    return file_sha256(path)

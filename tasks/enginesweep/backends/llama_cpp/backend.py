@@ -5,14 +5,14 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from enginesweep.backends.interface import Job, Places, Recipe, Stage, Usage
-from enginesweep.backends.llama_cpp import checkpoint, options, sources, toolchain
+from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage, Traces, Usage
+from enginesweep.backends.llama_cpp import checkpoint, sources, toolchain
 from enginesweep.backends.llama_cpp.flags import ENGINE_FILE, flags
+from enginesweep.backends.llama_cpp.options import Choices, Settings
 from enginesweep.core.errors import Problem
-from enginesweep.core.fields import Arguments, Section
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
-from enginesweep.core.records import Plan, Toolchain
+from enginesweep.core.records import Toolchain
 from enginesweep.core.space import Options, Space
 from enginesweep.host import models
 from enginesweep.host.children import Command
@@ -25,14 +25,6 @@ _WAY_OUT = (
     "Use a GGUF repo of this model, or convert it with llama.cpp's convert_hf_to_gguf.py and name "
     "the GGUF file as 'model'."
 )
-
-
-class Settings(Section):
-    toolchain: str | Arguments | None = None
-    """The folder of llama.cpp's programs, or a command prefix such as [docker, run, ...]."""
-
-
-Choices: type[options.Choices] = options.Choices
 
 
 def review_space(space: Space) -> list[str]:
@@ -54,17 +46,13 @@ def review_model(model: Model) -> None:
         raise Problem(f"cannot convert {model.id} to GGUF: {error}. {_WAY_OUT}") from None
 
 
-def _ctx_size(job: Job, choices: options.Choices) -> int:
+def _ctx_size(job: Job, choices: Choices) -> int:
     """The default is not the least that the workloads need, because it goes into production."""
     if choices.ctx_size:
         return choices.ctx_size
     usual = min(_DEFAULT_SLOT_TOKENS, job.model.context_tokens or _DEFAULT_SLOT_TOKENS)
     slot_tokens = max(usual, job.longest_request_tokens + 1)
     return choices.parallel * _CONTEXT_STEP_TOKENS * math.ceil(slot_tokens / _CONTEXT_STEP_TOKENS)
-
-
-def review_plan(plan: Plan, position: int) -> list[str]:
-    return []
 
 
 def objection(job: Job) -> str | None:
@@ -125,10 +113,6 @@ def _stages(job: Job, source: sources.Source) -> list[Stage]:
     return stages or [Stage("copy", {"from": source.files}, adopt, source.files)]
 
 
-def identity(job: Job) -> Options:
-    return job.options
-
-
 def recipe(job: Job) -> Recipe:
     choices = Choices.model_validate(job.options)
     source = sources.choose(job.model, choices.quantization, choices.gguf)
@@ -165,6 +149,22 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
     return found, toolchain.warnings(found, device)
 
 
-def usages(job: Job, found: Toolchain, /) -> list[Usage]:
+def usages(job: Job, found: Toolchain) -> list[Usage]:
     passed = [*flags(ENGINE_FILE, recipe(job).settings), "alias", "host", "port"]
     return [Usage(toolchain.command(found, "llama-server", "--help"), [f"--{f}" for f in passed])]
+
+
+BACKEND = Backend(
+    Choices=Choices,
+    recipe=recipe,
+    find_toolchain=find_toolchain,
+    Settings=Settings,
+    objection=objection,
+    reference=reference,
+    review_space=review_space,
+    review_model=review_model,
+    usages=usages,
+    traces=Traces(
+        "cpu", ["llama-server"], toolchain.FOLDER_VARIABLE, is_downloaded=toolchain.is_downloaded
+    ),
+)

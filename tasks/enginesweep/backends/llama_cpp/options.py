@@ -1,10 +1,10 @@
-"""The options of the llama-cpp backend. They are named after llama-server's long flags."""
+"""The keys of a llama-cpp space, and its options, named after llama-server's long flags."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from enginesweep.core.fields import Count, Integer, Section, as_text
+from enginesweep.core.fields import Arguments, Count, Integer, Section, as_text
 
 # llama-quantize also knows IQ1, IQ2, IQ3_XXS, IQ3_XS and Q2_K_S, but only makes them from an
 # importance matrix. They can be served if the model has them ready.
@@ -38,6 +38,11 @@ CacheType = Annotated[
     BeforeValidator(_lower),
 ]
 _Flash = Literal["on", "off", "auto"]
+
+
+class Settings(Section):
+    toolchain: str | Arguments | None = None
+    """The folder of llama.cpp's programs, or a command prefix such as [docker, run, ...]."""
 
 
 class Choices(Section):

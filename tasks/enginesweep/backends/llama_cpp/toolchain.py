@@ -1,20 +1,20 @@
 """Finds llama.cpp's programs: in the setting, else on PATH, else from conda-forge."""
 
 import functools
-import os
 import platform
 import re
-import shutil
 from pathlib import Path
 
+from enginesweep.backends import programs
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
 from enginesweep.core.records import Toolchain
-from enginesweep.host import children, conda, settings
+from enginesweep.host import children, conda
 from enginesweep.host.children import Command, Symptoms
 from enginesweep.host.ports import LOOPBACK, free_port
 
 FOLDER_VARIABLE = "ENGINESWEEP_LLAMA_CPP"
+_NAME = "llama.cpp"
 _CONDA_VERSION = "9222"
 _SYMPTOMS: Symptoms = (
     ("invalid", r"requires flash_attn|n_seq_max must be|error while handling argument"),
@@ -23,7 +23,7 @@ _SYMPTOMS: Symptoms = (
 )
 
 
-def command(toolchain: Toolchain | None, program: str, *arguments: str, **env: str) -> Command:
+def command(toolchain: Toolchain | None, program: str, /, *arguments: str, **env: str) -> Command:
     """With no toolchain, as `plan` has none, the program's bare name."""
     if toolchain and toolchain.folder:
         program = str(Path(toolchain.folder, program))
@@ -33,49 +33,36 @@ def command(toolchain: Toolchain | None, program: str, *arguments: str, **env: s
 
 
 def find(setting: str | tuple[str, ...] | None, folder: Path) -> Toolchain:
-    if isinstance(setting, tuple):
-        return _probe(setting, None)
-    if setting:
-        programs = settings.resolve(setting, folder)
-    elif from_environment := os.environ.get(FOLDER_VARIABLE):
-        programs = settings.resolve(from_environment, Path.cwd())
-    elif on_path := shutil.which("llama-server"):
-        programs = Path(on_path).absolute().parent
-    else:
+    found = programs.locate(_NAME, "llama-server", setting, folder, FOLDER_VARIABLE)
+    if found is None:
         # CUDA builds share the name, so the build string is pinned too.
         apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-        spec = f"llama.cpp =={_CONDA_VERSION} {'mps' if apple_silicon else 'cpu'}_*"
-        programs = conda.installed("llama.cpp", spec)
-    return _probe((), programs)
+        spec = f"{_NAME} =={_CONDA_VERSION} {'mps' if apple_silicon else 'cpu'}_*"
+        found = Toolchain(name=_NAME, version="", folder=str(conda.installed(_NAME, spec)))
+    return _probe(found)
+
+
+def is_downloaded() -> bool:
+    return conda.is_installed(_NAME)
 
 
 @functools.cache
-def _probe(prefix: tuple[str, ...], programs: Path | None) -> Toolchain:
-    found = Toolchain(
-        name="llama.cpp", version="", prefix=prefix, folder=str(programs) if programs else None
-    )
+def _probe(found: Toolchain) -> Toolchain:
     output = children.run(command(found, "llama-server", "--version"), timeout_s=120)
     if not (version := re.search(r"^version: (.+)$", output, re.M)):
         raise TrialFailure("invalid", f"llama-server --version printed no version: {output[-200:]}")
     text = version[1].strip()
     # conda-forge's build calls itself version 1, so the package's record is the better source.
-    for record in programs.parent.glob("conda-meta/llama.cpp-*.json") if programs else ():
+    records = Path(found.folder).parent.glob("conda-meta/llama.cpp-*.json") if found.folder else ()
+    for record in records:
         text = f"{record.stem.removeprefix('llama.cpp-')} {text.partition(' ')[2]}"
     return found.model_copy(update={"version": text, **_abilities(found)})
 
 
 def _abilities(toolchain: Toolchain) -> dict[str, object]:
     """The server lists them at this log level, before it finds that the model does not exist."""
-    arguments = (
-        "-lv",
-        "4",
-        "-m",
-        "/nonexistent.gguf",
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(free_port()),
-    )
+    address = ("--host", LOOPBACK, "--port", str(free_port()))
+    arguments = ("-lv", "4", "-m", "/nonexistent.gguf", *address)
     with children.running(command(toolchain, "llama-server", *arguments)) as child:
         child.wait(120)
         output = child.output()

@@ -4,9 +4,10 @@ import itertools
 from dataclasses import replace
 from functools import partial
 
-from enginesweep.backends.interface import Job, Places, Recipe, Stage, Usage
+from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage, Traces, Usage
 from enginesweep.backends.neuron import exporting, instances, options, publishing, rules, toolchain
 from enginesweep.backends.neuron.instances import Target
+from enginesweep.backends.neuron.options import Choices, Settings
 from enginesweep.core.errors import Problem
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
@@ -15,10 +16,6 @@ from enginesweep.core.space import Options, Space
 from enginesweep.host import mirrors, models
 from enginesweep.host.children import Command
 from enginesweep.host.ports import LOOPBACK
-
-Settings: type[options.Settings] = options.Settings
-Choices: type[options.Choices] = options.Choices
-objection = rules.objection
 
 _OURS_TO_SET = {
     "NEURON_RT_NUM_CORES": "Use the option tensor_parallel_size.",
@@ -66,10 +63,6 @@ def review_plan(plan: Plan, position: int) -> list[str]:
     ]
 
 
-def identity(job: Job) -> Options:
-    return options.export_of(job).flags
-
-
 def _target(job: Job, device: Device | None) -> Target:
     if named := instances.chip_of(job.hardware):
         return named.target
@@ -90,7 +83,8 @@ def _serve(job: Job, export: options.Export, places: Places) -> Command:
 def recipe(job: Job) -> Recipe:
     export, flags = options.export_of(job), toolchain.compiler_flags(job.space.env)
     target = _target(job, None)
-    source = job.model.id if exporting.goes_by_id(job.model, export) else Places().model_dir
+    is_by_id = exporting.goes_by_id(job.model, export)
+    source = job.model.id if is_by_id else Places().model_dir
     inputs = export.flags | {"compiler_flags": flags}
     if tokenizer := job.model.tokenizer:  # The engine holds a copy of it.
         inputs["tokenizer"] = f"{tokenizer.id}@{tokenizer.commit}"
@@ -98,6 +92,7 @@ def recipe(job: Job) -> Recipe:
         "export",
         inputs,
         partial(exporting.command, job, export, target, job.model.folder or source),
+        model_files=() if is_by_id else exporting.source_files(job.model, export),
         perform=partial(exporting.perform, job, export),
     )
     settings = export.flags | {"target": target, "compiler_flags": flags or None}
@@ -124,7 +119,7 @@ def reference(job: Job) -> Options:
     viable = (
         point
         for point in itertools.chain(live, points)
-        if not objection(replace(job, options=point | space.reference))
+        if not rules.objection(replace(job, options=point | space.reference))
     )
     if space.hardware == "local" and not live:
         # The worker's chip is not known, and the fewest cores are the likeliest to load on it.
@@ -147,7 +142,7 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
     ]
 
 
-def usages(job: Job, found: Toolchain, /) -> list[Usage]:
+def usages(job: Job, found: Toolchain) -> list[Usage]:
     """Without torch-neuronx, `export neuron --help` prints its parent's help and ends well."""
     made, places = recipe(job), Places(found)
     commands: dict[tuple[str, ...], Command] = {}
@@ -164,3 +159,19 @@ def usages(job: Job, found: Toolchain, /) -> list[Usage]:
         )
         for words, real in commands.items()
     ]
+
+
+BACKEND = Backend(
+    Choices=Choices,
+    recipe=recipe,
+    find_toolchain=find_toolchain,
+    Settings=Settings,
+    objection=rules.objection,
+    identity=lambda job: options.export_of(job).flags,
+    reference=reference,
+    review_space=review_space,
+    review_model=review_model,
+    review_plan=review_plan,
+    usages=usages,
+    traces=Traces("neuron", [toolchain.PROGRAM], toolchain.FOLDER_VARIABLE),
+)

@@ -68,8 +68,10 @@ def _plain(path: Path, link: Path) -> str:
     return str(link)
 
 
-def _pipeline_files(model: Model) -> list[str]:
-    """A diffusion model's, which are in folders, without the same weights in other formats."""
+def source_files(model: Model, export: Export) -> list[str]:
+    """What an export from a folder reads, without the same weights in other formats."""
+    if export.kind != "diffusion":
+        return models.checkpoint_files(model)
     safe = any(name.endswith(".safetensors") for name in model.files)
     spare = (*_OTHER_RUNTIMES, *((".bin", ".pt", ".pth", ".ckpt") if safe else ()))
     return [name for name in model.files if not name.endswith(spare)]
@@ -149,6 +151,5 @@ def perform(job: Job, export: Export, places: Places, run: Runner) -> Options:
         log.warning("%s moved during the export. Exporting commit %s.", model.id, model.commit)
         shutil.rmtree(engine_dir)
         engine_dir.mkdir()
-    listing = _pipeline_files if export.kind == "diffusion" else models.checkpoint_files
-    folder = models.fetch(model, listing(model))
+    folder = models.fetch(model, source_files(model, export))
     return export_from(_plain(folder, work_dir / "model")) | {"exported_from": "folder"}

@@ -2,20 +2,21 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from enginesweep.backends import programs
 from enginesweep.backends.neuron.instances import Target
 from enginesweep.backends.neuron.symptoms import REMEDIES, SYMPTOMS
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.records import Toolchain
-from enginesweep.host import children, settings
+from enginesweep.host import children
 from enginesweep.host.children import Command
 
 FOLDER_VARIABLE = "ENGINESWEEP_OPTIMUM_NEURON"
 CHECKED_VERSION = "0.4.5"
-_PROGRAM = "optimum-cli"
+PROGRAM = "optimum-cli"
 _BETWEEN_VERSIONS = " with neuronx-cc "
 # Not optimum-cli itself, which has no --version and takes ten seconds to import torch.
 _PRINT_VERSIONS = (
@@ -33,58 +34,35 @@ _CACHE_FLAGS = r"(?<!\S)(--retry_failed_compilation|--no[-_]cache|--cache_dir(=|
 
 
 def _in_toolchain(found: Toolchain | None, words: list[str], env: Mapping[str, str]) -> Command:
-    if found and found.folder:
-        # `export` starts the first python3 on PATH, which must be the one with optimum-neuron.
-        env = {**env, "PATH": found.folder + os.pathsep + env.get("PATH", os.environ["PATH"])}
-        words = [shutil.which(words[0], path=found.folder) or words[0], *words[1:]]
-    arguments = [*(found.prefix if found else ()), *words]
-    return Command(arguments, env, symptoms=SYMPTOMS, remedies=REMEDIES)
+    return replace(programs.command(found, words, env), symptoms=SYMPTOMS, remedies=REMEDIES)
 
 
 def command(found: Toolchain | None, *arguments: str, env: Mapping[str, str]) -> Command:
-    """With no toolchain, as `plan` has none, the program's bare name."""
-    return _in_toolchain(found, [_PROGRAM, *arguments], env)
-
-
-def _folder(setting: str | None, folder: Path) -> Path:
-    if setting:
-        programs = settings.resolve(setting, folder)
-    elif from_environment := os.environ.get(FOLDER_VARIABLE):
-        programs = settings.resolve(from_environment, Path.cwd())
-    elif on_path := shutil.which(_PROGRAM):
-        return Path(on_path).resolve().parent
-    else:
-        raise TrialFailure(
-            "unavailable",
-            f"{_PROGRAM} is not on PATH. Install optimum-neuron[neuronx,vllm] in an environment of "
-            f"its own, and set {FOLDER_VARIABLE} to its bin folder.",
-        )
-    if not shutil.which(_PROGRAM, path=programs):
-        remedy = "Name the bin folder of optimum-neuron's environment."
-        raise TrialFailure("unavailable", f"{programs} has no {_PROGRAM}. {remedy}")
-    return programs
+    return _in_toolchain(found, [PROGRAM, *arguments], env)
 
 
 def find(
     setting: str | tuple[str, ...] | None, folder: Path, target: Target, env: Mapping[str, str]
 ) -> Toolchain:
-    found = Toolchain(name="optimum-neuron", version="", target=target)
-    if isinstance(setting, tuple):
-        first = str(settings.resolve(setting[0], folder)) if "/" in setting[0] else setting[0]
-        found = found.model_copy(update={"prefix": (first, *setting[1:])})
-    else:
-        found = found.model_copy(update={"folder": str(_folder(setting, folder))})
+    found = programs.locate("optimum-neuron", PROGRAM, setting, folder, FOLDER_VARIABLE)
+    if found is None:
+        raise TrialFailure(
+            "unavailable",
+            f"{PROGRAM} is not on PATH. Install optimum-neuron[neuronx,vllm] in an environment of "
+            f"its own, and set {FOLDER_VARIABLE} to its bin folder.",
+        )
     try:
         output = children.run(_in_toolchain(found, ["python3", "-c", _PRINT_VERSIONS], env), 600)
     except TrialFailure as failure:
         raise TrialFailure(
             "unavailable",
-            f"the python3 of {_PROGRAM} needs optimum-neuron and the Neuron compiler. Install "
+            f"the python3 of {PROGRAM} needs optimum-neuron and the Neuron compiler. Install "
             f"optimum-neuron[neuronx] there. {failure}",
         ) from None
     if not (printed := re.search(r"^versions: (\S+) (\S+)$", output, re.M)):
         raise TrialFailure("unavailable", f"the toolchain printed no versions: {output[-200:]}")
-    return found.model_copy(update={"version": _BETWEEN_VERSIONS.join(printed.groups())})
+    version = _BETWEEN_VERSIONS.join(printed.groups())
+    return found.model_copy(update={"version": version, "target": target})
 
 
 def versions(found: Toolchain) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from enginesweep.backends.interface import Job, Places, Recipe, Rig, Tool, Usage
+from enginesweep.backends.interface import Backend, Job, Places, Recipe, Rig, Tool, Traces, Usage
 from enginesweep.backends.tensorrt_llm import (
     benchmark,
     checkpoint,
@@ -29,30 +29,10 @@ from enginesweep.host import models
 from enginesweep.host.children import Command
 from enginesweep.host.ports import LOOPBACK
 
-Settings: type[options.Settings] = options.Settings
-Choices: type[options.Choices] = options.Choices
-review_space = review.space
-review_model = review.model
-
 _SIZES = ("tp_size", "pp_size", "max_seq_len", "max_num_tokens", "enable_chunked_context")
 _PRECISE: Options = {"qformat": "full_prec", "kv_cache_dtype": None}
 _TELEMETRY_SINCE = re.compile(r"1\.3\.0($|\.post)|1\.3\.[1-9]|1\.([4-9]|\d\d)|[2-9]")
 _WITH_OWN_HELP = ("trtllm-build", "trtllm-serve", toolchain.BENCHMARK, ".py")
-
-
-def review_plan(plan: Plan, position: int) -> list[str]:
-    space, hardware = plan.sweep.spaces[position], plan.hardware[position]
-    tokens = plan.longest_request_tokens
-    job = Job(space, space.point(0), plan.model, hardware, Path(plan.folder), tokens, plan)
-    return review.plan(job, plan, position)
-
-
-def objection(job: Job) -> str | None:
-    return rules.objection(job)
-
-
-def identity(job: Job) -> Options:
-    return effective.settings(job)
 
 
 def _tool_commands(job: Job, plan: Plan, places: Places) -> list[Command]:
@@ -136,7 +116,7 @@ def reference(job: Job) -> Options:
     viable = (
         point
         for point in itertools.chain([base], listed, larger)
-        if not objection(replace(job, options=point | space.reference))
+        if not rules.objection(replace(job, options=point | space.reference))
     )
     return next(viable, base)
 
@@ -169,14 +149,14 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
     if device.family != "gpu":
         message = f"TensorRT-LLM needs an NVIDIA GPU, and nvidia-smi finds none on {device.host}."
         raise TrialFailure("unavailable", message)
-    if reason := objection(_on_this_worker(job, device)):
+    if reason := rules.objection(_on_this_worker(job, device)):
         raise TrialFailure("invalid", f"on {device.host}, {reason}")
     found = toolchain.find(job)
     toolchain.require_programs(job, found, _commands(job, Places(found)))
     return found, []
 
 
-def usages(job: Job, found: Toolchain, /) -> list[Usage]:
+def usages(job: Job, found: Toolchain) -> list[Usage]:
     places, flags = Places(found), dict[tuple[str, ...], set[str]]()
     for command in _commands(job, places):
         words = list(command.arguments[len(found.prefix) :])
@@ -189,3 +169,29 @@ def usages(job: Job, found: Toolchain, /) -> list[Usage]:
         Usage(toolchain.command(job, places, [*program, "--help"]), sorted(used))
         for program, used in flags.items()
     ]
+
+
+BACKEND = Backend(
+    Choices=options.Choices,
+    recipe=recipe,
+    find_toolchain=find_toolchain,
+    Settings=options.Settings,
+    objection=rules.objection,
+    identity=effective.settings,
+    reference=reference,
+    review_space=review.space,
+    review_model=review.model,
+    review_plan=review.plan,
+    usages=usages,
+    traces=Traces(
+        "gpu",
+        ["trtllm-serve", "trtllm-build"],
+        toolchain.VARIABLE,
+        releases={
+            "_1": {"recipe": "serve"},
+            "_0_18": {"trtllm_version": "0.18"},
+            "_0_17": {"trtllm_version": "0.17"},
+        },
+    ),
+    version_setting="trtllm_version",
+)

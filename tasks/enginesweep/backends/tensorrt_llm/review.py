@@ -1,6 +1,7 @@
 """Holds a tensorrt-llm space against its recipe, its model and its goal."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.tensorrt_llm import (
@@ -156,8 +157,10 @@ def _engine_plan(job: Job, plan: Plan, position: int) -> Iterator[str]:
         yield "run_summarize_py is off, so quality is not compared, and a winner needs approval."
 
 
-def plan(job: Job, plan: Plan, position: int) -> list[str]:
-    space, hardware, warnings = job.space, job.hardware, []
+def plan(plan: Plan, position: int) -> list[str]:
+    space, hardware, warnings = plan.sweep.spaces[position], plan.hardware[position], []
+    tokens = plan.longest_request_tokens
+    job = Job(space, space.point(0), plan.model, hardware, Path(plan.folder), tokens, plan)
     if space.hardware != "local" and hardware.family != "gpu":
         problem = f"'{space.hardware}' has no NVIDIA GPU. Name a GPU, or an instance that has one."
         raise Problem(problem, ("spaces", position, "hardware"))

@@ -1,11 +1,12 @@
 """Finds TensorRT-LLM, and makes commands of its programs and scripts."""
 
-import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from enginesweep.backends import programs
 from enginesweep.backends.interface import Job, Places
 from enginesweep.backends.tensorrt_llm import logs, options
 from enginesweep.core.errors import TrialFailure
@@ -48,17 +49,11 @@ def _variables(job: Job, suffix: str = "") -> list[str]:
     return [*(f"{VARIABLE}_{name.replace('.', '_')}{suffix}" for name in series), VARIABLE + suffix]
 
 
-def _configured(job: Job, key: str, suffix: str = "") -> Path | None:
-    if isinstance(written := job.space.settings.get(key), str):
-        return settings.resolve(written, job.folder)
-    value = next(filter(None, map(os.environ.get, _variables(job, suffix))), None)
-    return settings.resolve(value, Path.cwd()) if value else None
-
-
 def source(job: Job, places: Places) -> str:
     if places.toolchain is None:
         return "{source}"
-    return str(_configured(job, "source", "_SOURCE") or _RELEASE_IMAGE)
+    setting, variables = job.space.settings.get("source"), _variables(job, "_SOURCE")
+    return str(programs.named_folder(setting, job.folder, *variables) or _RELEASE_IMAGE)
 
 
 def data(job: Job, key: str) -> str | None:
@@ -71,29 +66,21 @@ def data(job: Job, key: str) -> str | None:
 
 def benchmark_program(job: Job, places: Places) -> str:
     found = places.toolchain
-    if found is None or (not found.prefix and shutil.which(BENCHMARK, path=_path(job, found))):
+    if found is None or (not found.prefix and _is_on_path(job, found, BENCHMARK)):
         return BENCHMARK
     paths = [Path(source(job, places), folder, BENCHMARK) for folder in _BENCHMARK_FOLDERS]
     return str(next(filter(Path.exists, paths), paths[0]))
 
 
-def _path(job: Job, found: Toolchain) -> str:
-    inherited = job.space.env.get("PATH", os.environ.get("PATH", ""))
-    return os.pathsep.join(filter(None, [found.folder, inherited]))
+def _is_on_path(job: Job, found: Toolchain, program: str) -> bool:
+    return bool(shutil.which(program, path=programs.search_path(found, job.space.env)))
 
 
 def command(job: Job, places: Places, words: Sequence[str], ranks: int = 1) -> Command:
-    """With no toolchain, as `plan` has none, programs keep their bare names."""
-    found, env = places.toolchain, dict(job.space.env)
-    program, *arguments = words
     if ranks > 1:
-        program, arguments = "mpirun", ["-n", str(ranks), *_MPI_FLAGS, *words]
-    if found and found.folder:
-        env["PATH"] = _path(job, found)
-        program = shutil.which(program, path=env["PATH"]) or program
-    return Command(
-        [*(found.prefix if found else ()), program, *arguments],
-        env,
+        words = ["mpirun", "-n", str(ranks), *_MPI_FLAGS, *words]
+    return replace(
+        programs.command(places.toolchain, words, job.space.env),
         # The builder and the scripts leave files in their working folder.
         folder=Path(places.work_dir) if Path(places.work_dir).is_absolute() else None,
         symptoms=logs.SYMPTOMS,
@@ -116,15 +103,11 @@ def _unusable(job: Job, problem: str, suffix: str = "") -> TrialFailure:
 
 
 def _locate(job: Job) -> Toolchain:
-    setting = job.space.settings.get("toolchain")
-    if isinstance(setting, list | tuple):
-        first = str(settings.resolve(setting[0], job.folder)) if "/" in setting[0] else setting[0]
-        return Toolchain(name="tensorrt-llm", version="", prefix=(first, *setting[1:]))
     program = "trtllm-build" if options.recipe_of(job.space) == "engine" else "trtllm-serve"
-    folder = _configured(job, "toolchain")
-    if not (path := shutil.which(program, path=folder)):
-        raise _unusable(job, f"{program} is not {f'in {folder}' if folder else 'on PATH'}")
-    return Toolchain(name="tensorrt-llm", version="", folder=str(Path(path).absolute().parent))
+    setting = job.space.settings.get("toolchain")
+    if found := programs.locate("tensorrt-llm", program, setting, job.folder, *_variables(job)):
+        return found
+    raise _unusable(job, f"{program} is not on PATH")
 
 
 def _suits(job: Job, installed: str) -> str | None:
@@ -162,5 +145,5 @@ def require_programs(job: Job, found: Toolchain, commands: Sequence[Command]) ->
             is_ours = word.endswith((".py", BENCHMARK)) and word.startswith(root)
             if is_ours and not Path(word).is_file():
                 raise _unusable(job, f"{word} does not exist", "_SOURCE")
-        if not shutil.which(program, path=_path(job, found)):
+        if not _is_on_path(job, found, program):
             raise _unusable(job, f"{program} is not on the toolchain's PATH")
