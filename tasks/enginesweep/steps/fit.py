@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from enginesweep.backends import BACKENDS
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.records import Plan
 from enginesweep.core.space import Candidate, Options
@@ -51,9 +52,8 @@ def foreseen(plan: Plan, candidate: Candidate, settings: Options, *, is_built: b
 def _runtime(release: Release) -> str | None:
     """The toolchain's version names all its parts, such as TensorRT beside TensorRT-LLM."""
     probed = release.toolchain.version.strip() if release.toolchain else ""
-    stated = release.settings.get("trtllm_version") or release.settings.get(
-        "optimum_neuron_version"
-    )
+    backend = BACKENDS.get(release.backend)
+    stated = release.settings.get(backend.version_setting or "") if backend else None
     return probed or (str(stated) if stated else None)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from enginesweep.backends import BACKENDS
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem, Unavailable
 from enginesweep.core.releases import matches
@@ -100,7 +101,9 @@ def for_repo(file: SweepFile, model: str | None) -> SweepFile:
         # These two describe the sweep's own model.
         "inputs": sweep.inputs.model_copy(update={"tokenizer": None, "architecture": None}),
         "spaces": tuple(
-            space.model_copy(update={"publish": False}) if space.backend == "neuron" else space
+            space.model_copy(update={"publish": False})
+            if "publish" in BACKENDS[space.backend].Settings.model_fields
+            else space
             for space in sweep.spaces
         ),
     }

@@ -72,7 +72,7 @@ def precision(value: Scalar) -> tuple[float, str] | None:
 def program(space: Space) -> str:
     """What serves it. Spaces with the same program are expected to be alike."""
     serve = space.settings.get("serve")
-    return PurePath(str(serve[0])).name if space.backend == "command" and serve else space.backend
+    return PurePath(str(serve[0])).name if serve else space.backend
 
 
 def _source(template: Scalar, space: Space) -> Source:
@@ -94,7 +94,7 @@ def sources(space: Space, defaults: Options) -> dict[str, Source]:
     """By meaning. `devices` is missing where it is the product of the parallel sizes."""
     named = [(name, Source(value=value)) for name, value in defaults.items()]
     named += [(name, Source(option=name)) for name in space.options]
-    named += _flags(space) if space.backend == "command" else ()
+    named += _flags(space)
     # In llama.cpp a batch is one of tokens, and it limits a step only through the micro-batch.
     is_llama = re.match(r"llama-(cpp|server)", program(space))
     found = {}
@@ -102,6 +102,8 @@ def sources(space: Space, defaults: Options) -> dict[str, Source]:
         plain = name.lower().replace("-", "_").rpartition(".")[2]
         if plain in _MEANINGS and not (is_llama and plain == "batch_size"):
             found[_MEANINGS[plain]] = source
-    if space.backend in ("command", "llama-cpp"):
+    # Unless it says otherwise, a user's own server takes the whole machine. So does any backend
+    # that has no parallel size.
+    if "serve" in space.settings or "tensor" not in found:
         found["devices"] = _source(space.settings.get("devices"), space)
     return found
