@@ -18,9 +18,9 @@ def gpus(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def trtllm(tmp_path, monkeypatch, shared, gpus):
+def trtllm(tmp_path, monkeypatch, gpus):
     """0.18.2, found as a worker's is: by the environment."""
-    installed = Installation(tmp_path / "trtllm", shared / "contracts/tensorrt-llm.json")
+    installed = Installation(tmp_path / "trtllm")
     monkeypatch.setenv("ENGINESWEEP_TENSORRT_LLM_0_18", str(installed.bin))
     monkeypatch.setenv("ENGINESWEEP_TENSORRT_LLM_0_18_SOURCE", str(installed.source))
     return installed

@@ -155,9 +155,8 @@ def test_each_flag_must_be_in_the_programs_help(program, help_text, status, fail
 
 
 @pytest.mark.slow
-def test_each_installed_release_of_tensorrt_llm_is_checked(trtllm, shared, tmp_path, monkeypatch):
-    contract = shared / "contracts/tensorrt-llm.json"
-    on_path = tensorrt_llm.Installation(tmp_path / "one", contract, "1.2.1")
+def test_each_installed_release_of_tensorrt_llm_is_checked(trtllm, tmp_path, monkeypatch):
+    on_path = tensorrt_llm.Installation(tmp_path / "one", "1.2.1")
     monkeypatch.setenv("PATH", f"{on_path.bin}{os.pathsep}{os.environ['PATH']}")
     found = diagnose()
     assert said(found, "failed") == ""
@@ -178,11 +177,8 @@ def test_a_release_that_the_worker_claims_must_be_that_release(trtllm):
 
 
 @pytest.mark.slow
-def test_what_only_some_candidates_need_is_checked_too(project, llama, trtllm, shared, tmp_path):
-    contract = json.loads((shared / "contracts/tensorrt-llm.json").read_text())
-    del contract["versions"]["0.18.2"]["trtllm-build"]["flags"]["--weight_sparsity"]
-    (tmp_path / "older.json").write_text(json.dumps(contract))
-    trtllm.set(contract=str(tmp_path / "older.json"))
+def test_what_only_some_candidates_need_is_checked_too(project, llama, trtllm):
+    trtllm.set(lacks_flag="--weight_sparsity")
     options = {"weight_sparsity": [False, True], "qformat": ["full_prec", "fp8"], "tp_size": [1, 2]}
     space = {"backend": "tensorrt-llm", "trtllm_version": "0.18", "options": options}
     project.write(space, model=str(llama))

@@ -187,8 +187,8 @@ def test_a_token_that_a_crashing_program_prints_is_kept_nowhere(
 
 
 @pytest.mark.slow
-def test_a_native_sweep_serves_by_default(project, llama, gpus, shared, tmp_path, monkeypatch):
-    installed = Installation(tmp_path / "one", shared / "contracts/tensorrt-llm.json", "1.2.1")
+def test_a_native_sweep_serves_by_default(project, llama, gpus, tmp_path, monkeypatch):
+    installed = Installation(tmp_path / "one", "1.2.1")
     monkeypatch.setenv("ENGINESWEEP_TENSORRT_LLM", str(installed.bin))
     monkeypatch.setenv("ENGINESWEEP_TENSORRT_LLM_SOURCE", str(installed.source))
     space = {"backend": "tensorrt-llm", "options": {"qformat": ["full_prec", "fp8"]}}

@@ -7,12 +7,12 @@ from collections import Counter
 import jsonschema
 import pytest
 
-from enginesweep.backends.tensorrt_llm import engine, serve_config
+from enginesweep.backends.tensorrt_llm import effective, engine, serve_config
 from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.formats import catalogue, sweep_file
 from enginesweep.host import shapes
 from enginesweep.steps import candidates, preview
-from standins import contract, tensorrt_llm
+from standins import contract, tensorrt_flags, tensorrt_llm
 from tensorrt_support import LLAMA, cloud, profile, write
 
 pytest_plugins = ["tensorrt_fixtures"]
@@ -42,11 +42,6 @@ LIKELY = {
 @pytest.fixture(scope="module")
 def api(shared):
     return json.loads((shared / "inputs/tensorrt-cloud-sweep.openapi.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def tools(shared):
-    return json.loads((shared / "contracts/tensorrt-llm.json").read_text())
 
 
 def draw(rule, schemas, rng, name=""):
@@ -79,15 +74,15 @@ def draw(rule, schemas, rng, name=""):
     return rng.choice([value for value in values if kind == "string" or value >= least])
 
 
-def rehearse(shown, entry, tools, model):
-    """Passes each command through the contract and through the stand-ins' own checks."""
+def rehearse(shown, entry, model):
+    """Passes each command through the programs' flags and through the stand-ins' own checks."""
     version = shown.plan.sweep.spaces[0].settings["trtllm_version"]
     checkpoint = built = None
     for words in entry.commands:
         ranks, words = contract.without_mpirun(words)
         program, *words = words[1:] if words[0] == "python3" else words
         name = contract.tool_name(program)
-        args = contract.parse(tools["versions"][version][name], words)
+        args = contract.parse(tensorrt_flags.ENGINE_TOOLS[name], words)
         if name.startswith(("convert", "quantize")):
             checkpoint = tensorrt_llm.checkpoint_config(model, args)
         elif name == "trtllm-build":
@@ -110,9 +105,7 @@ def rehearse(shown, entry, tools, model):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
 )
-def test_any_config_is_planned_into_valid_commands_or_refused(
-    project, api, tools, seed, monkeypatch
-):
+def test_any_config_is_planned_into_valid_commands_or_refused(project, api, seed, monkeypatch):
     monkeypatch.setattr(preview, "MAX_LISTED", 6)
     monkeypatch.setattr(candidates, "MAX_EXCLUDED", 100)
     monkeypatch.setattr("enginesweep.host.models.pin", _hub_is_down)
@@ -136,7 +129,7 @@ def test_any_config_is_planned_into_valid_commands_or_refused(
         model = shapes.config_of(strategy["model_architecture"])
         model.setdefault("num_key_value_heads", model["num_attention_heads"])
         for entry in shown.candidates:
-            if built := rehearse(shown, entry, tools, model):
+            if built := rehearse(shown, entry, model):
                 foreseen = candidates.recipe(shown.plan, entry.candidate).settings
                 found = engine.settings_in(built)
                 del found["trtllm_version"]
@@ -218,9 +211,46 @@ def test_the_example_is_valid_under_the_schema(api):
     assert sweep_file.load(sweep_file.locate("tensorrt-cloud")).kind == "tensorrt-cloud"
 
 
-def test_trtllm_serve_knows_every_key_of_its_yaml(tools):
+def test_every_option_of_an_engine_is_a_flag_that_its_program_takes(project, llama):
+    options = dict(effective.DEFAULTS["engine"], qformat="fp8", kv_cache_dtype="fp8")
+    options |= dict.fromkeys(["max_seq_len", "opt_num_tokens", "runtime_max_num_tokens"], 2048)
+    options |= dict.fromkeys(["max_tokens_in_paged_kvcache", "max_attention_window"], 1024)
+    options |= dict.fromkeys(["pad_id", "sink_token_len", "runtime_max_batch_size"], 4)
+    options |= dict.fromkeys(["temperature", "cross_kv_cache_fraction"], 0.5)
+    options |= dict.fromkeys(["medusa_choices", "eagle_choices"], "[[0]]")
+    options |= {"dtype": "float16", "lora_target_modules": "attn_q", "max_prompt_len": 16}
+    options |= {"static_emulated_batch_size": 2, "eagle_posterior_threshold": 0.1}
+    options |= {"speculative_decoding_mode": "eagle", "extra_gpt_manager_benchmark_args": ""}
+    assert None not in options.values()
+    space = {"backend": "tensorrt-llm", "trtllm_version": "0.18", "options": options}
+    shown = project.write(space, model=str(llama), quality={}).preview()
+    assert rehearse(shown, shown.candidates[0], shapes.config_of(LLAMA))
+
+
+def test_trtllm_serve_knows_every_key_of_its_yaml():
     config = serve_config.mapping(
         dict.fromkeys(serve_config.DEFAULTS, 1) | {"trust_remote_code": 1}
     )
     assert len(config) > 15
-    tensorrt_llm.check_serve_config(config, tools["config_keys"]["trtllm-serve 1.3.0rc3 YAML"])
+    tensorrt_llm.check_serve_config(config)
+
+
+def test_the_stand_ins_take_nothing_that_the_real_programs_refuse(shared):
+    real = json.loads((shared / "contracts/tensorrt-llm.json").read_text())
+    ours = dict.fromkeys(["0.17.0", "0.18.2"], tensorrt_flags.ENGINE_TOOLS)
+    ours["1.3.0rc3"] = {"trtllm-serve": tensorrt_flags.SERVE_TOOLS["trtllm-serve"]}
+    for version, tools in ours.items():
+        for name, tool in tools.items():
+            theirs = real["versions"][version][name]
+            assert tool["parser"] == theirs["parser"]
+            assert {f for f, r in theirs["flags"].items() if r["required"]} <= tool["flags"].keys()
+            for flag, rule in tool["flags"].items():
+                other, where = theirs["flags"][flag], (version, name, flag)
+                for key in ("kind", "type", "nargs", *["default"] * (not rule.get("required"))):
+                    assert rule.get(key) == other.get(key), where
+                assert rule.get("required", False) >= other["required"], where
+                assert set(rule.get("choices") or ()) == set(other["choices"] or ()), where
+                assert set(rule.get("aliases", ())) <= set(other.get("aliases", ())), where
+    keys = real["config_keys"]["trtllm-serve 1.3.0rc3 YAML"]
+    for section, names in tensorrt_flags.SERVE_CONFIG.items():
+        assert set(names.split()) <= set(keys[section])

@@ -287,8 +287,8 @@ def test_local_hardware_meets_the_rules_on_the_worker(
 
 
 @pytest.fixture
-def one_x(tmp_path, shared, gpus):
-    return Installation(tmp_path / "one", shared / "contracts/tensorrt-llm.json", "1.2.1")
+def one_x(tmp_path, gpus):
+    return Installation(tmp_path / "one", "1.2.1")
 
 
 @slow

@@ -1,4 +1,4 @@
-"""Parses a command line as the program in contracts/tensorrt-llm.json would, and no more kindly."""
+"""Parses a command line as a program of tensorrt_flags.py would, and no more kindly."""
 
 import argparse
 

@@ -1,6 +1,6 @@
-"""TensorRT-LLM's programs, with no GPU. They take only what the contract takes, fail where the
-builder and the runtime are known to, and print the real formats. All figures are made up, and the
-streaming lines follow the source, since no real capture of them is public.
+"""TensorRT-LLM's programs, with no GPU. They take only flags that the real ones take, fail where
+the builder and the runtime are known to, and print the real formats. All figures are made up, and
+the streaming lines follow the source, since no real capture of them is public.
 
 This is a second reading of the vendor's behaviour: it imports nothing of enginesweep.
 """
@@ -11,7 +11,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from standins import contract
+from standins import contract, tensorrt_flags
 
 SPEED = {"full_prec": 1, "fp8": 1.6, "int4_awq": 2}
 _ALGORITHMS = {
@@ -26,26 +26,14 @@ _ALGORITHMS = {
 _MODES = [None, "draft_tokens_external", "medusa", "lookahead_decoding", "explicit_draft_tokens"]
 _STAMP = "[03/01/2025-10:00:00] [TRT-LLM] [I]"
 _FAMILIES = ("llama", "qwen", "gemma", "phi", "gpt", "nemotron_nas")
-_VALUE = {"kind": "value", "type": "str", "choices": None, "required": False}
-# The contract does not cover Model Optimizer. These are from its hf_ptq.py.
-HF_PTQ = {
-    "parser": "argparse",
-    "flags": {
-        "--pyt_ckpt_path": _VALUE | {"required": True},
-        **dict.fromkeys(["--export_path", "--qformat", "--dataset"], _VALUE),
-        "--awq_block_size": _VALUE | {"type": "int"},
-        "--kv_cache_qformat": _VALUE | {"choices": ["fp8", "nvfp4", "none"], "default": "fp8"},
-        "--trust_remote_code": {"kind": "switch"},
-    },
-}
 
 
 class Installation:
     """Its faults are keys of a file, so that tests can change them between trials."""
 
-    def __init__(self, folder, contract_file, version="0.18.2"):
+    def __init__(self, folder, version="0.18.2"):
         self.folder, self.bin, self.source = folder, folder / "bin", folder / "source"
-        self._state = {"contract": str(contract_file), "version": version}
+        self._state = {"version": version}
         tests = str(Path(__file__).parents[1])
         python = f"{shlex.quote(sys.executable)} {'-S' if version.startswith('0') else ''}"
         launcher = f'#!/bin/sh\nPYTHONPATH={shlex.quote(f"{folder}/site")} exec {python} "$@"\n'
@@ -318,7 +306,8 @@ def _model_optimizer(state, args):
     (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": section}))
 
 
-def check_serve_config(config, keys):
+def check_serve_config(config):
+    keys = {section: names.split() for section, names in tensorrt_flags.SERVE_CONFIG.items()}
     for key, value in config.items():
         _require(key in keys["top"], f"LLM got invalid argument: {key}")
         for inner in value if isinstance(value, dict) else ():
@@ -329,8 +318,7 @@ def _serve(state, args):
     from ruamel.yaml import YAML
 
     config = YAML(typ="safe").load(Path(args["config"]))
-    keys = json.loads(Path(state["contract"]).read_text())["config_keys"]
-    check_serve_config(config, keys["trtllm-serve 1.3.0rc3 YAML"])
+    check_serve_config(config)
     model = Path(args["model"])
     _require((model / "config.json").exists(), "no model there")
     gpus = len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
@@ -358,9 +346,9 @@ def _dispatch(folder, state):
     if name == "mpirun":
         ranks, command = contract.without_mpirun(sys.argv)
         os.execvpe(command[0], command, os.environ | {"OMPI_COMM_WORLD_SIZE": str(ranks)})
-    tools = json.loads(Path(state["contract"]).read_text())["versions"]
-    tools = tools.get(state["version"].removesuffix(".post1")) or tools["1.3.0rc3"]
-    tool = HF_PTQ if name == "hf_ptq.py" else tools[name]
+    is_old = state["version"].startswith("0.")
+    tool = (tensorrt_flags.ENGINE_TOOLS if is_old else tensorrt_flags.SERVE_TOOLS)[name]
+    tool["flags"].pop(state.get("lacks_flag"), None)
     if "--help" in words:
         print(*(" ".join([f, *rule.get("aliases", ())]) for f, rule in tool["flags"].items()))
         return
