@@ -33,4 +33,4 @@ def cache_dag(path: Path, files: Sequence[SweepFile]) -> DAG:
     return dag
 
 
-dags = [cache_dag(path, files) for path, files in find_sweeps("neuron-cache")[0].items()]
+dags = [cache_dag(path, files) for path, files in find_sweeps("neuron-cache").by_file.items()]

@@ -6,16 +6,10 @@ approval --> route --> apply_<queue>
 from airflow.sdk import DAG, Param
 
 from enginesweep.airflow import approval, wiring
-from enginesweep.airflow.discovery import find_sweeps
+from enginesweep.airflow.discovery import all_sweeps
 from enginesweep.core.fields import NAME_PATTERN
-from enginesweep.formats.sweep_file import FOLDERS
 
-queues = {"cpu"} | {
-    file.sweep.promote.queue
-    for folder in FOLDERS
-    for files in find_sweeps(folder)[0].values()
-    for file in files
-}
+queues = {"cpu"} | {file.sweep.promote.queue for file in all_sweeps()}
 
 with DAG(
     approval.DAG_ID,

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from enginesweep.core.errors import BadInput
 from enginesweep.formats import sweep_file
@@ -30,13 +31,27 @@ def local_runs() -> dict[str, str]:
     return dict(json.loads(os.environ.get(RUNS_VARIABLE, "{}")))
 
 
-def find_sweeps(folder: str) -> tuple[dict[Path, list[SweepFile]], dict[Path, str]]:
-    """The sweeps of each file in a config folder, and what is wrong with each that gives none."""
+class Found(NamedTuple):
+    by_file: dict[Path, list[SweepFile]]
+    broken: dict[Path, str]
+    """What is wrong with each file that gives no sweep."""
+
+    @property
+    def sweeps(self) -> list[SweepFile]:
+        return [file for files in self.by_file.values() for file in files]
+
+
+def all_sweeps() -> list[SweepFile]:
+    return [file for folder in sweep_file.FOLDERS for file in find_sweeps(folder).sweeps]
+
+
+def find_sweeps(folder: str) -> Found:
+    """In one of the config folder's `sweep_file.FOLDERS`."""
     if only := os.environ.get(ONLY_FILE_VARIABLE):
         files = sweep_file.load_all(Path(only))
-        return {Path(only): [file for file in files if file.sweep.name in local_runs()]}, {}
+        return Found({Path(only): [file for file in files if file.sweep.name in local_runs()]}, {})
     if not (paths := sweep_file.files_in(settings.configs(), [folder])):
-        return {}, {}
+        return Found({}, {})
     # Names are unique over all folders, for they share the store. The earlier folder has its way.
     earlier = sweep_file.FOLDERS[: sweep_file.FOLDERS.index(folder)]
     taken: dict[str, Path] = {}
@@ -44,9 +59,7 @@ def find_sweeps(folder: str) -> tuple[dict[Path, list[SweepFile]], dict[Path, st
     return _load(paths, taken, is_cache=folder == "neuron-cache")
 
 
-def _load(
-    paths: Iterable[Path], taken: dict[str, Path], *, is_cache: bool = False
-) -> tuple[dict[Path, list[SweepFile]], dict[Path, str]]:
+def _load(paths: Iterable[Path], taken: dict[str, Path], *, is_cache: bool = False) -> Found:
     found, broken = {}, {}
     for path in paths:
         try:
@@ -67,7 +80,7 @@ def _load(
         else:
             found[path] = files
             taken |= dict.fromkeys(names, path)
-    return found, broken
+    return Found(found, broken)
 
 
 @functools.cache
@@ -79,7 +92,7 @@ def _read(path: Path, _modified_ns: int) -> list[SweepFile]:
 def sweeps_to_wire(wanted_dag_id: str | None) -> list[SweepFile]:
     """All sweeps; or in a task, which parses its DAG file anew, just the task's."""
     if wanted_dag_id is None or ONLY_FILE_VARIABLE in os.environ:
-        return [file for files in find_sweeps("sweeps")[0].values() for file in files]
+        return find_sweeps("sweeps").sweeps
     name = wanted_dag_id.removeprefix(dag_id(""))
 
     def may_have_it(path: Path) -> bool:
@@ -91,13 +104,12 @@ def sweeps_to_wire(wanted_dag_id: str | None) -> list[SweepFile]:
 
     paths = sweep_file.files_in(settings.configs(), ["sweeps"])
     for some in (filter(may_have_it, paths), paths):
-        found = [f for files in _load(some, {})[0].values() for f in files if f.sweep.name == name]
-        if found:
+        if found := [file for file in _load(some, {}).sweeps if file.sweep.name == name]:
             return found
     return []
 
 
 def require_no_broken_files() -> None:
-    broken = [why for folder in sweep_file.FOLDERS for why in find_sweeps(folder)[1].values()]
+    broken = [why for folder in sweep_file.FOLDERS for why in find_sweeps(folder).broken.values()]
     if broken:
         raise BadInput(redact("These config files get no DAG:\n" + "\n".join(broken)))

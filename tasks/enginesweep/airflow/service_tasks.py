@@ -6,20 +6,15 @@ from typing import Any
 from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from enginesweep.airflow.discovery import dag_id, find_sweeps
+from enginesweep.airflow.discovery import all_sweeps, dag_id, find_sweeps
 from enginesweep.airflow.tasks import open_store, step
 from enginesweep.core.notice import Notice
-from enginesweep.formats.sweep_file import FOLDERS, SweepFile
 from enginesweep.host import settings
 
 log = logging.getLogger(__name__)
 
 _MOST_TRIGGERS = 500
 """Below Airflow's limit for mapping. The next poll takes the rest."""
-
-
-def _sweeps(folder: str) -> list[SweepFile]:
-    return [file for files in find_sweeps(folder)[0].values() for file in files]
 
 
 @task
@@ -29,7 +24,7 @@ def poll() -> list[dict[str, Any]]:
 
     with step():
         look = Poll(open_store()).look
-        watching = [f for f in _sweeps("sweeps") if f.sweep.on_release.is_on]
+        watching = [file for file in find_sweeps("sweeps").sweeps if file.sweep.on_release.is_on]
         return [
             {
                 "trigger_dag_id": dag_id(file.sweep.name),
@@ -62,7 +57,7 @@ def find_missed_nights() -> None:
 
     with step():
         store = open_store()
-        sweeps = [file.sweep for folder in FOLDERS for file in _sweeps(folder)]
+        sweeps = [file.sweep for file in all_sweeps()]
         notices = [
             Notice("broken", sweep.name, f"Its run was due at {due:%F %R} UTC, and has not begun.")
             for sweep in sweeps
