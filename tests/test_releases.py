@@ -10,6 +10,8 @@ from enginesweep.core.errors import BadInput
 from enginesweep.formats import sweep_file
 from enginesweep.steps import planning
 from enginesweep.steps.releases import Poll
+from enginesweep.steps.rollback import roll_back
+from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.releases import Watch
 
@@ -112,6 +114,39 @@ def test_an_outage_at_the_first_poll_does_not_make_the_back_catalogue_new(hub, p
     assert poll() == []
     hub.statuses = {}
     assert poll() == poll() == []
+
+
+def test_a_retried_plan_and_its_trials_keep_the_commit_when_the_branch_moves(project, hub):
+    project.write(project.space("--name", "{model_dir}"), model="org/chat")
+    pinned = start(project).plan.model.commit
+    moved = hub.push("org/chat", weights("second"))
+    run = project.run_trials(start(project))
+    assert (run.plan.model.commit, run.trial(1).status) == (pinned, "ok")
+    assert f"/org/chat/resolve/{pinned}/model.safetensors" in hub.paths
+    assert [path for path in hub.paths if moved in path] == []
+
+
+def test_a_pinned_commit_that_vanishes_is_not_replaced_by_another(project, hub):
+    run = start(project.write(project.space("--name", "{model_dir}"), model="org/chat"))
+    hub.push("org/chat", weights("rewritten"))
+    del hub.commits[run.plan.model.commit]
+    assert "revision that does not exist" in project.run_trials(run).trial(1).reason
+    assert project.servers() == []
+
+
+def test_a_rollback_to_the_commit_before_needs_no_hub(project, hub):
+    live = project.folder / "live.env"
+    server = {"kind": "file", "path": live.name, "set": {"REVISION": "{revision}"}}
+    promote = {"mode": "apply", "approve_new_model": False, "servers": [server]}
+    project.write(model="org/chat", promote=promote).sweep()
+    before = live.read_text()
+    commit = hub.push("org/chat", weights("second"))
+    project.sweep()
+    assert commit in live.read_text() != before
+
+    hub.statuses, hub.paths[:] = OUTAGE, []
+    roll_back(Ledger(Store(), "chat"))
+    assert (live.read_text(), hub.paths) == (before, [])
 
 
 def test_a_new_repo_is_kept_apart_and_only_proposes(project, hub, poll):
