@@ -4,12 +4,12 @@ BIN := .venv/bin
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-deployment lint format benchmarks benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-install test-deployment lint format benchmarks benchmark-search benchmark-scale up mlflow schema constraints
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 15) else "Python 3.11 to 3.14 is needed. Name one, as in: make PYTHON=python3.12")'
 	@echo "Installing enginesweep into .venv" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@test -x $(BIN)/uv || $(BIN)/pip install --quiet --disable-pip-version-check uv
@@ -34,7 +34,10 @@ test: .venv/.group-test .venv/.extras
 	$(BIN)/pytest -m "not slow"
 
 test-slow: .venv/.group-test .venv/.extras
-	$(BIN)/pytest -m slow --ignore tests/test_deployment.py
+	$(BIN)/pytest -m slow --ignore tests/test_installed.py --ignore tests/test_deployment.py
+
+test-install: .venv/.group-test .venv/.extras
+	$(BIN)/pytest tests/test_installed.py
 
 test-deployment: .venv/.group-test .venv/.extras
 	$(BIN)/pytest tests/test_deployment.py

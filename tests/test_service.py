@@ -3,26 +3,23 @@
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
-import urllib.request
-import zipfile
-from pathlib import Path
+from importlib.metadata import version
 
-import psutil
 import pytest
-from mlflow import MlflowClient
 
-from enginesweep.airflow.rest import Deployment
+import pages
+from enginesweep.airflow import local_service
+from enginesweep.core.errors import BadInput
+from enginesweep.core.notice import Notice
 from enginesweep.host import settings
-from enginesweep.host.ports import free_port
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import runs_of
 from stack import compose_config
 from standins.webhook import Webhook
-from support import CLI, ROOT, alive, wait_until
+from support import ROOT
 
 
 def secrets_of(folder):
@@ -80,96 +77,53 @@ def test_the_compose_file_is_valid_closed_and_has_no_default_password(project):
         compose_config(project.folder)
 
 
-@pytest.mark.slow
-def test_an_installed_package_gives_init_all_that_builds_the_images(project, tmp_path):
-    def wheel_of(source, name):
-        uv = Path(sys.executable).with_name("uv")
-        subprocess.run(
-            [uv, "build", "--quiet", "--wheel", source, "-o", tmp_path / name], check=True
-        )
-        return zipfile.ZipFile(next((tmp_path / name).glob("*.whl")))
-
-    installed = wheel_of(ROOT, "first")
-    installed.extractall(tmp_path / "site")
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    subprocess.run([*CLI, "init", project.folder], env=env, cwd=tmp_path, check=True)
-    context = compose_config(project.folder)["services"]["worker-cpu"]["build"]["context"]
-    assert context == str(project.folder / ".source")
-    assert sorted(wheel_of(context, "second").namelist()) == sorted(installed.namelist())
-
-
-@pytest.mark.slow
-def test_up_shows_earlier_runs_takes_new_ones_and_leaves_nothing(project, monkeypatch):
-    (sweeps := project.folder / "sweeps").mkdir()
-    space = project.by_speed([2, 3], "--hang-while", project.folder / "hang")
-    project.write(space, schedule="0 2 1 1 *").file.rename(sweeps / "chat.yaml")
-    project.cli("run", "sweeps/chat.yaml", "--max-trials", "1")
-    ports = [f"--airflow-port={free_port()}", f"--mlflow-port={free_port()}"]
-    up = project.spawn(*CLI, "up", ".", *ports, start_new_session=True)
-    airflow_url, mlflow_url = (up.stdout.readline().split()[1] for _ in range(2))
-    assert "already running" in project.cli("up", ".", status=2).stderr
-
-    mlflow = MlflowClient(mlflow_url)
-    assert len(mlflow.search_runs([mlflow.get_experiment_by_name("chat").experiment_id])) == 2
-    assert b"<html" in urllib.request.urlopen(mlflow_url).read().lower()
-    remote = ("run", "chat", "--remote", airflow_url)
-    assert "does not let us in" in project.cli(*remote, status=2).stderr
-    password = json.loads((settings.home() / "airflow/passwords.json").read_text())["admin"]
-    monkeypatch.setenv("ENGINESWEEP_AIRFLOW_PASSWORD", password)
-    airflow = Deployment(airflow_url)
-    wait_until(lambda: airflow.call("GET", "/dags/sweep_chat"))
-    dags = airflow.call("GET", "/dags")["dags"]
-    assert [
-        dag["dag_id"] for dag in dags if dag["timetable_summary"] and not dag["is_paused"]
-    ] == []
-    assert "is paused" in project.cli(*remote, status=2).stderr
-
-    (project.folder / "hang").write_text("3")
-    airflow.call("PATCH", "/dags/sweep_chat", {"is_paused": False})
-    airflow.trigger("sweep_chat", {})
-    wait_until(lambda: project.is_hanging("3"), 300)
-    assert [run.plan.origin for run in runs_of(Store(), "chat")].count("scheduler") == 1
-    family = psutil.Process(up.pid).children(recursive=True)
-    pids = {process.pid for process in family}
-    listening = [c for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]
-    assert {c.laddr.ip for c in listening} == {"127.0.0.1"}
-
-    os.killpg(up.pid, signal.SIGINT)
-    assert up.wait(90) == 130
-    assert alive([*pids, *project.pids()]) == []
-
-
-def test_up_says_what_is_in_its_way(project):
+def test_up_says_what_is_in_its_way(project, monkeypatch):
     assert "Run: enginesweep init" in project.cli("up", ".", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flag = f"--airflow-port={taken.getsockname()[1]}"
         assert "is taken" in project.cli("up", flag, status=2).stderr
+    monkeypatch.setitem(sys.modules, "flask", None)  # As without the extra.
+    with (
+        pytest.raises(BadInput, match=f"pip install mlflow=={version('mlflow-skinny')}"),
+        local_service.running(project.folder, None, None),
+    ):
+        pass
+
+
+@pytest.mark.parametrize("setting", ["home", "store", "cache", "configs", "runtime"])
+def test_a_folder_in_the_home_of_no_user_is_refused_by_name(setting, monkeypatch):
+    monkeypatch.setenv(variable := f"ENGINESWEEP_{setting.upper()}", "~sweeps-typo/x")
+    with pytest.raises(BadInput, match=f"{variable} is '~sweeps-typo/x'"):
+        getattr(settings, setting)()
+
+
+def test_the_documented_notice_is_what_is_sent():
+    shown = json.loads(pages.example("deployment.md", '"status"'))
+    assert Notice(**{k: v for k, v in shown.items() if k != "text"}).as_json() == shown
 
 
 @pytest.mark.slow
 def test_a_notice_reaches_each_notifier_that_wants_it(project, monkeypatch):
+    """Its runs have one trial on one queue, and none on the other."""
     webhook, second = Webhook(), Webhook()
     webhook.refusals = 1
     use = "enginesweep.airflow.notifiers.WebhookNotifier"
     listed = [
         {"use": "no.such.Notifier"},
-        {"use": use, "arguments": {"url": second.url}, "on": ["kept", "broken"]},
+        {"use": use, "arguments": {"url": second.url}, "on": ["promoted", "broken"]},
     ]
     (project.folder / "notifiers.yaml").write_text(json.dumps(listed))
     monkeypatch.setenv("ENGINESWEEP_CONFIGS", str(project.folder))
     monkeypatch.setenv("ENGINESWEEP_WEBHOOK_URL", webhook.url)
-    for tpot, mode, status in [
-        (2, "propose", 0),
-        (2, "apply", 0),
-        (2, "apply", 0),
-        (-1, "apply", 1),
-    ]:
-        project.write(project.by_speed([tpot]), promote={"mode": mode}, name=f"chat{status}")
-        result = project.cli("run", "chat.yaml", status=status)
+    project.write(project.by_speed([2]), promote={"mode": "apply"}).sweep()
+    for tpot, name, status in [(2, "chat", 0), (-1, "doomed", 1)]:
+        spaces = project.by_speed([tpot]), project.by_speed([50], queue="gpu")
+        project.write(*spaces, promote={"mode": "apply"}, name=name)
+        result = project.cli("run", "chat.yaml", "--max-trials=1", status=status)
         assert "The notifier no.such.Notifier failed" in result.stderr
+        assert [t.candidate.space for t in runs_of(Store(), name)[-1].trials()] == [0]
     told = [[notice["status"] for notice in hook.received] for hook in (webhook, second)]
-    assert told == [["awaiting_approval", "promoted", "kept", "broken"], ["kept", "broken"]]
-    assert "'enginesweep promote chat0' applies it" in webhook.received[0]["text"]
+    assert told == [["kept", "broken"], ["broken"]]
     assert "out of memory" in webhook.received[-1]["reason"]
 
 

@@ -4,6 +4,7 @@
 one. This module supervises them, and does not import Airflow.
 """
 
+import importlib.metadata
 import importlib.util
 import json
 import logging
@@ -113,9 +114,10 @@ def _migrate(folder: Path, env: Mapping[str, str]) -> None:
 
 def _mlflow_server(port: int) -> Command:
     if importlib.util.find_spec("flask") is None or importlib.util.find_spec("pyarrow") is None:
+        release = importlib.metadata.version("mlflow-skinny")
         raise BadInput(
-            "MLflow's UI is not installed. Install enginesweep with its 'server' extra "
-            "(in a checkout: make up), or set MLFLOW_TRACKING_URI to a server."
+            f"MLflow's UI is not installed. Add it with 'pip install mlflow=={release}' "
+            "(in a checkout: 'make up'), or set MLFLOW_TRACKING_URI to a server."
         )
     (settings.home() / "mlflow").mkdir(exist_ok=True)
     arguments = [sys.executable, "-P", "-m", "mlflow", "server", "--host", LOOPBACK]
@@ -145,10 +147,8 @@ def running(configs: Path, airflow_port: int | None, mlflow_port: int | None) ->
         commands = {}
         if not mlflow_url.startswith(("http://", "https://")):
             mlflow_port = _port(mlflow_port, 5000, "--mlflow-port")
-            mlflow_url, commands["mlflow"] = (
-                f"http://{LOOPBACK}:{mlflow_port}",
-                _mlflow_server(mlflow_port),
-            )
+            mlflow_url = f"http://{LOOPBACK}:{mlflow_port}"
+            commands["mlflow"] = _mlflow_server(mlflow_port)
         passwords = _secret_file(folder / "passwords.json", {USER: secrets.token_urlsafe(18)})
         env = _airflow_env(folder, airflow_url, passwords) | settings.for_tasks(configs)
         env["ENGINESWEEP_MLFLOW_URL"] = mlflow_url

@@ -21,7 +21,9 @@ def init(folder: str) -> int:
         if names:
             console.print(f"{verb} {', '.join(names)} in {made.folder}")
     console.print(
-        f"\nPut your sweep files into {Path(folder, 'sweeps')}. Then start Airflow and MLflow:\n"
+        f"\nPut your sweep files into {Path(folder, 'sweeps')}. So that all commands find them:\n"
+        f"  export ENGINESWEEP_CONFIGS={shlex.quote(str(made.folder))}\n"
+        "Start Airflow and MLflow:\n"
         f"  enginesweep up {there}\n"
         "or, with Celery workers (log in as admin, with ADMIN_PASSWORD of .env):\n"
         f"  cd {there} && docker compose up --build --detach"
@@ -33,7 +35,7 @@ def up(folder: str | None, airflow_port: int | None, mlflow_port: int | None) ->
     from enginesweep.airflow import local_service
 
     with terminal.command(as_json=False), terminal.progress():
-        configs = Path(folder).expanduser().absolute() if folder else settings.configs()
+        configs = settings.absolute(folder, "The folder") if folder else settings.configs()
         if not any((configs / name).is_dir() for name in ("sweeps", "neuron-cache")):
             raise BadInput(f"{configs} has no folder 'sweeps'. Run: enginesweep init {configs}")
         store = Store()

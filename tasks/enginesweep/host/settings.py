@@ -9,8 +9,16 @@ from enginesweep.core.errors import BadInput
 from enginesweep.host.disk import parse_size
 
 
+def absolute(written: str | Path, what: str) -> Path:
+    """A path from the environment or the command line. `what` names it in an error."""
+    try:
+        return Path(written).expanduser().absolute()
+    except RuntimeError:
+        raise BadInput(f"{what} is '{written}', whose home is unknown. Write it in full.") from None
+
+
 def _folder(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
+    return absolute(os.environ.get(variable) or default, variable)
 
 
 def home() -> Path:
@@ -25,14 +33,15 @@ def is_home_private() -> bool:
 
 def cache() -> Path:
     """What can be made again: downloaded toolchains and the empty Airflow database."""
-    return _folder("ENGINESWEEP_CACHE", _folder("XDG_CACHE_HOME", Path("~/.cache")) / "enginesweep")
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return _folder("ENGINESWEEP_CACHE", Path(caches, "enginesweep"))
 
 
 def store() -> Path | str:
     """A folder, or an s3:// address."""
     location = os.environ.get("ENGINESWEEP_STORE", "").strip()
     if "://" not in location:
-        return _folder("ENGINESWEEP_STORE", home() / "store")
+        return absolute(location, "ENGINESWEEP_STORE") if location else home() / "store"
     if not re.fullmatch(r"s3://[\w.-]+(/[\w.=-]+)*/?", location):
         raise BadInput(f"ENGINESWEEP_STORE is '{location}'. Write a folder, or s3://bucket/prefix.")
     return location.rstrip("/")

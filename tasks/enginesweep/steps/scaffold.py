@@ -26,8 +26,6 @@ _ENV_HEADER = """\
 # ENGINESWEEP_WEBHOOK_URL=    where to send notifications
 # ENGINESWEEP_QUOTA=500GB     what the store is pruned to
 """
-_BUILD_FILES = ("pyproject.toml", "constraints.txt", "README.md", ".dockerignore")
-_BUILD_FOLDERS = ("dags", "plugins", "include", "docker")
 
 
 @dataclass
@@ -52,11 +50,8 @@ def _source(folder: Path) -> str:
         return str(root)
     copy, leave_out = folder / ".source", shutil.ignore_patterns("_bundled", "__pycache__")
     shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(root, copy, ignore=leave_out)
     shutil.copytree(root.parent, copy / "tasks/enginesweep", ignore=leave_out)
-    for name in _BUILD_FOLDERS:
-        shutil.copytree(root / name, copy / name, ignore=leave_out)
-    for name in (*_BUILD_FILES, "docker-compose.yaml"):
-        shutil.copyfile(root / name, copy / name)
     return "./.source"
 
 
@@ -92,10 +87,8 @@ def _ignore_in_git(scaffold: Scaffold) -> None:
 
 def init(folder: Path) -> Scaffold:
     """Never replaces a file that the user may have edited, so it is safe to run again."""
-    scaffold, examples = (
-        Scaffold(folder.expanduser().absolute()),
-        settings.bundled("include/configs"),
-    )
+    scaffold = Scaffold(settings.absolute(folder, "The folder"))
+    examples = settings.bundled("include/configs")
     try:
         scaffold.folder.mkdir(parents=True, exist_ok=True)
         if not (scaffold.folder / "sweeps").exists():  # An example that was deleted stays away.
