@@ -1,6 +1,7 @@
 """Every error that enginesweep raises on purpose. Anything else is a programming error."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
@@ -46,10 +47,24 @@ class PromotionError(EnginesweepError):
     """A promotion did not happen, and the server configs are as they were."""
 
 
+def name_of_character(character: str) -> str:
+    name = unicodedata.name(character, "character").lower()
+    return f"U+{ord(character):04X} ({name})"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that a misspelt word stands for, if one is near enough."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    plain = unicodedata.normalize("NFKC", word).strip().lower()
+    near = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=0.7)
+    return by_lower_case[near[0]] if near else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest known one, or else all of them."""
     known = list(choices)
-    by_lower_case = {choice.lower(): choice for choice in known}
-    if near := difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
-        return f"Did you mean '{by_lower_case[near[0]]}'?"
-    return f"Use one of: {', '.join(known)}." if known else "Remove it."
+    if (near := nearest(word, known)) is None:
+        return f"Use one of: {', '.join(known)}." if known else "Remove it."
+    # The two may look the same, as with a Cyrillic letter or a space of no width.
+    odd = next((c for c in word if not c.isascii() and c not in near), None)
+    return f"Did you mean '{near}'?" + (f" It has {name_of_character(odd)}." if odd else "")

@@ -1,12 +1,21 @@
 """Field types that read a YAML value as its author meant it, and refuse what is ambiguous."""
 
 import math
+import re
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    model_validator,
+)
 
-from enginesweep.core.errors import Place, Problem, suggest
+from enginesweep.core.errors import Place, Problem, nearest, suggest
 
 Scalar = bool | int | float | str | None
 
@@ -14,9 +23,7 @@ Scalar = bool | int | float | str | None
 class Section(BaseModel):
     """A part of a file that users write. The fields' docstrings go into the JSON Schema."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -29,7 +36,10 @@ class Section(BaseModel):
 def refuse_unknown_keys(keys: Iterable[str], known: Collection[str], place: Place = ()) -> None:
     for key in keys:
         if key not in known:
-            raise Problem(f"unknown key '{key}'. {suggest(key, known)}", (*place, key))
+            remedy = suggest(key, known)
+            if " " in key and not nearest(key, known):
+                remedy += " If it is the start of a text with a colon, put the text in quotes."
+            raise Problem(f"unknown key '{key}'. {remedy}", (*place, key))
 
 
 class WrittenFloat(float):
@@ -56,6 +66,13 @@ def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"needs a number, but got {as_text(value)}. Write a number.")
     return value
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, WrittenFloat | str) and re.fullmatch(r"[1-9]\d{0,2}\.000", as_text(value)):
+        ones = as_text(value).removesuffix(".000")
+        raise ValueError(f"{as_text(value)} may mean {ones} or {ones}000. Write one of these.")
+    return _refuse_boolean(value)
 
 
 def _refuse_mapping(value: Any) -> None:
@@ -89,11 +106,17 @@ def _arguments(value: Any) -> Any:
     return value
 
 
-Integer = Annotated[int, BeforeValidator(_refuse_boolean)]
+Integer = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_refuse_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_whole)]
 Amount = Annotated[float, Field(gt=0), BeforeValidator(_refuse_boolean)]
 Word = Annotated[str, BeforeValidator(_word, json_schema_input_type=str | float | bool)]
+Reference = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1),
+    BeforeValidator(_word),
+]
+"""Of a model or a revision. Spaces around it come from copying."""
 Value = Annotated[Scalar, PlainValidator(_scalar, json_schema_input_type=Scalar)]
 Arguments = Annotated[tuple[Word, ...], Field(min_length=1), BeforeValidator(_arguments)]
 

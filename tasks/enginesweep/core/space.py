@@ -54,20 +54,26 @@ class Space(Section):
     """Environment variables for the build and the server. They are stored, so no secrets."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_queue(self) -> Self:
         if self.batch and self.queue in ("cpu", "gpu", "trn1"):
             problem = (
                 f"'{self.queue}' is a queue of workers, but this space has 'batch'. Remove it."
             )
             raise Problem(problem, ("queue",))
-        if self.batch and self.queue is None:
-            object.__setattr__(self, "queue", self.batch.default_queue)
+        return self
+
+    @model_validator(mode="after")
+    def _no_value_twice(self) -> Self:
         for name, values in self.options.items():
             seen: set[str] = set()
             for index, value in enumerate(values):
                 if (text := as_text(value)) in seen:
                     raise Problem(f"{text} is listed twice. Remove one.", ("options", name, index))
                 seen.add(text)
+        return self
+
+    @model_validator(mode="after")
+    def _check_env(self) -> Self:
         for name in filter(SECRET_NAME.search, self.env):
             raise Problem(
                 "looks like a secret, and sweep files are stored with their results. Set it in "
@@ -77,6 +83,10 @@ class Space(Section):
         for name in self.env.keys() & {"CUDA_VISIBLE_DEVICES", "NEURON_RT_VISIBLE_CORES"}:
             problem = "is set by the device lease. Set it in the worker's environment instead."
             raise Problem(problem, ("env", name))
+        return self
+
+    @model_validator(mode="after")
+    def _check_named_candidates(self) -> Self:
         named: list[tuple[Place, dict[str, Scalar]]] = [
             (("baseline",), self.baseline or {}),
             (("reference",), self.reference),

@@ -7,14 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from enginesweep.core.batch import Batch
 from enginesweep.core.errors import Problem
-from enginesweep.core.fields import (
-    Amount,
-    Name,
-    Section,
-    Word,
-    as_text,
-    listed,
-)
+from enginesweep.core.fields import Amount, Name, Reference, Section, as_text, listed
 from enginesweep.core.goal import Goal
 from enginesweep.core.model import Inputs, Output
 from enginesweep.core.promote import Promote
@@ -59,7 +52,7 @@ class Sweep(Section):
 
     name: Name
     """Names the DAG, the MLflow experiment and the champion. Default: the file's stem."""
-    model: Annotated[Word, Field(min_length=1)]
+    model: Reference
     """A Hub id[@revision], a local folder or GGUF file, an archive's URL, or an ngc:// address."""
     inputs: Inputs = Inputs()
     output: Output | None = None

@@ -23,8 +23,9 @@ def decode(content: bytes, file_name: object) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{file_name}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise BadInput(f"{file_name}:1: this is not UTF-8 text. Save it as UTF-8.")
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise BadInput(f"{file_name}:{line}: this is not UTF-8 text (a NUL). Save it as UTF-8.")
     return text
 
 

@@ -78,8 +78,10 @@ def _read(shipped: Path, own: Path | None, _own_version: object) -> dict[str, Ha
 
 
 def entries() -> dict[str, Hardware]:
-    shipped, own = settings.bundled("include/configs") / _FILE_NAME, settings.configs() / _FILE_NAME
-    if own == shipped or not own.exists():
+    shipped, own = settings.bundled("include/configs") / _FILE_NAME, None
+    if settings.configs() != shipped.parent:
+        own = document.find(settings.configs(), shipped.stem)
+    if own is None or not own.exists():
         return _read(shipped, None, None)
     return _read(shipped, own, (own.stat().st_mtime_ns, own.stat().st_size))
 

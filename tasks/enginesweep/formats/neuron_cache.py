@@ -10,7 +10,7 @@ from typing import Any
 
 from enginesweep.backends.neuron import exporting, instances, options
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import Place, Problem, suggest
+from enginesweep.core.errors import Place, Problem, nearest, suggest
 from enginesweep.core.model import Model
 from enginesweep.core.quality import ANSWER_TOKENS, SHORT_PROBE_TOKENS
 from enginesweep.core.space import Options
@@ -71,7 +71,9 @@ class _Entry:
 
 
 def recognises(data: Any) -> bool:
-    if not isinstance(data, dict) or not data or data.keys() & {*Sweep.model_fields, "from"}:
+    if not isinstance(data, dict) or not data:
+        return False
+    if {key.lower() for key in data} & {*Sweep.model_fields, "from"}:
         return False
     entries = [e for v in data.values() for e in (v if isinstance(v, list) else [v])]
     return all("/" in key for key in data) or any(
@@ -160,11 +162,10 @@ def _options(source: Document, model: str, index: int, warnings: list[str]) -> O
             with source.blaming(model, index, key):
                 chosen[name] = getattr(options.Choices.model_validate({name: value}), name)
         elif key not in _KEYS:
-            remedy = suggest(key, _KEYS)
             with source.blaming(model, index, key):
                 # optimum-neuron's own tool would ignore it, and compile a shape nobody asked for.
-                if remedy.startswith("Did you mean") and remedy.split("'")[1] not in written:
-                    raise Problem(f"unknown key '{key}'. {remedy}")
+                if (meant := nearest(key, _KEYS)) and meant not in written:
+                    raise Problem(f"unknown key '{key}'. {suggest(key, _KEYS)}")
             warnings.append(f"'{key}' does nothing: optimum-neuron has never read such a key.")
     for loser, winner in (("num_cores", "tensor_parallel_size"), ("torch_dtype", "dtype")):
         if loser in written and winner in written:

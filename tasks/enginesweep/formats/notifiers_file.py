@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from enginesweep.core.fields import Section, listed
 from enginesweep.core.notice import Status
@@ -11,9 +11,6 @@ from enginesweep.formats import document
 
 
 class Notifier(Section):
-    # It is in no schema, and finding its source among Airflow's modules costs a task 0.3 s.
-    model_config = ConfigDict(use_attribute_docstrings=False)
-
     use: Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
     """The import path of a subclass of BaseNotifier."""
     arguments: dict[str, Any] = {}
@@ -22,7 +19,7 @@ class Notifier(Section):
 
 
 def load(configs: Path) -> list[Notifier]:
-    if not (path := configs / "notifiers.yaml").exists():
+    if not (path := document.find(configs, "notifiers")):
         return []
     source = document.read(path)
     with source.blaming():

@@ -6,29 +6,41 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from enginesweep.core import text
 from enginesweep.core.errors import BadInput
 from enginesweep.core.prompt import Chat, OwnPrompt, text_of
-from enginesweep.formats.document import read_text
+from enginesweep.host import limits
 
 MAX_BYTES = 256 << 20
 
+_JSON = (".json", ".jsonl", ".ndjson")
+# Read by the line, their headers, quotes and other columns would be sent as prompts.
+_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".yaml", ".yml", ".rtf", ".docx")
+_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"(prompt|text|messages)"\s*:')
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+
 
 def load(path: Path) -> list[OwnPrompt]:
-    content = read_text(path, MAX_BYTES)
+    if (suffix := path.suffix.lower()) in _OTHER_FORMATS:
+        raise BadInput(
+            f"{path}: a prompts file cannot be {suffix}. Save the prompts as .txt, one on each "
+            "line, or as .jsonl."
+        )
+    content = text.decode(limits.read_bytes(path, MAX_BYTES), path)
     # Not splitlines, which would also cut a prompt at a form feed or a Unicode line separator.
-    numbered = enumerate(re.split(r"\r\n?|\n", content), 1)
-    lines = [(number, line.strip()) for number, line in numbered if line.strip()]
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    prompts: list[OwnPrompt]
-    if is_json and content.lstrip().startswith("["):
-        entries = enumerate(_parse(content, path, 1), 1)
-        prompts = [_prompt(entry, f"{path}: entry {number}") for number, entry in entries]
-    elif is_json:
-        prompts = [_prompt(_parse(line, path, n), f"{path}:{n}") for n, line in lines]
-    else:
-        prompts = [line for _, line in lines]
-    if not prompts:
+    # Files that were joined have a byte-order mark at the start of each.
+    rows = (row.removeprefix("\ufeff").strip() for row in re.split(r"\r\n?|\n", content))
+    lines = [(number, row) for number, row in enumerate(rows, 1) if row]
+    if not lines:
         raise BadInput(f"{path}:1: has no prompts. Write one on each line.")
+    if suffix not in _JSON and not _STARTS_AS_JSON.match(content):  # Notepad appends .txt.
+        return [line for _, line in lines]
+    if lines[0][1] == "{" or lines[0][1].startswith("["):
+        whole = _parse(content, path, 1)
+        entries = enumerate(whole if isinstance(whole, list) and whole else [whole], 1)
+        prompts = [_prompt(entry, f"{path}: entry {number}") for number, entry in entries]
+    else:
+        prompts = [_prompt(_parse(line, path, n), f"{path}:{n}") for n, line in lines]
     if any(isinstance(prompt, Chat) for prompt in prompts):
         return [p if isinstance(p, Chat) else Chat((("user", p),)) for p in prompts]
     return prompts
@@ -40,18 +52,22 @@ def dump(prompts: Sequence[OwnPrompt]) -> bytes:
     def entry(prompt: OwnPrompt) -> dict[str, Any]:
         if isinstance(prompt, str):
             return {"prompt": prompt}
-        return {"messages": [{"role": role, "content": text} for role, text in prompt.messages]}
+        return {"messages": [{"role": role, "content": said} for role, said in prompt.messages]}
 
     return "".join(json.dumps({"format_version": 1} | entry(p)) + "\n" for p in prompts).encode()
 
 
-def _parse(text: str, path: Path, line: int) -> Any:
+def _parse(content: str, path: Path, line: int) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(content)
     except json.JSONDecodeError as error:
         raise BadInput(
             f"{path}:{line + error.lineno - 1}: not valid JSON: {error.msg}. Mend it, or name the "
             "file .txt if each line is a plain prompt."
+        ) from None
+    except (RecursionError, ValueError):
+        raise BadInput(
+            f"{path}:{line}: is nested too deep, or has an endless number. Keep only the prompts."
         ) from None
 
 
@@ -59,14 +75,24 @@ def _prompt(entry: Any, where: str) -> OwnPrompt:
     prompt: OwnPrompt = ""
     match entry:
         case {"messages": list(messages)}:
-            pairs = [(m.get("role"), m.get("content")) for m in messages if isinstance(m, dict)]
-            texts = [(r, c) for r, c in pairs if isinstance(r, str) and isinstance(c, str)]
-            prompt = Chat(tuple(texts)) if len(texts) == len(messages) else ""
-        case str(text) | {"prompt": str(text)} | {"text": str(text)}:
-            prompt = text
+            prompt = Chat(tuple(_message(message, where) for message in messages))
+        case str(said) | {"prompt": str(said)} | {"text": str(said)}:
+            prompt = said
     if not text_of(prompt).strip():
+        keys = f", only the keys {list(entry)!r:.80}" if isinstance(entry, dict) else ""
         raise BadInput(
-            f'{where}: has no prompt. Write {{"prompt": "..."}}, or {{"messages": [...]}} with a '
-            "role and a text as the content of each."
+            f'{where}: has no prompt{keys}. Write {{"prompt": "..."}} or {{"messages": [...]}}.'
         )
+    if _HALF_A_CHARACTER.search(text_of(prompt)):
+        raise BadInput(f"{where}: has half of an escaped character, as a cut emoji has. Remove it.")
     return prompt
+
+
+def _message(message: Any, where: str) -> tuple[str, str]:
+    match message:
+        # Chat templates compare a role letter by letter, and some drop what they do not know.
+        case {"role": str(role), "content": str(said)} if re.fullmatch(r" *[A-Za-z_]+ *", role):
+            return role.strip().lower(), said
+    raise BadInput(
+        f'{where}: {message!r:.80} is no message. Write {{"role": "user", "content": "..."}}.'
+    )

@@ -1,5 +1,8 @@
 """The JSON Schema of sweep files, for editors. It is made from the types that check them."""
 
+import ast
+import inspect
+import itertools
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,13 +16,33 @@ from enginesweep.servers import KINDS
 Schema = dict[str, Any]
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
+class _ForEditors(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def model_schema(self, schema: Any) -> Schema:
+        described = super().model_schema(schema)
+        docstrings = _docstrings(schema["cls"])
+        for name, rule in described.get("properties", {}).items():
+            if name in docstrings:
+                rule["description"] = docstrings[name]
+        return described
+
+
+def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """Of its fields. pydantic can find them too, but at import: a tenth of every command's time."""
+    found = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        definition: Any = ast.parse(inspect.getsource(base)).body[0]
+        for pair in itertools.pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(docstring))):
+                    found[name] = inspect.cleandoc(docstring)
+    return found
+
 
 def _of(model: type[BaseModel]) -> Schema:
-    return model.model_json_schema(schema_generator=_WithoutFieldTitles)
+    return model.model_json_schema(schema_generator=_ForEditors)
 
 
 def _one_or_list(option: Schema) -> Schema:
@@ -45,7 +68,7 @@ def _add_variants(section: Schema, key: str, variants: dict[str, Schema]) -> Non
 
 
 def sweep_schema() -> Schema:
-    schema: Schema = {"$schema": _WithoutFieldTitles.schema_dialect} | _of(Sweep)
+    schema: Schema = {"$schema": _ForEditors.schema_dialect} | _of(Sweep)
     needed = [key for key in schema.pop("required") if key != "name"]
     schema["anyOf"] = [{"required": needed}, {"required": ["from"]}]
     schema["properties"]["from"] = {

@@ -1,7 +1,7 @@
 """Reads a sweep file. It touches no network and no model, so a DAG file can call it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ from croniter import croniter
 from pydantic import BaseModel, TypeAdapter
 
 from enginesweep.backends import BACKENDS
-from enginesweep.core.errors import BadInput, Place, Problem, suggest
-from enginesweep.core.fields import Name, Scalar, refuse_unknown_keys
+from enginesweep.core.errors import BadInput, Place, Problem, nearest, suggest
+from enginesweep.core.fields import Name, Scalar, WrittenFloat, listed, refuse_unknown_keys
 from enginesweep.core.promote import Server
 from enginesweep.core.space import Options, Space
 from enginesweep.core.sweep import Sweep
@@ -62,10 +62,11 @@ def locate(reference: str) -> Path:
     folders = (settings.bundled("include/configs"), settings.configs())
     named = {file.stem: file for folder in folders for file in files_in(folder)}
     if reference not in named:
-        raise BadInput(
-            f"{reference}: no such file. Give the path of a sweep file, or one of these names: "
-            f"{', '.join(sorted(named))}."
-        )
+        what = "is a folder" if path.is_dir() else "no such file"
+        remedy = f"Give a sweep file's path, or one of these names: {', '.join(sorted(named))}."
+        if near := nearest(reference, named):
+            remedy = f"Did you mean '{near}'?"
+        raise BadInput(f"{reference}: {what}. {remedy}")
     return named[reference]
 
 
@@ -92,7 +93,8 @@ def load_all(path: Path) -> list[SweepFile]:
         return _translate(kind, source, source, {})
     with source.blaming():
         if not isinstance(source.data, dict):
-            raise Problem("is not a sweep. It needs the keys 'model', 'spaces' and 'workloads'.")
+            what = "is empty" if source.data is None else "is not a sweep"
+            raise Problem(f"{what}. It needs the keys 'model', 'spaces' and 'workloads'.")
     return [_native(source)]
 
 
@@ -134,6 +136,9 @@ def _translate(
     if "name" in keys:
         with outer.blaming("name"):
             name = TypeAdapter(Name).validate_python(keys["name"])
+    if not name:
+        problem = "its name has no Latin letter or digit to name the sweep after. Rename the file."
+        raise BadInput(f"{outer.path}: {problem}")
     translations = READERS[kind].translate(foreign, name)
     with outer.blaming():
         if len(translations) > 1 and "model" in keys:
@@ -160,6 +165,7 @@ def _native(source: Document) -> SweepFile:
         data = {key: value for key, value in source.data.items() if key != "$schema"}
         if default_name(source.path):
             data.setdefault("name", default_name(source.path))
+        refuse_unknown_keys(data, [*Sweep.model_fields, "from"])
         sweep = Sweep.model_validate(data)
         _registered("strategy", sweep.search.strategy, STRATEGIES, "search", "strategy")
         if sweep.schedule is not None and not croniter.is_valid(sweep.schedule):
@@ -172,13 +178,31 @@ def _native(source: Document) -> SweepFile:
         spaces.append(space := _check_space(written, source, index))
         with source.blaming("spaces", index):
             warnings += BACKENDS[space.backend].review_space(space)
+        if BACKENDS[space.backend].Choices is None:
+            options = data["spaces"][index].get("options")
+            warnings += _lost_spellings(options, source, "spaces", index, "options")
     for index, server in enumerate(sweep.promote.servers):
         with source.blaming("promote", "servers", index):
             kind = _registered("kind of server", server.kind, KINDS, "kind")
             servers.append(Server.model_validate(_with_settings(server, kind.Settings)))
+        values = server.settings.get("set")
+        warnings += _lost_spellings(values, source, "promote", "servers", index, "set")
     promote = sweep.promote.model_copy(update={"servers": tuple(servers)})
-    sweep = sweep.model_copy(update={"spaces": tuple(spaces), "promote": promote})
+    with source.blaming():  # Again, now that each space has its queue.
+        sweep = Sweep.model_validate(dict(sweep) | {"spaces": spaces, "promote": promote})
     return SweepFile(sweep, source, tuple(warnings))
+
+
+def _lost_spellings(values: Any, source: Document, *place: str | int) -> Iterator[str]:
+    """Where no type says whether 3.10 is a number or a version."""
+    for name, written in values.items() if isinstance(values, dict) else ():
+        for value in listed(written):
+            if isinstance(value, WrittenFloat) and re.fullmatch(r"\d+\.\d+0", value.text):
+                yield source.message(
+                    (*place, name),
+                    f"{value.text} is passed on as the number {float(value)}. Write that, or "
+                    f'"{value.text}" if it is a version.',
+                )
 
 
 def _registered(what: str, name: str, registry: Mapping[str, T], *place: str) -> T:
@@ -200,7 +224,7 @@ def _check_space(space: Space, source: Document, index: int) -> Space:
         backend = _registered("backend", space.backend, BACKENDS, "backend")
         data = _with_settings(space, backend.Settings)
         hardware = catalogue.hardware_of(space)
-        data["queue"] = space.queue or hardware.default_queue
+        data["queue"] = space.queue or (space.batch or hardware).default_queue
         if backend.Choices:
             refuse_unknown_keys(space.options, backend.Choices.model_fields, ("options",))
 

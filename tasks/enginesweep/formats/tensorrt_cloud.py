@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from enginesweep.backends.tensorrt_llm import options
-from enginesweep.core.errors import Place, Problem
+from enginesweep.core.errors import Place, Problem, nearest
 from enginesweep.core.fields import Scalar, as_text, refuse_unknown_keys
 from enginesweep.core.space import Options
 from enginesweep.formats import tensorrt_cloud_inputs as cloud_inputs
@@ -36,7 +36,8 @@ Grid = dict[str, list[Scalar]]
 
 
 def recognises(data: Any) -> bool:
-    return isinstance(data, dict) and "spaces" not in data and any(key in data for key in _MARKS)
+    keys = {key.lower() for key in data} if isinstance(data, dict) else set()
+    return "spaces" not in keys and bool(keys.intersection(_MARKS))
 
 
 class _Notes:
@@ -53,9 +54,11 @@ class _Notes:
     def map(self, ours: Place, theirs: Place) -> None:
         self.places[ours] = (*self.root, *theirs)
 
-    def unknown_keys(self, part: BaseModel | None, place: Place) -> None:
-        for key in (part.model_extra or ()) if part else ():
-            self.warn((*place, key), f"'{key}' is not in the schema, and has no effect.")
+    def unknown_keys(self, part: BaseModel, place: Place) -> None:
+        for key in part.model_extra or ():
+            meant = nearest(key, type(part).model_fields.keys() - part.model_fields_set)
+            hint = f" Did you mean '{meant}'?" if meant else ""
+            self.warn((*place, key), f"'{key}' is not in the schema, and has no effect.{hint}")
 
     def distinct(self, values: Sequence[Any], place: Place) -> list[Any]:
         kept = [value for at, value in enumerate(values) if value not in values[:at]]
@@ -240,7 +243,8 @@ def _config(source: Document, name: str, notes: _Notes) -> schema.SweepConfig:
 
 
 def translate(source: Document, name: str) -> list[Translation]:
-    notes = _Notes(source, (_WRAPPER,) if _WRAPPER in source.data else ())
+    is_wrapped = any(key.lower() == _WRAPPER for key in source.data)
+    notes = _Notes(source, (_WRAPPER,) if is_wrapped else ())
     config = _config(source, name, notes)
     data, places, sources = cloud_inputs.inputs(config.build_inputs, source, notes.root, name)
     for place, one in sources.items():

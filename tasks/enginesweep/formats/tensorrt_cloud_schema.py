@@ -7,11 +7,19 @@ schema requires though it gives them a default may be left out.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
 
 from enginesweep.backends.tensorrt_llm import options
 from enginesweep.core.errors import Problem, suggest
-from enginesweep.core.fields import Count, Integer, Number, Section, Word, listed
+from enginesweep.core.fields import Count, Integer, Number, Reference, Section, Word, listed
 from enginesweep.core.model import NGC_TARGET
 
 _Target = Annotated[str, Field(pattern=f"^{NGC_TARGET}$")]
@@ -26,7 +34,7 @@ class Open(Section):
 
 class HubSource(Section):
     source_type: Literal["huggingface_repo"] = "huggingface_repo"
-    id: Annotated[Word, Field(min_length=1)]
+    id: Reference
     revision: Word | None = None
     token: Word | None = None
     allowed_extensions: tuple[Annotated[str, Field(pattern=r"\.[a-zA-Z0-9]+$")], ...] | None = None
@@ -162,11 +170,15 @@ Dynamic = create_model("Dynamic", __base__=Section, **_dynamic)
 Static = create_model("Static", __base__=_Tool, **_static)
 
 
+_COUNT: TypeAdapter[int] = TypeAdapter(Count)
+
+
 def _users(value: Any) -> Any:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if value not in (None, "max_batch_size") and not (is_number and value > 0):
-        raise ValueError(f"needs a positive number or 'max_batch_size', but got {value!r:.80}.")
-    return value
+    try:
+        return value if value in (None, "max_batch_size") else _COUNT.validate_python(value)
+    except ValueError:
+        problem = f"needs a positive number or 'max_batch_size', but got {value!r:.80}."
+        raise ValueError(problem) from None
 
 
 class Requests(Section):

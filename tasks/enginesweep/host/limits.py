@@ -12,6 +12,9 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 """Keys count too, and so does all that an alias stands for."""
 
+RUAMEL_SLIPS = (ValueError, OverflowError, AssertionError)
+"""What ruamel lets out in place of its own error, for an impossible escape or YAML version."""
+
 
 def read_bytes(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> bytes:
     """The size on disk is not trusted, since a pipe or a device has none."""
@@ -47,7 +50,7 @@ def require_bounded(content: str, name: object = None) -> None:
     # ruamel is far slower, but reads some files that libyaml does not.
     from ruamel.yaml import YAML, YAMLError
 
-    with suppress(YAMLError):
+    with suppress(YAMLError, *RUAMEL_SLIPS):
         _measure(YAML(typ="safe", pure=True).parse(content), where)
 
 
