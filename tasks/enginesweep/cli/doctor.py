@@ -9,7 +9,7 @@ from enginesweep.steps.doctor import diagnose
 
 
 def doctor(files: Sequence[str], queue: str | None, *, as_json: bool) -> int:
-    with terminal.command(as_json=as_json), terminal.progress():
+    with terminal.command(as_json=as_json, results="checks"), terminal.progress():
         sweeps = [one for file in files for one in sweep_file.load_all(sweep_file.locate(file))]
         diagnosis = diagnose(sweeps, queue)
     if as_json:

@@ -1,9 +1,11 @@
 """Flags and help. Each command imports its work when it runs, so that `--help` is instant."""
 
 import gc
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from enginesweep.cli import compare_flags
 
@@ -17,16 +19,41 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+class _Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        """An unset shell variable must not turn `--remote "$URL"` into a run on this machine."""
+        for parameter in self.params:
+            value = ctx.params.get(parameter.name)
+            if isinstance(value, str) and not value.strip():
+                raise typer.BadParameter("It is empty. Give it a value.", ctx, parameter)
+        return super().invoke(ctx)
+
+
+_sweeping = partial(app.command, cls=_Command, rich_help_panel="Sweeps")
+_production = partial(app.command, cls=_Command, rich_help_panel="What is live")
+_operating = partial(app.command, cls=_Command, rich_help_panel="Set-up and upkeep")
+
 File = Annotated[
     str,
-    typer.Argument(metavar="FILE", help="A sweep file, or an example's name such as quickstart."),
+    typer.Argument(
+        metavar="FILE",
+        help="A sweep file, or the name of one in ENGINESWEEP_CONFIGS, or an example: quickstart.",
+    ),
 ]
 ModelFlag = Annotated[
     str | None,
-    typer.Option("--model", help="In place of the file's: a Hub id[@revision] or a path."),
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="In place of the file's: org/name, org/name@revision or a path.",
+    ),
 ]
 MaxTrials = Annotated[
-    int | None, typer.Option("--max-trials", min=1, help="In place of the file's.")
+    int | None,
+    typer.Option(
+        "--max-trials", metavar="N", min=1, help="In place of the file's search.max_trials."
+    ),
 ]
 Sweep = Annotated[str, typer.Argument(metavar="NAME", help="The sweep's name.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
@@ -50,7 +77,7 @@ def _root(
     pass
 
 
-@app.command()
+@_sweeping()
 def run(
     file: File,
     model: ModelFlag = None,
@@ -61,7 +88,7 @@ def run(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Run a sweep on this machine. After an interruption, it resumes."""
+    """Find the best engine, and promote it as the file says. After an interruption, it resumes."""
     if remote:
         from enginesweep.cli.remote import run as run_remotely
 
@@ -71,7 +98,7 @@ def run(
     raise typer.Exit(commands.run(file, model, max_trials, as_json=json))
 
 
-@app.command()
+@_sweeping()
 def plan(
     file: File, model: ModelFlag = None, max_trials: MaxTrials = None, json: Json = False
 ) -> None:
@@ -81,13 +108,15 @@ def plan(
     raise typer.Exit(commands.plan(file, model, max_trials, as_json=json))
 
 
-app.command()(compare_flags.compare)
-app.command("import")(compare_flags.import_sheets)
+_sweeping()(compare_flags.compare)
+_sweeping("import")(compare_flags.import_sheets)
 
 
-@app.command()
+@_production()
 def status(
-    name: Annotated[str | None, typer.Argument(help="Default: every sweep.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Default: every sweep.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show what is live, since when, and on what evidence."""
@@ -96,7 +125,7 @@ def status(
     raise typer.Exit(production.status(name, as_json=json))
 
 
-@app.command()
+@_production()
 def history(name: Sweep, json: Json = False) -> None:
     """List a sweep's promotions and rollbacks."""
     from enginesweep.cli import production
@@ -104,7 +133,7 @@ def history(name: Sweep, json: Json = False) -> None:
     raise typer.Exit(production.history(name, as_json=json))
 
 
-@app.command()
+@_production()
 def promote(name: Sweep, json: Json = False) -> None:
     """Apply what the last run of a sweep proposed."""
     from enginesweep.cli import production
@@ -112,7 +141,7 @@ def promote(name: Sweep, json: Json = False) -> None:
     raise typer.Exit(production.promote(name, as_json=json))
 
 
-@app.command()
+@_production()
 def rollback(
     name: Sweep,
     force: Annotated[
@@ -126,7 +155,7 @@ def rollback(
     raise typer.Exit(production.rollback(name, force=force, as_json=json))
 
 
-@app.command()
+@_production()
 def unhold(name: Sweep) -> None:
     """Let candidates that were rolled back win again."""
     from enginesweep.cli import production
@@ -134,9 +163,11 @@ def unhold(name: Sweep) -> None:
     raise typer.Exit(production.unhold(name))
 
 
-@app.command()
+@_production()
 def freeze(
-    reason: Annotated[str | None, typer.Option(help="Shown by status and by runs.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Shown by status and by runs.")
+    ] = None,
 ) -> None:
     """Stop all promotions. Runs go on and only propose; rollback still works."""
     from enginesweep.cli import production
@@ -144,7 +175,7 @@ def freeze(
     raise typer.Exit(production.freeze(frozen=True, reason=reason))
 
 
-@app.command()
+@_production()
 def unfreeze() -> None:
     """Allow promotions again."""
     from enginesweep.cli import production
@@ -152,24 +183,27 @@ def unfreeze() -> None:
     raise typer.Exit(production.freeze(frozen=False))
 
 
-@app.command()
-def init(folder: Annotated[str, typer.Argument(help="Made if it is not there.")] = ".") -> None:
+@_operating()
+def init(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Made if it is not there.")] = ".",
+) -> None:
     """Start a config folder, with a Docker Compose file and fresh secrets. Replaces nothing."""
     from enginesweep.cli import service
 
     raise typer.Exit(service.init(folder))
 
 
-@app.command()
+@_operating()
 def up(
     folder: Annotated[
-        str | None, typer.Argument(help="A config folder. Default: ENGINESWEEP_CONFIGS.")
+        str | None,
+        typer.Argument(metavar="FOLDER", help="A config folder. Default: ENGINESWEEP_CONFIGS."),
     ] = None,
     airflow_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Default: 8080 if free.")
+        int | None, typer.Option(metavar="PORT", min=1, max=65535, help="Default: 8080 if free.")
     ] = None,
     mlflow_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Default: 5000 if free.")
+        int | None, typer.Option(metavar="PORT", min=1, max=65535, help="Default: 5000 if free.")
     ] = None,
 ) -> None:
     """Run Airflow and MLflow with their UIs on this machine, without Docker."""
@@ -178,34 +212,35 @@ def up(
     raise typer.Exit(service.up(folder, airflow_port, mlflow_port))
 
 
-@app.command()
+@_operating()
 def prune(
     quota: Annotated[
-        str | None, typer.Option(help="Such as 500GB. Default: ENGINESWEEP_QUOTA.")
+        str | None, typer.Option(metavar="SIZE", help="Such as 500GB. Default: ENGINESWEEP_QUOTA.")
     ] = None,
     keep_rollbacks: Annotated[
-        int | None, typer.Option(min=0, help="Earlier champions to spare. Default: 3.")
+        int | None, typer.Option(metavar="N", min=0, help="Earlier champions to spare. Default: 3.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     json: Json = False,
 ) -> None:
     """Remove the longest unused engines until the store fits its quota."""
-    from enginesweep.cli import service
+    from enginesweep.cli import pruning
 
-    raise typer.Exit(service.prune(quota, keep_rollbacks, dry_run=dry_run, as_json=json))
+    raise typer.Exit(pruning.prune(quota, keep_rollbacks, dry_run=dry_run, as_json=json))
 
 
-@app.command()
+@_operating()
 def doctor(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="Sweep files. Default: those of ENGINESWEEP_CONFIGS, else each toolchain found.",
         ),
     ] = None,
     queue: Annotated[
-        str | None, typer.Option(help="The queue of this worker. Default: by its hardware.")
+        str | None,
+        typer.Option(metavar="NAME", help="The queue of this worker. Default: by its hardware."),
     ] = None,
     json: Json = False,
 ) -> None:
@@ -215,7 +250,7 @@ def doctor(
     raise typer.Exit(doctor.doctor(files or [], queue, as_json=json))
 
 
-@app.command(hidden=True)
+@_operating(hidden=True)
 def job(
     step: Literal["trial", "confirm"],
     name: Sweep,
@@ -230,7 +265,7 @@ def job(
     raise typer.Exit(commands.job(step, name, run, queue, slot, last_try=last_try))
 
 
-@app.command()
+@_operating()
 def schema() -> None:
     """Print the JSON Schema of sweep files, for editors."""
     import json
