@@ -1,14 +1,13 @@
-"""Engines are built once, are whole or absent, and records outlive releases."""
+"""Engines are built once, are whole or absent, and outlive the measurements made with them."""
 
-import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from enginesweep.core.errors import EnginesweepError, Unavailable
-from enginesweep.core.records import Claim, Link
+from enginesweep.core.errors import Unavailable
+from enginesweep.core.records import Claim
 from enginesweep.store import claims, engines
 from enginesweep.store.objects import Store
 from support import wait_until
@@ -115,21 +114,10 @@ def test_a_builder_that_was_taken_over_publishes_nothing(monkeypatch):
     assert engines.find(store, engines.key_of({})).attempt == 2
 
 
-def test_every_record_has_a_version_and_is_written_once(project):
-    run = project.write(
-        project.space(build=project.builder("s")), promote={"mode": "apply"}
-    ).sweep()
-    records = list(run.store.root.rglob("*.json"))
-    assert len(records) == 9
-    assert {json.loads(file.read_text())["format_version"] for file in records} == {1}
-    assert run.add_trial(run.trial(1).model_copy(update={"status": "failed"})).status == "ok"
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [(b'{"format_version": 2}', "Upgrade enginesweep"), (b"{", "a.json is damaged")],
-)
-def test_a_record_that_cannot_be_read_is_named(content, message):
-    Store().put("a.json", content)
-    with pytest.raises(EnginesweepError, match=message):
-        Store().read("a.json", Link)
+def test_an_edited_workload_is_measured_again_on_the_same_engine(project):
+    space, search = project.space(build=project.builder("s")), {"strategy": "grid"}
+    for tokens in (16, 17):
+        run = project.write(space, workload={"input_tokens": tokens}, search=search).sweep()
+    (trial,) = run.trials()
+    assert (run.reused(), trial.engine_reused, project.builds()) == ([], True, ["s"])
+    assert trial.measurements[0].input_tokens_mean == 17

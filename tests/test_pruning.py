@@ -83,6 +83,23 @@ def test_only_a_dead_builders_files_are_cleared_without_a_quota():
     assert on_disk() == ["busy", "whole"]
 
 
+def test_a_dry_run_writes_nothing_and_counts_only_the_files_that_are_there():
+    gone, _ = map(filler, "ab")
+    (engines.folder_of(Store(), gone) / "engine.bin").write_text("damaged")
+    before = Store().entries()
+    shown = pruning.prune(Store(), 50_000, dry_run=True)
+    assert Store().entries() == before
+    assert [holding.size_bytes for holding in shown.removed] == [7, 100_001]
+    assert "It would free 100.0 KB" in shown.summary
+
+
+def test_a_prune_that_was_cut_off_does_not_cost_the_live_engine(project):
+    engine = sweep(project, "live").sweep().trial(1).engine
+    engines.retire(Store(), engines.prefix_of(engine), "pruned")
+    pruning.prune(Store(), 0)
+    assert on_disk() == ["live"]
+
+
 def test_low_disk_stops_a_build_before_it_starts(project, monkeypatch):
     monkeypatch.setenv("ENGINESWEEP_MIN_FREE", "9000TB")
     trial = sweep(project, "s").sweep().trial(1)

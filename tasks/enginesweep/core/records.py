@@ -1,6 +1,8 @@
 """What the store holds. Each record is written once, and carries its format's version.
 
 Later releases must open these as they are, so add fields with defaults and rename nothing.
+Raise FORMAT_VERSION for a change that an earlier release would misread or refuse, such as a new key
+in a plan's sweep, and keep the records' keys: that release can then tell its user to upgrade.
 """
 
 from datetime import UTC, datetime

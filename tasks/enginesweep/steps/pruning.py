@@ -1,13 +1,14 @@
 """Holds the store to a quota."""
 
 import shutil
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import PurePosixPath
 
-from enginesweep.core.records import Engine, Trial, now
+from enginesweep.core.records import Engine, Plan, Retirement, Trial, now
 from enginesweep.host import disk
 from enginesweep.store import claims, engines
 from enginesweep.store.ledger import Ledger
@@ -23,6 +24,8 @@ _ABANDONED_AFTER = timedelta(days=7)
 @dataclass(frozen=True)
 class Holding:
     engine: Engine
+    size_bytes: int
+    """Of the files that are there, which after damage is less than the manifest says."""
     used_at: datetime
     spared_as: str | None
 
@@ -34,6 +37,7 @@ class Pruning:
     after_bytes: int
     removed: list[Holding]
     kept: list[Holding]
+    is_dry_run: bool
 
     @property
     def is_over_quota(self) -> bool:
@@ -41,8 +45,10 @@ class Pruning:
 
     @property
     def summary(self) -> str:
-        freed = disk.size_text(self.before_bytes - self.after_bytes)
-        text = f"Freed {freed}; the store holds {disk.size_text(self.after_bytes)}."
+        freed, left = map(disk.size_text, (self.before_bytes - self.after_bytes, self.after_bytes))
+        text = f"Freed {freed}; the store holds {left}."
+        if self.is_dry_run:
+            text = f"Dry run. It would free {freed}, and leave {left}."
         if self.quota_bytes is None:
             return f"{text} Whole engines go only under a quota: --quota or ENGINESWEEP_QUOTA."
         over = f" That is over the quota of {disk.size_text(self.quota_bytes)}, but all is needed."
@@ -89,45 +95,48 @@ def _user(store: Store, uses: Iterable[Entry]) -> str | None:
     return None
 
 
-def _holdings(store: Store, keep_rollbacks: int) -> list[Holding]:
+def _sizes(entries: Iterable[Entry]) -> Counter[str]:
+    """The bytes of files that each attempt has, by its prefix."""
+    sizes: Counter[str] = Counter()
+    for entry in entries:
+        parts = entry.key.split("/")
+        if parts[0] == "engines" and parts[3:4] == ["files"]:
+            sizes["/".join(parts[:3])] += entry.size_bytes
+    return sizes
+
+
+def _holdings(store: Store, entries: Sequence[Entry], needed: Mapping[str, str]) -> list[Holding]:
     """The longest unused first."""
-    holdings, needed = [], _needed(store, keep_rollbacks)
-    by_key = defaultdict(list)
-    for entry in store.entries("engines"):
-        by_key[entry.key.split("/")[1]].append(entry)
-    for key, entries in by_key.items():
-        if not any(entry.key.split("/")[3:4] == ["files"] for entry in entries):
-            continue
-        uses = [entry for entry in entries if entry.key.split("/")[2] == "uses"]
+    holdings, sizes, uses = [], _sizes(entries), defaultdict(list)
+    for entry in entries:
+        if PurePosixPath(entry.key).match("engines/*/uses/*"):
+            uses[entry.key.split("/")[1]].append(entry)
+    for key in {attempt.split("/")[1] for attempt in sizes}:
         for engine in engines.published(store, key):
             # A reference is a few kilobytes, and took an accelerator to make.
             if engine.inputs.get("stage") != "reference":
-                used_at = max([engine.created_at, *(use.modified_at for use in uses)])
-                reason = needed.get(engines.prefix_of(engine)) or _user(store, uses)
-                holdings.append(Holding(engine, used_at, reason))
+                prefix = engines.prefix_of(engine)
+                used_at = max([engine.created_at, *(use.modified_at for use in uses[key])])
+                reason = needed.get(prefix) or _user(store, uses[key])
+                holdings.append(Holding(engine, sizes[prefix], used_at, reason))
     return sorted(holdings, key=lambda holding: holding.used_at)
 
 
-def _leftovers(store: Store, entries: Iterable[Entry]) -> set[str]:
-    """The attempts whose files nobody will use: of dead builders, and of an interrupted prune."""
-    parts = (entry.key.split("/") for entry in entries)
-    attempts = {"/".join(p[:3]) for p in parts if p[0] == "engines" and p[3:4] == ["files"]}
-
-    def is_left_over(attempt: str) -> bool:
-        if claims.is_held(store, attempt):  # First, for a builder publishes before it lets go.
-            return False
-        if store.get(f"{attempt}/manifest.json") is None:
-            return True
-        uses = store.entries(f"{attempt.rpartition('/')[0]}/uses")
-        return store.get(f"{attempt}/retired.json") is not None and not _user(store, uses)
-
-    return set(filter(is_left_over, attempts))
+def _is_left_over(store: Store, attempt: str) -> bool:
+    """Whether nobody will use its files: those of a dead builder, or of an interrupted prune."""
+    if claims.is_held(store, attempt):  # First, for a builder publishes before it lets go.
+        return False
+    if store.read(f"{attempt}/manifest.json", Engine) is None:
+        return True
+    is_retired = store.read(f"{attempt}/retired.json", Retirement) is not None
+    return is_retired and not _user(store, store.entries(f"{attempt.rpartition('/')[0]}/uses"))
 
 
-def _is_old_report(entry: Entry) -> bool:
-    """MLflow has a copy, and Airflow's page draws it again from the records."""
-    is_report = PurePosixPath(entry.key).match("sweeps/*/runs/*/report.html")
-    return is_report and now() - entry.modified_at > _REPORTS_LAST
+def _is_old_report(store: Store, entry: Entry) -> bool:
+    """MLflow has a copy, and Airflow's page draws it again from the run's records."""
+    path = PurePosixPath(entry.key)
+    is_old = path.match("sweeps/*/runs/*/report.html") and now() - entry.modified_at > _REPORTS_LAST
+    return is_old and store.read(str(path.with_name("plan.json")), Plan) is not None
 
 
 def _remove(store: Store, engine: Engine, keep_rollbacks: int) -> bool:
@@ -150,29 +159,31 @@ def prune(
     dry_run: bool = False,
 ) -> Pruning:
     """Removes engines until the store fits. Records and logs always stay."""
-    with claims.turn(store, "prune", wait_s=3600):
-        entries = store.entries()
-        before_bytes = size_bytes = sum(entry.size_bytes for entry in entries)
-        for attempt in _leftovers(store, entries):
-            files = f"{attempt}/files/"
-            size_bytes -= sum(e.size_bytes for e in entries if e.key.startswith(files))
-            if not dry_run:
-                _void(store, attempt)
-        old_reports = [entry for entry in entries if _is_old_report(entry)]
+    with nullcontext() if dry_run else claims.turn(store, "prune", wait_s=3600):
+        # All is read before anything goes, so that a record that cannot be read costs nothing.
+        entries, needed = store.entries(), _needed(store, keep_rollbacks)
+        sizes, holdings = _sizes(entries), _holdings(store, entries, needed)
+        leftovers = [one for one in sizes if one not in needed and _is_left_over(store, one)]
+        old_reports = [entry for entry in entries if _is_old_report(store, entry)]
+
+        before_bytes = sum(entry.size_bytes for entry in entries)
+        size_bytes = before_bytes - sum(sizes[attempt] for attempt in leftovers)
         size_bytes -= sum(entry.size_bytes for entry in old_reports)
         if not dry_run:
+            for attempt in leftovers:
+                _void(store, attempt)
             store.delete(*(entry.key for entry in old_reports))
         removed, kept = [], []
-        for holding in _holdings(store, keep_rollbacks):
+        for holding in holdings:
             due = quota_bytes is not None and size_bytes > quota_bytes and not holding.spared_as
             if due and (dry_run or _remove(store, holding.engine, keep_rollbacks)):
-                size_bytes -= holding.engine.size_bytes
+                size_bytes -= holding.size_bytes
                 removed.append(holding)
             else:
                 kept.append(holding)
     if store.is_remote and not dry_run:
         _drop_orphaned_copies(store)
-    return Pruning(quota_bytes, before_bytes, size_bytes, removed, kept)
+    return Pruning(quota_bytes, before_bytes, size_bytes, removed, kept, dry_run)
 
 
 def _void(store: Store, attempt: str) -> None:

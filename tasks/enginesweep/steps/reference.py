@@ -11,9 +11,10 @@ from enginesweep.core.quality import Quality
 from enginesweep.core.records import Engine, Reference, Setback
 from enginesweep.core.space import Candidate
 from enginesweep.host import cancel
+from enginesweep.host.secrets import redact
 from enginesweep.steps import gate
 from enginesweep.steps.attempt import Attempt
-from enginesweep.store import engines
+from enginesweep.store import engines, objects
 
 _FILE = "reference.json"
 
@@ -50,8 +51,9 @@ class Source:
     def is_stored(self) -> bool:
         return self._find() is not None
 
-    def _file(self, stored: Engine) -> Path:
-        return engines.folder_of(self.attempt.run.store, stored) / _FILE
+    def _read(self, stored: Engine) -> Reference:
+        file = engines.folder_of(self.attempt.run.store, stored) / _FILE
+        return objects.parse(file.read_bytes(), Reference, str(file))
 
     def _find(self) -> Engine | None:
         return engines.find(self.attempt.run.store, engines.key_of(self._inputs))
@@ -60,7 +62,7 @@ class Source:
         stored = self._find()
         if stored is None or stored.created_at > self.attempt.run.plan.created_at:
             return None
-        return Reference.model_validate_json(self._file(stored).read_bytes())
+        return self._read(stored)
 
     def discard(self) -> None:
         if stored := self._find():
@@ -79,10 +81,10 @@ class Source:
             try:
                 wait_s = run.plan.sweep.timeouts.build_s
                 stored, _ = engines.find_or_build(run.store, self._inputs, build, wait_s)
-                return Reference.model_validate_json(self._file(stored).read_bytes())
+                return self._read(stored)
             except TrialFailure as failure:
                 with cancel.shield():
-                    setback = run.store.settle(setback_key, Setback(reason=str(failure)))
+                    setback = run.store.settle(setback_key, Setback(reason=redact(str(failure))))
         warning = (
             f"The quality reference ({self.label}) failed, so drift is "
             f"not measured. Give the space a 'reference' that works. {setback.reason}"

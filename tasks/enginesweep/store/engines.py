@@ -99,7 +99,7 @@ def published(store: Store, key: str) -> Iterator[Engine]:
     """The finished builds of a key that have not been retired."""
     for attempt in store.numbers(f"engines/{key}"):
         engine = store.read(f"engines/{key}/{attempt}/manifest.json", Engine)
-        if engine and store.get(f"{prefix_of(engine)}/retired.json") is None:
+        if engine and store.read(f"{prefix_of(engine)}/retired.json", Retirement) is None:
             yield engine
 
 

@@ -37,6 +37,21 @@ class Entry:
     modified_at: datetime
 
 
+def parse(content: bytes, kind: type[R], where: str) -> R:
+    """Every stored record is read through here, so that none of a later release is misread."""
+    try:
+        if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
+            raise EnginesweepError(
+                f"{where} has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade enginesweep."
+            )
+        return kind.model_validate_json(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise EnginesweepError(
+            f"{where} is damaged. Restore it from a backup, or move it away.\n{error}"
+        ) from None
+
+
 class Store:
     """A folder or a bucket. Readers never see half a value, and of two creators of a key one wins.
 
@@ -94,17 +109,7 @@ class Store:
         nearby = self.is_remote and _KEPT_NEARBY.fullmatch(key)
         if (content := self._get_once(key) if nearby else self.get(key)) is None:
             return None
-        try:
-            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
-                raise EnginesweepError(
-                    f"{self.uri(key)} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade enginesweep."
-                )
-            return kind.model_validate_json(content)
-        except (ValueError, KeyError, TypeError) as error:
-            raise EnginesweepError(
-                f"{self.uri(key)} is damaged. Restore it from a backup, or move it away.\n{error}"
-            ) from None
+        return parse(content, kind, self.uri(key))
 
     def _get_once(self, key: str) -> bytes | None:
         content = read_if_present(self.path(key))
