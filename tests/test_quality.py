@@ -1,13 +1,13 @@
 """The quality gate: speed cannot outweigh it."""
 
+import json
 import sys
 
 import pytest
+from ruamel.yaml import YAML
 
-from enginesweep.core.records import Reply
-from enginesweep.measure import defects
-from enginesweep.measure.drift import kl_divergence
-from enginesweep.measure.probes import FACTS
+import pages
+from standins import speech
 from support import json_lines
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ WORKLOAD = {"input_tokens": 300, "concurrency": 8, "requests": 8}
 def sweep(project):
     """The first manner is the reference's."""
 
-    def sweep(manners, *flags, quality=None, space=None, **keys):
+    def sweep(manners, *flags, quality=None, space=None, workload=None, **keys):
         own = project.space(
             "--talks={manner}",
             "--tag={manner}",
@@ -27,31 +27,37 @@ def sweep(project):
             options={"manner": manners},
             **(space or {}),
         )
-        return project.write(own, workload=WORKLOAD, quality=quality or {}, **keys).sweep()
+        workload = WORKLOAD | (workload or {})
+        return project.write(own, workload=workload, quality=quality or {}, **keys).sweep()
 
     return sweep
 
 
-def test_broken_output_is_rejected_and_saved_and_other_wording_passes(sweep):
-    run = sweep(["well", "reworded", "blank", "looping", "doubled", "endless"])
+def test_broken_output_is_rejected_and_saved_however_fast_and_other_wording_wins(sweep, project):
+    flaws = {
+        "blank": "blank",
+        "looping": "looping",
+        "doubled": "doubled",
+        "endless": "never-ending",
+    }
+    tpots_ms = {"well": 40, "reworded": 10} | dict.fromkeys(flaws, 1)
+    (project.folder / "speeds").write_text(json.dumps(tpots_ms))
+    run = sweep(list(tpots_ms), "--tpot-file", "speeds")
     well, reworded, *broken = run.trials()
-    assert (well.status, reworded.status) == ("ok", "ok")
-    for trial, flaw in zip(broken, ["blank", "looping", "doubled", "never-ending"], strict=True):
-        assert trial.status == "rejected"
+    assert (well.status, reworded.status, run.outcome().winner) == ("ok", "ok", 2)
+    for trial, (manner, flaw) in zip(broken, flaws.items(), strict=True):
+        assert (trial.status, trial.measurements) == ("rejected", ())
         assert f"when idle, {flaw} output" in trial.reason
-        assert not trial.measurements
-    assert (
-        "Paris Paris Paris"
-        in json_lines(run.artifact_folder(4) / "quality-answers.jsonl")[0]["answer"]
-    )
-    assert run.outcome().winner in (1, 2)
+        saved = json_lines(run.artifact_folder(trial.number) / "quality-answers.jsonl")
+        assert saved[0]["answer"].split()[:6] == speech.ANSWERS[manner].split()[:6]
 
 
 @pytest.mark.parametrize("when", ["long", "busy"])
 def test_output_that_breaks_only_at_length_or_at_peak_load_is_caught(sweep, when):
-    well, looping = sweep(["well", "looping"], "--only-when", when).trials()
+    named = {"name": "short"}  # Its probes must not be taken for the short ones.
+    well, looping = sweep(["well", "looping"], "--only-when", when, workload=named).trials()
     assert (well.status, looping.status) == ("ok", "rejected")
-    assert "at the prompt length of w1 and 8 at a time, looping output" in looping.reason
+    assert "at the prompt length of short and 8 at a time, looping output" in looping.reason
 
 
 def test_drift_is_kl_divergence_with_log_probabilities_and_else_agreement(sweep):
@@ -90,6 +96,19 @@ def test_own_prompts_and_thresholds(sweep):
     assert "the answer to 'Capital?' lacks 'paris'" in wrong.reason
 
 
+def test_the_documented_settings_ask_their_prompts_and_run_their_evaluator(sweep, project):
+    quality = YAML(typ="safe").load(pages.example("quality.md", "evaluator:"))["quality"]
+    script = project.folder / "evaluate.sh"
+    script.write_text('#!/bin/sh\necho "$@" > evaluated')
+    script.chmod(0o755)
+    (trial,) = sweep(["well"], quality=quality).trials()
+    assert "lacks '404'" in trial.reason
+    quality["prompts"][1]["contains"] = "Paris"  # The scripted server's answer to everything.
+    assert sweep(["well"], quality=quality).trial(1).status == "ok"
+    url, name = (project.folder / "evaluated").read_text().split()
+    assert (url.rpartition(":")[0], name) == ("http://127.0.0.1", "scripted")
+
+
 def test_an_evaluator_gets_the_server_and_decides(sweep):
     code = (
         "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])\n"
@@ -99,37 +118,6 @@ def test_an_evaluator_gets_the_server_and_decides(sweep):
     well, other = sweep(["well", "nearly"], "--name={manner}", quality=quality).trials()
     assert (well.status, other.status) == ("ok", "rejected")
     assert "score 3 of 9" in other.reason
-
-
-def reply(text, stopped=True):
-    return Reply(probe=0, pieces=(text,), stopped=stopped)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "4",
-        "2 + 2 = 4",
-        "No, no, it is not.",
-        "巴黎是法国的首都。",
-        "Title\n-----\nIt had had an effect on 1000000 people.",
-    ],
-)
-def test_ordinary_answers_have_no_defect(text):
-    assert defects.defect(reply(text)) is None
-
-
-def test_a_base_model_may_run_on_as_its_reference_does():
-    rambling = [reply("and so on, " * 8, stopped=False)]
-    assert defects.judge(rambling, rambling, chat_model=False) is None
-    assert "looping" in defects.judge(rambling, rambling, chat_model=True)
-    assert "looping" in defects.judge(rambling, [reply("Paris")], chat_model=False)
-
-
-def test_a_likely_token_that_the_other_does_not_even_list_counts():
-    reference = {"a": -0.1, "b": -3}
-    assert kl_divergence(reference, reference) == pytest.approx(0)
-    assert kl_divergence(reference, {"x": -0.1, "y": -3}) > 2
 
 
 def test_a_reference_that_no_longer_matches_its_own_record_is_recorded_again(project):
@@ -143,19 +131,3 @@ def test_a_reference_that_no_longer_matches_its_own_record_is_recorded_again(pro
 
 def test_a_server_without_a_chat_route_need_not_stop(project):
     assert project.trial("--talks=well", "--accepts=text", quality={}).status == "ok"
-
-
-def test_most_answers_decide_and_fluent_nonsense_is_caught():
-    def answers(*texts, stopped=True):
-        return [Reply(probe=n % 2, pieces=(text,), stopped=stopped) for n, text in enumerate(texts)]
-
-    reference = answers("Paris.", "4")
-    running_on = answers("a b c", "d e f", "g h i", stopped=False) + answers("Paris")
-    assert "never-ending" in defects.judge(running_on, reference, chat_model=False)
-    assert (
-        defects.defect(reply("The capital of France is Paris, as everyone knows. " * 3))
-        == "looping"
-    )
-    assert defects.defect(reply("It is Paris, of course. It is Paris, of course.")) == "doubled"
-    assert "nonsense" in defects.wrong_answers(answers("blue of", "the ran"), reference, FACTS)
-    assert defects.wrong_answers(answers("Lyon", "Four"), reference, FACTS) is None

@@ -51,6 +51,7 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
         40: "ok",
     }
     assert "out of memory" in trials[-1]["reason"]
+    assert starts(project, "-1") == 1  # Airflow retries an interruption, but not that.
     (measurement,) = trials[20]["measurements"]
     assert (measurement["concurrency"], measurement["error_rate"]) == (2, 0)
     assert measurement["tpot_p50_ms"] == pytest.approx(20, rel=0.25)

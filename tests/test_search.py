@@ -1,26 +1,47 @@
 """What every strategy promises, and how slots share one out."""
 
 import itertools
+import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from ruamel.yaml import YAML
 
+import pages
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
-from enginesweep.core.records import Measurement, Trial, now
+from enginesweep.core.records import Failure, Measurement, Trial, now
+from enginesweep.core.space import Candidate
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import Situation
+from enginesweep.search.vizier import strategy as vizier
 from enginesweep.steps import candidates, confirming
 
-every_strategy = pytest.mark.parametrize("strategy", ["grid", "random", "heuristic"])
+every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 SMALL = {"a": [1, 2, 3], "b": ["x", "y"], "fixed": 0}
 HUGE = {f"o{n}": list(range(10)) for n in range(24)}
 
 
-def order(project, strategy, *spaces, seed=0, queue="cpu"):
+@pytest.fixture(autouse=True)
+def _viziers_designer(monkeypatch):
+    """A real suggestion takes seconds. test_vizier.py asks for some."""
+
+    def first_values(study):
+        json.dumps(study, allow_nan=False)
+        return {name: values[0] for name, values in study["parameters"].items()}
+
+    monkeypatch.setattr(vizier, "_ask", first_values)
+
+
+def situation(project, *spaces, seed=0, queue="cpu"):
     sweep = project.write(*spaces, search={"seed": seed}).request().sweep
-    return STRATEGIES[strategy](Situation(sweep, Model(id="m"), queue))
+    return Situation(sweep, Model(id="m"), queue)
+
+
+def order(project, strategy, *spaces, **keys):
+    return STRATEGIES[strategy](situation(project, *spaces, **keys))
 
 
 @every_strategy
@@ -41,8 +62,35 @@ def test_it_is_lazy_and_repeatable_and_starves_no_space(project, strategy):
     first, second = (list(itertools.islice(order(project, strategy, *spaces), 50)) for _ in "12")
     assert first == second
     assert len({candidate.key for candidate in first}) == 50
-    if strategy != "heuristic":  # It shares its trials out by their results.
+    if strategy in ("grid", "random"):  # The others share their trials out by the results.
         assert sum(candidate.space == 1 for candidate in first) == 6
+
+
+@every_strategy
+def test_a_space_without_options_has_one_candidate_and_another_queue_none(project, strategy):
+    assert [c.options for c in order(project, strategy, project.space())] == [{}]
+    assert list(order(project, strategy, project.space(), queue="gpu")) == []
+
+
+@every_strategy
+def test_no_history_makes_it_lose_an_untried_candidate(project, strategy):
+    start = situation(project, project.space(options=SMALL), project.space(queue="gpu"))
+    space, other = start.sweep.spaces
+    listed = [Candidate.of(0, space, space.point(index)) for index in range(space.size)]
+    unlisted = Candidate.of(0, space, {"a": 99, "b": "z", "fixed": 0})  # As a champion may be.
+    out_of_memory = {"status": "failed", "failure": Failure(kind="out_of_memory", stage="start")}
+    trials = [
+        measured(1, unlisted, 100),
+        measured(2, Candidate.of(1, other, {}), 200),
+        measured(3, listed[0], None),
+        measured(4, listed[1], 0).model_copy(update={"status": "rejected"}),
+        measured(5, listed[2], 1).model_copy(update=out_of_memory | {"measurements": ()}),
+    ]
+    picked = [*(trial.candidate for trial in trials), listed[3]]  # The last is under way.
+    later = replace(start, picked=picked, history=lambda: trials, stale=[measured(6, listed[4], 9)])
+    first, second = (list(STRATEGIES[strategy](later)) for _ in "12")
+    assert first == second
+    assert sorted(c.key for c in first if c not in picked) == sorted(c.key for c in listed[4:])
 
 
 def test_grid_follows_the_file(project):
@@ -68,6 +116,14 @@ def test_slots_that_start_together_pick_apart_and_a_retry_picks_the_same(project
         picks = list(pool.map(lambda slot: candidates.pick(run, "cpu", slot), range(16)))
     assert sorted(pick.candidate.options["a"] for pick in picks if pick) == list(range(12))
     assert [candidates.pick(run, "cpu", slot) for slot in range(16)] == picks
+
+
+def test_the_documented_search_stops_at_its_device_hours(project):
+    search = YAML(typ="safe").load(pages.example("search.md", "max_device_hours"))["search"]
+    run = project.write(project.by_speed(list(range(1, 21))), search=search).start()
+    assert run.plan.slots == {"cpu": 16}
+    finish(run, 0, hours=12)
+    assert (candidates.pick(run, "cpu", 1), run.stop("cpu").kind) == (None, "budget")
 
 
 def test_heuristic_is_the_default(project):

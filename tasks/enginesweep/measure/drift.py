@@ -25,6 +25,7 @@ OPENINGS = (
 )
 _TOKENS_AN_OPENING = 16
 _SMALLEST_PROBABILITY = 1e-6
+_ROUNDING = 1e-3
 
 
 def _send(bench: Bench, dialect: Dialect, prompts: Sequence[str], tokens: int) -> Sequence[Sample]:
@@ -56,8 +57,19 @@ def observe(bench: Bench, dialect: Dialect, prompts: Sequence[str]) -> list[Posi
         error = next(sample.error for sample in samples if sample.error not in (None, EMPTY))
         raise TrialFailure("crashed", f"the quality check got errors, such as: {error}")
     return [
-        Position(prefix=p, token="".join(s.pieces[:1]), logprobs=s.logprobs) for p, s in answered
+        Position(prefix=prompt, token="".join(sample.pieces[:1]), logprobs=_sound(sample.logprobs))
+        for prompt, sample in answered
     ]
+
+
+def _sound(logprobs: Mapping[str, float] | None) -> dict[str, float] | None:
+    """None unless they are log-probabilities. An engine that overflows gives NaN, and no KL
+    divergence from that is above any limit."""
+    values = (logprobs or {}).values()
+    if not all(isinstance(value, int | float) and value <= _ROUNDING for value in values):
+        return None
+    # JSON has no infinity, so the reference could not be read again.
+    return {token: value for token, value in (logprobs or {}).items() if value > -math.inf} or None
 
 
 def kl_divergence(reference: Mapping[str, float], other: Mapping[str, float]) -> float:

@@ -33,7 +33,7 @@ class Attempt:
         self.trial = self.trial.model_copy(update=findings)
 
     def warn(self, *warnings: str) -> None:
-        self.note(warnings=(*self.trial.warnings, *warnings))
+        self.note(warnings=(*self.trial.warnings, *map(redact, warnings)))
 
     def confine(self, command: Command) -> Command:
         return replace(command, env={**self.env, **command.env})
@@ -45,6 +45,9 @@ class Attempt:
     def enter(self, stage: TrialStage, doing: str) -> None:
         self.stage = stage
         log.debug("%s: %s", self.title, doing)
+
+    def reject(self, reason: str) -> None:
+        self.note(status="rejected", reason=redact(reason))
 
     def fail(self, failure: TrialFailure) -> None:
         details = Failure(kind=failure.kind, stage=self.stage, log_tail=failure.log_tail)

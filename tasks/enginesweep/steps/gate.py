@@ -26,7 +26,8 @@ Connect = Callable[[Sequence[Form]], Dialect]
 # For probes a chat template comes first, because it makes a model stop. For drift, plain text does.
 _PROBE_FORMS: Sequence[Form] = ("chat", "text")
 _DRIFT_FORMS: Sequence[Form] = ("text", "chat")
-_SHORT = "short"
+_IDLE = "when idle"
+"""Names the short probes, beside each workload's padded ones. No workload's name has a space."""
 
 
 def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
@@ -46,7 +47,7 @@ def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
 
 
 def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> list[str]:
-    if workload == _SHORT:
+    if workload == _IDLE:
         return [*probes.QUESTIONS, *(probe.prompt for probe in quality.prompts)]
     tokens = min(plan.prompt_tokens[workload], plan.longest_request_tokens - ANSWER_TOKENS)
     lexicon = review.lexicon_of(plan.model)
@@ -56,8 +57,11 @@ def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> li
 def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
     """What a reference depends on, beyond the server that gives it."""
     own = [probe.prompt for probe in quality.prompts]
-    lengths = [plan.prompt_tokens, plan.longest_request_tokens]
-    return {"prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own], "lengths": lengths}
+    return {
+        "prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own],
+        "prompt_tokens": plan.prompt_tokens,
+        "longest_request_tokens": plan.longest_request_tokens,
+    }
 
 
 def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connect) -> Reference:
@@ -65,7 +69,7 @@ def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connec
     chat, text = connect(_PROBE_FORMS), connect(_DRIFT_FORMS)
     asked: dict[tuple[str, ...], list[Reply]] = {}
     replies = {}
-    for name in (_SHORT, *plan.prompt_tokens):
+    for name in (_IDLE, *plan.prompt_tokens):
         prompts = tuple(_probes(plan, quality, name, chat))
         if prompts not in asked:
             asked[prompts] = probes.ask(bench, chat, prompts)
@@ -91,7 +95,7 @@ class Gate:
     def before_load(self) -> str | None:
         """The checks that need no load, first: a bad engine is not worth measuring."""
         self.attempt.enter("measure", "checking quality")
-        return self.drift() or self._ask(_SHORT, users=1, where="when idle")
+        return self.drift() or self._ask(_IDLE, users=1, where=_IDLE)
 
     def under_load(self, workload: str, users: int) -> str | None:
         self.attempt.enter("measure", f"checking quality under {workload}")
@@ -138,9 +142,9 @@ class Gate:
             flaw = defects.judge(answered, expected, chat_model=chat_model)
             if expected and not flaw:
                 flaw = defects.wrong_answers(answered, expected, probes.FACTS)
-        if not flaw and name == _SHORT:
+        if not flaw and name == _IDLE:
             flaw = self._missing_text(answered)
-        return flaw and redact(f"quality: {where}, {flaw}")
+        return flaw and f"quality: {where}, {flaw}"
 
     def _missing_text(self, replies: Sequence[Reply]) -> str | None:
         for reply in replies:

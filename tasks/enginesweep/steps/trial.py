@@ -11,7 +11,7 @@ from pathlib import Path
 from enginesweep import tracking
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job, Places, Tool
-from enginesweep.core.errors import BadInput, TrialFailure, Unavailable
+from enginesweep.core.errors import BadInput, EnginesweepError, TrialFailure
 from enginesweep.core.quality import Quality
 from enginesweep.core.records import Pick, Reference, Trial, now
 from enginesweep.core.space import Candidate
@@ -95,8 +95,8 @@ def measure_once(
             _work(attempt, None if repeat else run.plan.sweep.quality or None)
         except TrialFailure as failure:
             attempt.fail(failure)
-        except (Unavailable, BadInput) as error:
-            if isinstance(error, Unavailable) and not last_try:
+        except EnginesweepError as error:
+            if not (last_try or isinstance(error, BadInput)):
                 log.warning("%s: %s. Trying again.", label, redact(str(error)).rstrip("."))
                 raise
             attempt.fail(TrialFailure("unavailable", str(error)))
@@ -131,7 +131,8 @@ def _work(attempt: Attempt, quality: Quality | None) -> None:
         raise TrialFailure("unavailable", unfit)
     unfit = (recipe.obstacle and recipe.obstacle(device)) or unfit
     toolchain, warnings = backend.find_toolchain(job, device)
-    attempt.note(toolchain=toolchain, warnings=tuple(warnings), settings=recipe.settings)
+    attempt.note(toolchain=toolchain, settings=recipe.settings)
+    attempt.warn(*warnings)
     attempt.note(footprint=footprint.of(job, recipe, toolchain, quality))
     building.fetch_inputs(attempt, recipe.stages)  # Before the lease, which a download would waste.
     if unfit or recipe.serve is None:
@@ -146,7 +147,7 @@ def _work(attempt: Attempt, quality: Quality | None) -> None:
     else:
         rejection = _examine_server(attempt, job, recipe.devices, quality)
     if rejection:
-        attempt.note(status="rejected", reason=rejection)
+        attempt.reject(rejection)
 
 
 @contextmanager
