@@ -11,14 +11,13 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Place, Problem
 from enginesweep.core.fields import Arguments, Count, Scalar, Section, as_text
 from enginesweep.core.hardware import Device
-from enginesweep.core.model import Model
+from enginesweep.core.model import WEIGHT_SUFFIXES, Model
 from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
 from enginesweep.core.prompt import Form
 from enginesweep.core.records import UNKNOWN_VERSION, Toolchain
 from enginesweep.core.space import Space
 from enginesweep.host import children, user_files
 from enginesweep.host.children import Command
-from enginesweep.host.models import WEIGHT_SUFFIXES
 from enginesweep.host.ports import LOOPBACK
 
 _CONTAINER_TOOLS = ("docker", "podman", "nerdctl")

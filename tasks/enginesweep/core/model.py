@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from enginesweep.core.fields import Scalar, Section, Word
 from enginesweep.core.shape import Shape
 
+WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack")
 NGC_TARGET = r"[\w][\w.-]*(/[\w][\w.-]*){1,2}(:[\w][\w.+-]*)?"
 """org/[team/]name[:version]"""
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
+from enginesweep.core.model import WEIGHT_SUFFIXES
 from enginesweep.core.releases import matches
-from enginesweep.host import models
+from enginesweep.host import hub
 
 _TIMEOUT_S = 20
 _PAPERWORK = re.compile(
@@ -28,7 +29,7 @@ class Head:
     @property
     def is_whole(self) -> bool:
         """Large models are often uploaded over several commits."""
-        weights = [name for name in self.files if name.endswith(models.WEIGHT_SUFFIXES)]
+        weights = [name for name in self.files if name.endswith(WEIGHT_SUFFIXES)]
         shards = [found.groups() for name in weights if (found := _SHARD.fullmatch(name))]
         described = any(re.search(r"(^|/)config\.json$|\.gguf$", name) for name in self.files)
         all_shards = all(shards.count(shard) == int(shard[1]) for shard in shards)
@@ -39,7 +40,7 @@ def head(reference: str) -> Head:
     from huggingface_hub import HfApi
 
     repo, _, revision = reference.partition("@")
-    with models.hub_errors(reference):
+    with hub.explained(reference):
         info = HfApi().model_info(
             repo, revision=revision or None, files_metadata=True, timeout=_TIMEOUT_S
         )
@@ -53,8 +54,8 @@ def require_access(repo: str, latest: Head) -> None:
     """A gated repo shows its list of files to anyone."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    name = next(name for name in latest.files if name.endswith(models.WEIGHT_SUFFIXES))
-    with models.hub_errors(repo):
+    name = next(name for name in latest.files if name.endswith(WEIGHT_SUFFIXES))
+    with hub.explained(repo):
         get_hf_file_metadata(hf_hub_url(repo, name, revision=latest.commit), timeout=_TIMEOUT_S)
 
 
@@ -62,6 +63,6 @@ def repos(pattern: str) -> list[str]:
     """All that match, not the latest few: a repo may be made long before it goes public."""
     from huggingface_hub import HfApi
 
-    with models.hub_errors(pattern):
+    with hub.explained(pattern):
         listed = HfApi().list_models(author=pattern.partition("/")[0], expand=["sha"])
         return sorted(model.id for model in listed if matches(pattern, model.id))

@@ -1,24 +1,19 @@
 """Pinning a model to a commit, and getting its files from the Hub, a mirror or a folder."""
 
 import json
-import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from enginesweep.core.digest import digest, file_sha256
-from enginesweep.core.errors import Problem, Unavailable
-from enginesweep.core.model import Access, Inputs, Model
-from enginesweep.core.shape import shape_of
-from enginesweep.core.space import Options
-from enginesweep.host import mirrors, secrets, settings
+from enginesweep.core.errors import Problem
+from enginesweep.core.model import WEIGHT_SUFFIXES, Access, Inputs, Model
+from enginesweep.core.model_config import described
+from enginesweep.host import hub, mirrors, settings
 from enginesweep.host.files import write_atomically
 
-log = logging.getLogger(__name__)
-
-HUB_REFERENCE = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?")
 METADATA_FILES = (
     "config.json",
     "generation_config.json",
@@ -28,17 +23,11 @@ METADATA_FILES = (
     "chat_template.jinja",
     "model.safetensors.index.json",
 )
-WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack")
 _TOKENIZER_FILE = re.compile(
     r"tokeniz(er|ation)[\w.]*|special_tokens_map\.json|added_tokens\.json|chat_template\.\w+"
     r"|vocab\.\w+|merges\.txt|\w+\.(model|tiktoken)"
 )
 _QUANTIZATION_FILE = "hf_quant_config.json"
-_HUB_TIMEOUT_S = 20
-
-
-class Closed(Problem):
-    """The Hub has refused us a model that may well exist."""
 
 
 def local_path(reference: str, folder: Path) -> Path | None:
@@ -46,7 +35,7 @@ def local_path(reference: str, folder: Path) -> Path | None:
     path = settings.resolve(reference, folder)
     if path.exists():
         return path
-    if reference.lower().endswith(".gguf") or not HUB_REFERENCE.fullmatch(reference):
+    if reference.lower().endswith(".gguf") or not hub.REFERENCE.fullmatch(reference):
         raise Problem(
             f"'{reference}' is not a Hub id, and {path} does not exist. Give org/name, "
             "org/name@revision, or the path of a model folder or GGUF file."
@@ -76,7 +65,7 @@ def _pin_one(reference: str, folder: Path, access: Access) -> Model:
     if mirrors.is_mirrored(reference):
         return _describe(mirrors.pin(reference, access))
     path = local_path(reference, folder)
-    return _pin_local(path) if path else _pin_on_hub(reference, access)
+    return _pin_local(path) if path else _describe(hub.pin(reference, access))
 
 
 def _with_tokenizer(model: Model, inputs: Inputs, folder: Path) -> Model:
@@ -96,7 +85,10 @@ def _with_tokenizer(model: Model, inputs: Inputs, folder: Path) -> Model:
 def last_pin(reference: str, inputs: Inputs | None = None) -> Model | None:
     """What the reference meant when its source last answered this host."""
     file = _last_pin_file(reference, inputs or Inputs())
-    return Model.model_validate_json(file.read_bytes()) if file.exists() else None
+    try:
+        return Model.model_validate_json(file.read_bytes())
+    except (OSError, ValueError):
+        return None  # It is only a cache, which the next answer writes anew.
 
 
 def _last_pin_file(reference: str, inputs: Inputs) -> Path:
@@ -143,18 +135,7 @@ def _fetch_own(model: Model, names: Iterable[str]) -> Path:
         return Path(model.folder)
     if mirrors.is_mirrored(model.id):
         return mirrors.fetch(model)
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.file_download import repo_folder_name
-
-    for name in sorted(set(names).intersection(model.files)):
-        if not isinstance(try_to_load_from_cache(model.id, name, revision=model.commit), str):
-            if name.endswith(WEIGHT_SUFFIXES):
-                log.info("Downloading %s from %s", name, model.id)
-            with hub_errors(model.id):
-                token = secrets.credential(model.access.credential)
-                hf_hub_download(model.id, name, revision=model.commit, token=token)
-    repository = repo_folder_name(repo_id=model.id, repo_type="model")
-    return Path(constants.HF_HUB_CACHE, repository, "snapshots", str(model.commit)).absolute()
+    return hub.fetch(model, names)
 
 
 def read_json(model: Model, name: str) -> dict[str, Any]:
@@ -224,112 +205,10 @@ def _read_gguf_header(path: Path) -> tuple[int | None, str | None]:
     return context.contents() if context else None, None if number is None else types.get(number)
 
 
-def _pin_on_hub(reference: str, access: Access) -> Model:
-    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
-
-    repository, _, revision = reference.partition("@")
-    token = secrets.credential(access.credential)
-    with hub_errors(reference, has_token=bool(token)):
-        api = HfApi(token=token)
-        info = api.model_info(repository, revision=revision or None, timeout=_HUB_TIMEOUT_S)
-        listed = (sibling.rfilename for sibling in info.siblings or ())
-        files = tuple(sorted(filter(access.admits, listed)))
-        # A gated model shows its file list to anyone, and a cached file would hide the refusal.
-        if guarded := [f for f in files if f == "config.json" or f.endswith(WEIGHT_SUFFIXES)]:
-            url = hf_hub_url(repository, guarded[0], revision=info.sha)
-            get_hf_file_metadata(url, token=token, timeout=_HUB_TIMEOUT_S)
-    context_tokens = (info.gguf or {}).get("context_length")
-    pinned = Model(id=repository, commit=info.sha, files=files, access=access)
-    return _describe(pinned.model_copy(update={"context_tokens": context_tokens}))
-
-
-def checkpoint_options(config: Mapping[str, Any]) -> Options:
-    """What a TensorRT-LLM checkpoint has fixed, apart from the algorithm of its weights."""
-    sizes, quantization = config["mapping"], config.get("quantization") or {}
-    found: Options = {name: int(sizes.get(name, 1)) for name in ("tp_size", "pp_size", "cp_size")}
-    found["dtype"] = str(config["dtype"])
-    found["kv_cache_dtype"] = (quantization.get("kv_cache_quant_algo") or "").lower() or None
-    if "AWQ" in (quantization.get("quant_algo") or ""):
-        found["awq_block_size"] = int(quantization.get("group_size", 128))
-    return found
-
-
-def _algorithm(*configs: Mapping[str, Any]) -> str | None:
-    sections = [c.get(key) for c in configs for key in ("quantization", "quantization_config")]
-    names = (s.get("quant_algo") or s.get("quant_method") for s in sections if isinstance(s, dict))
-    return next((str(name).upper() for name in names if name), None)
-
-
 def quantization_in(folder: Path) -> str | None:
     """The algorithm of the checkpoint in a folder, such as FP8."""
     return _pin_local(folder).quantization
 
 
 def _describe(model: Model) -> Model:
-    config = read_json(model, "config.json")
-    try:
-        architecture = next(map(str, config.get("architectures") or ()), None)
-        stored: dict[str, Any] = {
-            "quantization": _algorithm(read_json(model, _QUANTIZATION_FILE), config)
-        }
-        if "architecture" in config and isinstance(config.get("mapping"), dict):
-            architecture, config = str(config["architecture"]), {**config}
-            config["head_dim"] = config.get("head_size")
-            stored["trtllm_checkpoint"] = checkpoint_options(config)
-        shape = shape_of(config)
-        config = config.get("text_config") or config
-        context = int(config.get("max_position_embeddings") or config.get("n_positions") or 0)
-        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-        # Llama 3's scaling is already part of max_position_embeddings; these kinds may not be.
-        if rope.get("rope_type", rope.get("type")) in ("linear", "dynamic", "yarn"):
-            original = int(rope.get("original_max_position_embeddings", context))
-            context = max(context, int(original * float(rope.get("factor", 1))))
-        vocab_size = int(config.get("vocab_size") or 0) or None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise Problem(f"the model's config.json has a bad value ({error}). Get it again.") from None
-    facts = {"context_tokens": context or model.context_tokens, "vocab_size": vocab_size}
-    kind = {"architecture": architecture, "model_type": config.get("model_type"), "shape": shape}
-    return model.model_copy(update=facts | kind | stored)
-
-
-@contextmanager
-def hub_errors(reference: str, *, has_token: bool = False) -> Iterator[None]:
-    """Tells a refusal, which the user must act on, from an outage, which may pass."""
-    from huggingface_hub import errors, get_token
-
-    try:
-        yield
-    except errors.HFValidationError as error:
-        raise Problem(f"'{reference}' is not a valid Hub id. {error}") from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        log_in = "set HF_TOKEN or run 'hf auth login'"
-        if isinstance(error, errors.GatedRepoError):
-            remedy = "use a token of that account" if has_token or get_token() else log_in
-            raise Closed(
-                f"'{reference}' is gated (HTTP {status}). Accept its terms at "
-                f"https://huggingface.co/{reference.partition('@')[0]}, then {remedy}."
-            ) from None
-        if isinstance(error, errors.RevisionNotFoundError):
-            text = f"'{reference}' names a revision that does not exist. Correct what follows '@'."
-        elif status == 401:
-            text = (
-                f"'{reference}' was not found, or is private (HTTP 401). Check its spelling; for "
-                f"a private model, {log_in} with a valid token."
-            )
-        elif status == 403:
-            text = (
-                f"access to '{reference}' is forbidden (HTTP 403). Check its spelling, and that "
-                "your token or mirror may read it."
-            )
-        elif status == 404:
-            text = f"'{reference}' was not found on the Hub (HTTP 404). Check its spelling."
-        else:
-            raise Unavailable(f"The Hub answered HTTP {status} for {reference}.") from None
-        raise (Closed if status in (401, 403) else Problem)(text) from None
-    except Exception as error:
-        # The Hub client's transport is httpx or httpx2, by its version.
-        if isinstance(error, OSError) or type(error).__module__.startswith("httpx"):
-            message = f"Could not get {reference} from the Hub: {error}"
-            raise Unavailable(secrets.redact(message)) from None
-        raise
+    return described(model, read_json(model, "config.json"), read_json(model, _QUANTIZATION_FILE))

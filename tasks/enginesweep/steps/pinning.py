@@ -6,12 +6,12 @@ from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.model import Inputs, Model
 from enginesweep.core.space import Options
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import mirrors, models, shapes
+from enginesweep.host import hub, mirrors, models, shapes
 from enginesweep.steps import review
 
 
 def require_hub_id(reference: str) -> None:
-    if not models.HUB_REFERENCE.fullmatch(reference) or Path(reference).exists():
+    if not hub.REFERENCE.fullmatch(reference) or Path(reference).exists():
         raise BadInput(f"model: '{reference}' is not a Hub id. A trigger cannot name a path.")
 
 
@@ -64,7 +64,7 @@ def pin(file: SweepFile, override: str | None, *, need_model: bool) -> tuple[Mod
         return _unchecked(reference, inputs, str(outage))
     except Problem as problem:
         is_known = inputs.architecture or shapes.entry_for(reference)
-        is_tolerable = file.has_siblings or (isinstance(problem, models.Closed) and is_known)
+        is_tolerable = file.has_siblings or (isinstance(problem, hub.Closed) and is_known)
         if is_tolerable and not need_model and not model:
             return _unchecked(reference, inputs, f"A run would fail for this model: {problem}")
         if override and not problem.place:

@@ -10,7 +10,7 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem, Unavailable
 from enginesweep.core.releases import matches
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import hub_watch, models, settings
+from enginesweep.host import hub, hub_watch, settings
 from enginesweep.store.objects import Store
 from enginesweep.store.releases import Catalogue, Sighting, Watch
 
@@ -83,7 +83,7 @@ class Poll:
 def is_on_hub(file: SweepFile) -> bool:
     model = file.sweep.model
     is_local = settings.resolve(model, file.folder).exists()
-    return bool(models.HUB_REFERENCE.fullmatch(model)) and not is_local
+    return bool(hub.REFERENCE.fullmatch(model)) and not is_local
 
 
 def for_repo(file: SweepFile, model: str | None) -> SweepFile:

@@ -10,6 +10,7 @@ from enginesweep.backends.interface import Job, Places, Runner, Stage
 from enginesweep.backends.tensorrt_llm import effective, logs, options, rules, toolchain
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
+from enginesweep.core.model_config import checkpoint_options
 from enginesweep.core.space import Options
 from enginesweep.host import models
 from enginesweep.host.children import Command
@@ -93,7 +94,7 @@ def settings_in(config: dict[str, Any]) -> Options:
     found["lora_target_modules"] = " ".join(m for m in options.LORA_MODULES if m in modules) or None
     mode = recorded.get("speculative_decoding_mode", 1)
     found["speculative_decoding_mode"] = _SPECULATIVE_MODES.get(mode, str(mode))
-    found |= models.checkpoint_options(model)
+    found |= checkpoint_options(model)
     qformat = effective.format_of(model["quantization"].get("quant_algo"))
     return found | {"qformat": qformat, "trtllm_version": str(config["version"])}
 
