@@ -17,6 +17,9 @@ from enginesweep.measure.requests import Request
 from enginesweep.measure.stream import Sample
 
 _TICK_S = 0.02
+# A start costs far more than a token. A crowd of starts in one turn of the event loop would leave
+# tokens unread until later ones had joined them, and the kernel keeps only the latest one's time.
+_STARTS_A_TURN = 4
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,16 @@ class _Sender:
         self.open_requests = 0
         self.heard_s = time.monotonic()
         self.stalled_s = 0.0
+        self._turn = asyncio.Semaphore(_STARTS_A_TURN)
 
     def _hear(self, now_s: float) -> None:
-        self.heard_s = now_s
+        self.heard_s = max(self.heard_s, now_s)  # Streams are not read in the order of arrival.
 
     async def send(self, request: Request) -> None:
         sample = Sample(request.input_tokens, request.output_tokens)
         self.samples.append(sample)
+        async with self._turn:
+            await asyncio.sleep(0)
         if not self.open_requests:
             self.heard_s = time.monotonic()
         self.open_requests += 1

@@ -1,12 +1,15 @@
 """One streamed request, and the raw sample that it leaves."""
 
-import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import aiohttp
+import pydantic_core
+
+from enginesweep.measure import wire
 
 EMPTY = "the reply was empty"
 BURST_GAP_S = 0.0005
@@ -53,7 +56,7 @@ class Sample:
 def session() -> aiohttp.ClientSession:
     # No limit, since aiohttp would queue all beyond 100 requests in the client. No keep-alive,
     # since a connection that the server closes just as we reuse it would count as its error.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=wire.TimedSocket)
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=None))
 
 
@@ -66,29 +69,32 @@ async def send(
 ) -> Sample:
     """Fills in the sample. A request that fails is one error, and is never sent again."""
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-    sample.sent_s = time.monotonic()
+    times = wire.start_clock()
     try:
         async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
             sample.http_status = response.status
             if response.status == 200:
-                sample.error = await _read_events(response, sample, heard)
+                sample.error = await _read_events(response, times, sample, heard)
             else:
                 excerpt = (await response.content.read(300)).decode(errors="replace")
                 sample.error = f"HTTP {response.status}: {' '.join(excerpt.split())}"
     except (aiohttp.ClientError, OSError) as error:
         sample.error = f"the connection failed ({type(error).__name__})"
-    sample.ended_s = time.monotonic()
+    sample.sent_s, sample.ended_s = times.sent_s, time.monotonic()
     heard(sample.ended_s)
     return sample
 
 
 async def _read_events(
-    response: aiohttp.ClientResponse, sample: Sample, heard: Callable[[float], None]
+    response: aiohttp.ClientResponse,
+    times: wire.Times,
+    sample: Sample,
+    heard: Callable[[float], None],
 ) -> str | None:
     finished = False
     pending = b""
     async for block in response.content.iter_any():
-        now = time.monotonic()
+        now = times.received_s or time.monotonic()
         *lines, pending = (pending + block).split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
@@ -97,7 +103,7 @@ async def _read_events(
                     return None if sample.events else EMPTY
                 heard(now)
                 try:
-                    finished |= _take_event(json.loads(data), sample, now)
+                    finished |= _take_event(_parse(data), sample, now)
                 except _ServerError as error:
                     return f"an error event: {error}"[:300]
                 except (ValueError, AttributeError, TypeError, LookupError):
@@ -107,6 +113,15 @@ async def _read_events(
     if not sample.events:
         return EMPTY if finished else "the reply was not a stream of events"
     return None if finished or pending.endswith(b"[DONE]") else "the stream was cut short"
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(data)  # Several times as fast as the standard library.
+    except ValueError:
+        # A token may end within a character. Neither the tokenizer nor a record takes such a half.
+        text = re.sub(r"(?i)\\ud[89a-f]..", "\ufffd", data.decode(errors="replace"))
+        return pydantic_core.from_json(text)
 
 
 class _ServerError(Exception):
