@@ -1,0 +1,195 @@
+"""Proves the load generator: `make benchmark-ruler`. Exits with 1 if a target is missed.
+
+Its figures are set against a scripted server's own clock, and against NVIDIA's AIPerf on the real
+llama-server. Then the two clients' CPU time is compared. Run it on an idle machine.
+"""
+
+import argparse
+import functools
+import json
+import statistics
+import sys
+import tempfile
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import ruler_clients as clients
+from ruler_clients import Client, Shape
+
+from enginesweep.backends.llama_cpp import convert, toolchain
+from enginesweep.host import children, models
+from enginesweep.host.children import Command
+from enginesweep.measure import serving
+
+HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# At 100 ms, 2% is 2 ms. A longer wait for the first token would make the test easier.
+TTFT_MS, TPOT_MS = 100, 20
+ACCURACY = [Shape(streams, max(8, 5 * streams), 128, 64) for streams in (1, 32, 256)]
+AGREEMENT = [Shape(1, 4, 32, 16), Shape(4, 8, 32, 16)]
+REPEATS = 3
+COST = Shape(64, 192, 128, 256)
+NAMES = {
+    "output_tokens_per_s": "Tokens/s",
+    "ttft_mean_ms": "TTFT, ms",
+    "tpot_mean_ms": "TPOT, ms",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    met: bool
+
+    def __str__(self) -> str:
+        lines = [f"| {' | '.join(row)} |" for row in (self.header, *self.rows)]
+        return "\n".join([lines[0], "|---" * len(self.header) + "|", *lines[1:], ""])
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def scripted(ttft_ms: float, tpot_ms: float) -> AbstractContextManager[serving.Server]:
+    program = [sys.executable, str(Path(__file__).with_name("ruler_server.py"))]
+    return serving.serving(
+        lambda port, _: Command([*program, str(port), str(ttft_ms), str(tpot_ms)]), timeout_s=60
+    )
+
+
+@contextmanager
+def llama_server(model: Path) -> Iterator[serving.Server]:
+    found = toolchain.find(None, Path.cwd())
+    with tempfile.TemporaryDirectory() as folder:
+        source, engine = f"{folder}/source.gguf", f"{folder}/engine.gguf"
+        convert.convert(model, Path(source))
+        children.run(toolchain.command(found, "llama-quantize", source, engine, "Q8_0"), 300)
+        # One thread leaves the other core to the client.
+        flags = "--host 127.0.0.1 -t 1 -np 4 -c 1024 -fit off -cram 0 --no-cache-prompt".split()  # noqa: SIM905
+
+        def command(port: int, _: str) -> Command:
+            arguments = ["-m", engine, "--port", str(port), "--alias", clients.MODEL, *flags]
+            return toolchain.command(found, "llama-server", *arguments, MKL_NUM_THREADS="1")
+
+        with serving.serving(command, timeout_s=120) as server:
+            yield server
+
+
+def records(address: str) -> list[list[float]]:
+    """The scripted server's notes since the last call, in the order of arrival."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{address}/records", timeout=30) as response:
+        return sorted(json.load(response))
+
+
+def truth(noted: Sequence[Sequence[float]]) -> dict[str, float]:
+    """The metrics by their definitions, with none of the product's code."""
+    arrived, first, last, tokens = zip(*noted, strict=True)
+    paces = [(end - start) / (n - 1) for start, end, n in zip(first, last, tokens, strict=True)]
+    return {
+        "output_tokens_per_s": sum(tokens) / (max(last) - min(arrived)),
+        "ttft_mean_ms": 1000 * (statistics.fmean(first) - statistics.fmean(arrived)),
+        "tpot_mean_ms": 1000 * statistics.fmean(paces),
+    }
+
+
+def accuracy(address: str, tokenizer: Path, client: Client, shapes: Sequence[Shape]) -> Table:
+    rows = []
+    for shape in shapes:
+        found = client(address, tokenizer, shape).metrics
+        # The probe and the warm-up came before.
+        for name, true in truth(records(address)[-shape.requests :]).items():
+            error = found[name] - true
+            allowed = max(0.02 * true, 2 if name.endswith("_ms") else 0)
+            met = abs(error) <= allowed and not found["client_limited"]
+            figures = f"{true:,.2f}", f"{found[name]:,.2f}", f"{error / true:+.2%}"
+            rows.append((str(shape.streams), NAMES[name], *figures, verdict(met)))
+    header = ("Streams", "Metric", "Server's clock", "enginesweep", "Error", "2% or 2 ms")
+    return Table(header, rows, all(row[-1] == "met" for row in rows))
+
+
+def agreement(
+    address: str, tokenizer: Path, pair: Sequence[Client], shapes: Sequence[Shape], repeats: int
+) -> Table:
+    rows = []
+    for shape in shapes:
+        runs: tuple[list[dict[str, float]], ...] = ([], [])
+        for repeat in range(repeats):
+            for side in (1, 0) if repeat % 2 else (0, 1):  # So that a drift favours neither.
+                runs[side].append(pair[side](address, tokenizer, shape).metrics)
+        for name, label in NAMES.items():
+            values = [[run[name] for run in side] for side in runs]
+            our, their = map(statistics.fmean, values)
+            noise = statistics.fmean((max(v) - min(v)) / statistics.fmean(v) for v in values)
+            difference = our / their - 1
+            figures = f"{our:,.1f}", f"{their:,.1f}", f"{difference:+.1%}", f"{noise:.1%}"
+            met = abs(difference) <= max(0.05, noise)
+            rows.append((str(shape.streams), label, *figures, verdict(met)))
+    header = ("Streams", "Metric", "enginesweep", "AIPerf", "Difference", "Noise", "5% or noise")
+    return Table(header, rows, all(row[-1] == "met" for row in rows))
+
+
+def cost(address: str, tokenizer: Path, pair: Sequence[Client], shape: Shape) -> Table:
+    """A client streams from the first measured request's arrival to the last token."""
+    sides = []
+    for client in pair:
+        report = client(address, tokenizer, shape)
+        noted = records(address)
+        measured = noted[-shape.requests :]
+        streaming_s = report.cpu_between_s(measured[0][0], max(note[2] for note in measured))
+        sides.append(
+            {
+                "Tokens for each CPU-second while streaming": (
+                    sum(note[3] for note in measured) / max(streaming_s, 0.01)
+                ),
+                "Tokens for each CPU-second of the whole process": (
+                    sum(note[3] for note in noted) / report.cpu_s
+                ),
+                "CPU-seconds before the first request": report.cpu_between_s(0, noted[0][0]),
+                "Tokens/s taken in": truth(measured)["output_tokens_per_s"],
+            }
+        )
+    rows = []
+    for name, our in sides[0].items():
+        their, digits = sides[1][name], int(name.startswith("CPU"))
+        target = f"2, {verdict(our >= 2 * their)}" if name.startswith("Tokens for") else ""
+        figures = f"{our:,.{digits}f}", f"{their:,.{digits}f}", f"{our / their:.2f}"
+        rows.append((name, *figures, target))
+    header = ("", "enginesweep", "AIPerf", "Ratio", "Target")
+    return Table(header, rows, not any("missed" in row[-1] for row in rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--aiperf", type=Path, help="its program, in an environment of its own")
+    parser.add_argument("--only", choices=["accuracy", "agreement", "cost"])
+    arguments = parser.parse_args()
+    if not arguments.aiperf and arguments.only != "accuracy":
+        parser.error("give --aiperf, or --only accuracy")
+    model = models.pin(HUB_MODEL, Path.cwd())
+    folder = models.fetch(model, models.checkpoint_files(model))
+    pair = clients.ours, functools.partial(clients.aiperf, Path(arguments.aiperf or "").absolute())
+    paced = functools.partial(scripted, TTFT_MS, TPOT_MS)
+    checks: dict[str, tuple[Callable[[], AbstractContextManager[serving.Server]], Callable]] = {
+        "accuracy": (paced, lambda at: accuracy(at, folder, clients.ours, ACCURACY)),
+        "agreement": (
+            lambda: llama_server(folder),
+            lambda at: agreement(at, folder, pair, AGREEMENT, REPEATS),
+        ),
+        "cost": (paced, lambda at: cost(at, folder, pair, COST)),
+    }
+    missed = []
+    for name in [arguments.only] if arguments.only else checks:
+        start, check = checks[name]
+        with start() as server:
+            table = check(server.address)
+        print(f"### {name.capitalize()}\n\n{table}", flush=True)
+        missed += [] if table.met else [name]
+    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
