@@ -1,41 +1,29 @@
 """Benchmark sheets in the forms that people keep them in, and other tools' result files."""
 
-import csv
-import io
 import json
 import re
 import shlex
-import zipfile
 
-import openpyxl
 import pytest
 
 from enginesweep.core.errors import BadInput
-from enginesweep.formats import sheets
-from enginesweep.formats.sheets import Hints, headers, tables
+from enginesweep.formats.sheets import Hints, headers
 from enginesweep.steps.sources import read_sheets
+from sheet_samples import (
+    CSV,
+    HEADER,
+    LINES,
+    MARKDOWN,
+    guidellm_forms,
+    joined,
+    vllm_result,
+    workbook,
+)
 
-HEADER = ["Model", "Instance", "TP", "Users", "Throughput (tokens/s)", "TTFT p95 (ms)"]
-LINES = [["org/m", "g5.12xlarge", 4, 1024, 1256.5, 150], ["org/m", "g5.xlarge", 1, 5, 33.25, 80.5]]
 EXPECTED = [
     ("org/m", "g5.12xlarge", 4, 1024, {"output_tokens_per_s": 1256.5, "ttft_p95_ms": 150}),
     ("org/m", "g5.xlarge", 1, 5, {"output_tokens_per_s": 33.25, "ttft_p95_ms": 80.5}),
 ]
-
-
-def joined(separator, lines=(HEADER, *LINES), edge=""):
-    return "".join(f"{edge}{separator.join(map(str, line))}{edge}\n" for line in lines)
-
-
-def workbook(*lines, merge=()):
-    book = openpyxl.Workbook()
-    for line in lines:
-        book.active.append(line)
-    for cells in merge:
-        book.active.merge_cells(cells)
-    book.create_sheet("Notes").append(["Ask before you change this."])
-    book.save(content := io.BytesIO())
-    return content.getvalue()
 
 
 @pytest.fixture
@@ -48,7 +36,6 @@ def read(tmp_path):
     return read
 
 
-CSV, MARKDOWN = joined(","), joined(" | ", [HEADER, ["---"] * 6, *LINES], "|")
 FORMS = {
     "csv": CSV,
     "tsv": joined("\t"),
@@ -187,7 +174,8 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, cell, point, comma):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "found no header"),
+        (" \r\n", "sheet: is empty"),
+        ("a,b\n1,2\n", "found no header"),
         ("model,tokens/s\n", "no rows under the header"),
         ("model,tokens/s\nm,33,25\n", "sheet:2: has more cells than the header"),
         ("model,users,tokens/s\nm,2.5,3\n", "'2.5' in the column 'users' is not a whole number"),
@@ -280,32 +268,8 @@ def test_gaps_and_failures_are_unknown_and_never_zero(read):
     assert "'ttft_p95_ms' is unknown in lines 2, 3" in sheet.warnings[1]
 
 
-def test_a_file_past_the_limit_is_refused_unread(tmp_path, read):
-    with (file := tmp_path / "large.csv").open("wb") as large:
-        large.truncate(1000 * tables.MAX_BYTES)  # Sparse. Reading it would take minutes.
-    with pytest.raises(BadInput, match="larger than 100 MB"):
-        sheets.read(str(file), Hints())
-    with pytest.raises(BadInput, match="more than 500,000 rows"):
-        read("tokens/s\n" + "1\n" * 600_000)
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as book:
-        book.writestr("xl/worksheets/sheet1.xml", '<row r="1048576"><c r="XFD1048576"/></row>')
-    with pytest.raises(BadInput, match="stray cell as far out as column XFD"):
-        read(content.getvalue())
-
-
 def test_vllm_bench_serve(read):
-    def result(users, failed):
-        setup = {"date": "20260101-000000", "backend": "openai", "label": None, "model_id": "org/m"}
-        return json.dumps(
-            setup
-            | {"num_prompts": 10, "instance": "g6e.xlarge", "tp": "1", "request_rate": "inf"}
-            | {"max_concurrency": users, "completed": 10 - failed, "failed": failed}
-            | {"total_input_tokens": 5120, "total_output_tokens": 1280, "output_throughput": 64.0}
-            | {"total_token_throughput": 320.0, "itls": [[0.1]], "median_itl_ms": 11.0}
-            | {"median_tpot_ms": 12.125, "p99_e2el_ms": 900.0}
-        )
-
-    good, bad = read(result(8, 0) + "\n" + result(None, 2)).rows
+    good, bad = read(vllm_result(8, 0) + "\n" + vllm_result(None, 2)).rows
     assert (good.setup.hardware, good.setup.measured_by) == ("g6e.xlarge", "vllm bench serve")
     assert (good.concurrency, good.request_rate, good.input_tokens) == (8, None, 512)
     assert good.metrics == {
@@ -317,6 +281,18 @@ def test_vllm_bench_serve(read):
     assert (bad.concurrency, bad.metrics["error_rate"]) == (None, 0.2)
 
 
+def test_what_vllm_counted_goes_before_its_metadata(read):
+    told = {"num_prompts": 10, "model": "alias", "output_len": "500", "concurrency": "16"}
+    (row,) = read(json.dumps(told | json.loads(vllm_result(None, 0)))).rows
+    assert (row.setup.model, row.output_tokens, row.concurrency) == ("org/m", 128, 16)
+
+
+@pytest.mark.parametrize(("sent", "error_rate"), [({"num_prompts": 10}, 0.2), ({}, None)])
+def test_errors_that_vllm_did_not_count_are_derived_or_unknown(read, sent, error_rate):
+    (row,) = read(json.dumps(sent | {"completed": 8, "output_throughput": 9})).rows
+    assert row.metrics.get("error_rate") == error_rate
+
+
 def test_a_folder_of_vllm_results_is_one_curve_unless_a_load_repeats(tmp_path):
     def labels(name, users):
         result = {"completed": 1, "output_throughput": 9, "max_concurrency": users, "gpu": "L4"}
@@ -326,43 +302,6 @@ def test_a_folder_of_vllm_results_is_one_curve_unless_a_load_repeats(tmp_path):
 
     assert labels("a", 1) == labels("b", 2) == ["L4"]
     assert labels("c", 2) == ["L4"] * 3
-
-
-def guidellm_forms():
-    def summary(mean):
-        return {"successful": {"mean": mean, "min": 1, "percentiles": {"p95": 2 * mean}}}
-
-    totals = {"successful": 9, "errored": 1, "incomplete": 4}
-    strategy = {"type_": "concurrent", "streams": 4}
-    metrics = {"inter_token_latency_ms": summary(10), "time_per_output_token_ms": summary(19)}
-    metrics |= {"request_latency": summary(0.3), "output_tokens_per_second": summary(200)}
-    config = {"strategy": strategy, "backend": {"model": "org/m"}}
-    new = {"benchmarks": [{"config": config, "metrics": metrics | {"request_totals": totals}}]}
-    old = {"args": {"strategy": strategy}, "worker": {"backend_model": "org/m"}}
-    old = {"benchmarks": [old | {"metrics": metrics, "request_totals": totals}]}
-    columns = [
-        ("Run Info", "Run ID", "", "x"),
-        ("Run Info", "Backend", "", '{"model": "org/m"}'),
-        ("Benchmark", "Strategy", "", "concurrent@4"),
-        ("Request Counts", "Successful", "", 9),
-        ("Request Counts", "Errored", "", 1),
-        ("Request Latency", "Successful Sec", "Mean", 0.3),
-        (
-            "Inter Token Latency",
-            "Successful ms",
-            "Percentiles",
-            [1, 2, 3, 4, 5, 6, 7, 8, 20, 30, 40],
-        ),
-        ("Token Throughput", "Successful Output Tokens/Sec", "Mean", 200),
-    ]
-    csv.writer(text := io.StringIO()).writerows(zip(*columns, strict=True))
-    as_yaml = f"benchmarks: {json.dumps(new['benchmarks'])}"
-    return {
-        "new.json": json.dumps(new),
-        "old.json": json.dumps(old),
-        "new.csv": text.getvalue(),
-        "new.yaml": as_yaml,
-    }
 
 
 @pytest.mark.parametrize("name", guidellm_forms())

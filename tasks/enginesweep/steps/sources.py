@@ -32,11 +32,9 @@ def _latest(store: Store, sweep: str) -> Run:
 def _sweeps_of_file(reference: str) -> list[str]:
     """Empty if it is no sweep file. GuideLLM writes YAML too."""
     path = Path(reference).expanduser()
-    if path.suffix.lower() not in (".yaml", ".yml") or not path.is_file():
+    is_yaml = path.suffix.lower() in sheets.YAML_SUFFIXES and path.is_file()
+    if not is_yaml or sheets.is_tools_yaml(path):
         return []
-    with path.open("rb") as file:
-        if any(line.startswith(b"benchmarks:") for line in file.readlines(1_000_000)):
-            return []
     from enginesweep.formats import sweep_file
 
     return [own.sweep.name for own in sweep_file.load_all(path)]

@@ -1,32 +1,32 @@
 """Benchmark results as people keep them: text, workbooks, and the files of other tools."""
 
+import codecs
 import csv
-import json
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.rows import Sheet
-from enginesweep.formats.sheets import guidellm, records, rows, tables, vllm
+from enginesweep.formats.sheets import guidellm, records, rows, tables, vllm, workbooks
 from enginesweep.formats.sheets.columns import Hints
-from enginesweep.formats.sheets.tables import MAX_BYTES, Table
+from enginesweep.formats.sheets.tables import Table
 from enginesweep.formats.sheets.vllm import join_ladders
-from enginesweep.host import settings
-from enginesweep.host import tables as fast_yaml
+from enginesweep.host import limits, settings
 
-__all__ = ["Hints", "check_hints", "examples", "join_ladders", "locate", "read"]
+__all__ = ["Hints", "check_hints", "examples", "is_tools_yaml", "join_ladders", "locate", "read"]
 
+MAX_BYTES = 100_000_000
 STANDARD_INPUT = "-"
+YAML_SUFFIXES = (".yaml", ".yml")
+
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
-# Also behind a comment or a fence, so that the error is about those.
-_LIKE_JSON = re.compile(r"\s*((```|//|#).*\n\s*)?(\{|\[\s*[{\]])")
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl")
+_MISSHAPEN = (TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, csv.Error)
 
 
 def examples() -> dict[str, Path]:
@@ -50,47 +50,41 @@ def locate(reference: str) -> list[str]:
 
 
 def _content(path: Path, name: str) -> bytes:
-    refusal = BadInput(
-        f"{name} is larger than {MAX_BYTES // 10**6} MB, which is the limit. Split it, or leave "
-        "out the columns that are not needed."
-    )
-    try:
-        if name != STANDARD_INPUT and path.stat().st_size > MAX_BYTES:
-            raise refusal
-        with nullcontext(sys.stdin.buffer) if name == STANDARD_INPUT else path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{name}: cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise refusal
+    if name != STANDARD_INPUT:
+        return limits.read_bytes(path, MAX_BYTES)
+    content = sys.stdin.buffer.read(MAX_BYTES + 1)
+    limits.require_size(len(content), name, MAX_BYTES)
     return content
 
 
-def _decoded(content: bytes, name: str) -> str:
+def _decoded(content: bytes, name: str) -> tuple[str, list[str]]:
+    """The text, and a warning if its encoding is a guess."""
     try:
-        return _COLOURS.sub("", text.decode(content, name))
+        decoded, warnings = text.decode(content, name), []
     except BadInput:
         if b"\0" in content:
-            raise BadInput(f"{name}: this is neither text nor a workbook.") from None
-        return content.decode("cp1252", errors="replace")  # What Excel calls CSV on Windows.
+            raise BadInput(
+                f"{name}: this is neither text nor a workbook: it has NUL bytes, as UTF-16 without "
+                "a byte-order mark does. Save it as xlsx, or as CSV in UTF-8."
+            ) from None
+        decoded = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+        warnings = [
+            f"{name}: is not UTF-8, and was read as Windows-1252, which Excel's plain CSV is in "
+            "the West. If names look wrong, save it as 'CSV UTF-8'."
+        ]
+    if not decoded.isascii():
+        decoded = re.sub(f"[{tables.INVISIBLE}]", "", decoded).replace("\u00a0", " ")
+    if not decoded or decoded.isspace():
+        raise BadInput(f"{name}: is empty. Export it again.")
+    return _COLOURS.sub("", decoded), warnings
 
 
-def _json(content: str, name: str) -> list[Any]:
-    """One document or several in a row, as `--append-result` leaves them."""
-    decoder, found, position = json.JSONDecoder(), list[Any](), 0
-    try:
-        while (position := _skip_space(content, position)) < len(content):
-            document, position = decoder.raw_decode(content, position)
-            found += document if isinstance(document, list) else [document]
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{name}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
-    return found
-
-
-def _skip_space(content: str, position: int) -> int:
-    while position < len(content) and content[position].isspace():
-        position += 1
-    return position
+def is_tools_yaml(path: Path) -> bool:
+    """Any other YAML file is a sweep file."""
+    with suppress(OSError), path.open("rb") as file:
+        opening = text.decode_leniently(file.read(1_000_000))
+        return bool(re.search(r"(^|[\r\n])benchmarks\s*:", opening))
+    return False
 
 
 def _of_records(name: str, found: Sequence[Any]) -> list[Table]:
@@ -104,13 +98,13 @@ def _of_records(name: str, found: Sequence[Any]) -> list[Table]:
 
 def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
     try:
-        if _LIKE_JSON.match(content[:2000]):
-            return _of_records(name, _json(content, name))
-        if path.suffix.lower() in (".yaml", ".yml"):
-            return _of_records(name, [fast_yaml.read(path)])
-        if guidellm.recognises_csv(content):
-            return _of_records(name, [guidellm.report_of_csv(content)])
-    except (TypeError, ValueError, AttributeError, RecursionError, csv.Error) as error:
+        if records.is_json(content):
+            return _of_records(name, records.of_json(name, content))
+        if path.suffix.lower() in YAML_SUFFIXES:
+            return _of_records(name, records.of_yaml(name, content))
+        if report := guidellm.report_of_csv(content):
+            return _of_records(name, [report])
+    except _MISSHAPEN as error:
         raise BadInput(
             f"{name} looks like a tool's result file, but its values do not: {error}. Use the "
             "file as the tool wrote it."
@@ -125,10 +119,11 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
         name, _, worksheet = reference.rpartition("#") if "#" in reference else (name, "", "")
         path = Path(name) if worksheet else examples()[name]
     content = _content(path, name)
-    if content.startswith(_WORKBOOKS):
-        found = tables.of_workbook(name, content, hints.header_score, worksheet)
+    if content.startswith(workbooks.SIGNATURES):
+        found, warnings = workbooks.read(name, content, hints.header_score, worksheet), list[str]()
     else:
-        found = _of_text(path, name, _decoded(content, name), hints)
+        decoded, warnings = _decoded(content, name)
+        found = _of_text(path, name, decoded, hints)
     if not found:
         raise BadInput(
             f"{reference}: found no header with a metric, such as 'Throughput (tokens/s)' or "
@@ -136,6 +131,7 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
         )
     if not (sheets := [sheet for table in found if (sheet := rows.read(table, hints)).rows]):
         raise BadInput(f"{reference}:{found[0].header_line}: there are no rows under the header.")
+    sheets[0].warnings += warnings
     return sheets
 
 

@@ -10,9 +10,14 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.metrics import METRIC_NAMES
 from enginesweep.formats.sheets import headers
 from enginesweep.formats.sheets.headers import IGNORE, OPTION, Meaning
-from enginesweep.formats.sheets.tables import Table
+from enginesweep.formats.sheets.tables import Table, tidy
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+_LOAD = re.compile(
+    r"(?P<kind>a?synchronous|concurrent|throughput|constant|poisson)\W*?"
+    r"(@\s*(?P<amount>\d{1,9}([.,]\d+)?)|$)",
+    re.IGNORECASE,
+)
 _IS_FIGURE = re.compile(r"\s*\d+[.,]\d+\s*")
 
 
@@ -48,8 +53,8 @@ class Hints:
         return cls(dict(pairs), constants, _MARKS[decimal])
 
     def key_for(self, header: str, position: int) -> str | None:
-        names = (f"#{position + 1}", " ".join(header.lower().split()))
-        own = {" ".join(key.lower().split()): key for key in self.columns}
+        names = (f"#{position + 1}", tidy(header).lower())
+        own = {tidy(key).lower(): key for key in self.columns}
         return next((own[name] for name in names if name in own), None)
 
     def header_score(self, cells: Sequence[str]) -> int:
@@ -59,11 +64,22 @@ class Hints:
             if not any(map(str.isalpha, cell)) or re.match(r"\s*[\d.,]+\s*\S*\s*$", cell):
                 continue
             key = self.key_for(cell, -1)
-            meaning = headers.stated(self.columns[key]) if key else headers.meaning_of(cell)
+            meaning = headers.stated(self.columns[key]) if key else headers.meaning_of(tidy(cell))
             found.add(meaning.target or meaning.choices[0].partition(":")[0])
         known = found & set(headers.FIELDS)
         by_number = any(key.startswith("#") for key in self.columns)
         return len(known) if by_number or known & set(METRIC_NAMES) else 0
+
+
+def named_load(cell: str) -> tuple[float | None, float | None]:
+    """The users and the rate of a load that is named as GuideLLM does: constant@2.5."""
+    if not (found := _LOAD.match(cell.strip())):
+        return None, None
+    kind, amount = found["kind"].lower(), found["amount"]
+    value = float(amount.replace(",", ".")) if amount else None
+    if kind == "synchronous":
+        return 1, None
+    return (value, None) if kind in ("concurrent", "throughput") else (None, value)
 
 
 def flag(table: Table, position: int, target: str) -> str:
@@ -101,6 +117,8 @@ def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) 
     if meaning.target == "load" and all(map(str.isdecimal, sample)):
         choices = ("concurrency", "request_rate")
         return Meaning(None, remark="it could count users or requests a second", choices=choices)
+    if meaning.target == "load" and not any(map(_LOAD.match, sample)):
+        return Meaning(OPTION + headers.words(header).replace(" ", "_"))  # A profile such as fp8.
     is_option = str(meaning.target).startswith(OPTION) and not header.lower().startswith("option")
     figures = [cell for cell in sample if _IS_FIGURE.fullmatch(cell)]
     # Settings come back from row to row. Results do not.

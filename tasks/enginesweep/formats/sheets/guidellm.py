@@ -3,14 +3,13 @@
 Its time per output token includes the first token. So our `tpot` is its inter-token latency.
 """
 
-import csv
-import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from enginesweep.formats.sheets.records import Figures, dig, of_tool
-from enginesweep.formats.sheets.tables import Table
+from enginesweep.formats.sheets.records import Figures, count, dig, error_rate, of_tool
+from enginesweep.formats.sheets.tables import Table, split, tidy
 
 _LATENCIES = {
     "time_to_first_token_ms": "ttft_{}_ms",
@@ -35,6 +34,8 @@ _CSV_GROUPS = {
     "output_token_count": "Token Metrics Successful Output Tokens",
 }
 _OLD_PERCENTILES = "[min, 0.1, 1, 5, 10, 25, 75, 90, 95, 99, max]"
+# Either layout's first header, also once a spreadsheet has saved it with its own separator.
+_CSV_HEADER = re.compile(r'(run info|run id)[" ]*([,;\t])[" ]*(run info|id[" ]*\2[" ]*name)', re.I)
 
 
 def recognises(record: Mapping[str, Any]) -> bool:
@@ -52,12 +53,12 @@ def _load(strategy: object) -> object:
 def _figures(benchmark: Mapping[str, Any]) -> Figures:
     totals = dig(benchmark, "metrics.request_totals", "request_totals") or {}
     # Requests that were still open at the deadline neither failed nor count.
-    failed, succeeded = totals.get("errored") or 0, totals.get("successful") or 0
+    failed, succeeded = count(totals, "errored"), count(totals, "successful")
     figures: Figures = {
         "model": ("model", dig(benchmark, "config.backend.model", "worker.backend_model")),
         "strategy": ("load", _load(dig(benchmark, "config.strategy", "args.strategy"))),
-        "successful + errored": ("requests", failed + succeeded),
-        "errored / ended": ("error_rate", failed / (failed + succeeded) if succeeded else 1),
+        "successful + errored": ("requests", (failed or 0) + (succeeded or 0)),
+        "errored / ended": ("error_rate", error_rate(failed, succeeded)),
     }
     for metric, meaning in _MEANS.items():
         figures[f"{metric}.mean"] = meaning, dig(benchmark, f"metrics.{metric}.successful.mean")
@@ -75,15 +76,13 @@ def table(name: str, reports: Sequence[Mapping[str, Any]]) -> Table:
     return of_tool(name, "GuideLLM", list(map(_figures, benchmarks)))
 
 
-def recognises_csv(text: str) -> bool:
-    return text.startswith(("Run Info,Run Info,", "Type,Run Id,Id,Name,"))
-
-
 def _of_csv(cells: Mapping[str, str]) -> dict[str, Any]:
     """A line of either layout, in the shape of the JSON."""
 
     def cell(*names: str) -> Any:
-        return next((json.loads(cells[n.lower()]) for n in names if cells.get(n.lower())), None)
+        """A number stays text, since it may have a decimal comma by now."""
+        text = next((cells[name.lower()] for name in names if cells.get(name.lower())), None)
+        return json.loads(text) if text and text[0] in "[{" else text
 
     metrics: dict[str, Any] = {}
     for metric, group in _CSV_GROUPS.items():
@@ -102,8 +101,15 @@ def _of_csv(cells: Mapping[str, str]) -> dict[str, Any]:
     return {"metrics": metrics, "config": config, "worker": cell("Worker")}
 
 
-def report_of_csv(text: str) -> dict[str, Any]:
-    lines = [line for line in csv.reader(io.StringIO(text, newline="")) if line]
-    depth = 3 if text.startswith("Run Info") else 1
+def report_of_csv(text: str) -> dict[str, Any] | None:
+    """In the shape of the JSON. None if it is not GuideLLM's."""
+    if not (found := _CSV_HEADER.search(text, 0, 20_000)):
+        return None
+    start = max(text.rfind(end, 0, found.start()) for end in "\r\n") + 1
+    every = (list(map(tidy, cells)) for _, cells in split(text[start:], found[2]))
+    lines = [cells for cells in every if any(cells[1:])]
+    depth = 3 if found[1].lower() == "run info" else 1
+    if any(len(line) != len(lines[0]) for line in lines):
+        raise ValueError("its lines differ in their number of cells")
     header = [" ".join(parts).strip().lower() for parts in zip(*lines[:depth], strict=True)]
     return {"benchmarks": [_of_csv(dict(zip(header, line, strict=True))) for line in lines[depth:]]}

@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.metrics import METRIC_NAMES, STATISTICS
@@ -18,15 +18,17 @@ PER_SECOND = {"/ms": 1000.0, "/min": 1 / 60, "/h": 1 / 3600, "k/s": 1000.0}
 SHARES = ("error_rate", "success_rate")
 
 _SYNONYMS = {
-    "model": "model, model id, model name, llm, checkpoint, hf model, modell, modele, modelo",
+    "model": "model, model id, model name, llm, checkpoint, hf model, modell, modele, modelo,"
+    " modèle, modello, модель, 模型, 模型名称, モデル, 모델",
     "hardware": "hardware, instance, instance type, machine, machine type, gpu, gpu type, gpu name,"
-    " gpu model, accelerator, device, hw, sku",
+    " gpu model, accelerator, device, hw, sku, 硬件, 显卡",
     "backend": "backend, engine, framework, runtime, server, inference engine",
     "measured_by": "measured by, tool, benchmark tool, load generator",
     "status": "status, why unranked",
     "load": "load, input type, strategy, profile",
     "concurrency": "concurrency, users, virtual users, vu, vus, concurrent users, clients, streams,"
-    " concurrent requests, max concurrency, num users, number of users, parallel requests, conc",
+    " concurrent requests, max concurrency, num users, number of users, parallel requests, conc,"
+    " 并发, 并发数",
     "request_rate": "request rate, arrival rate, target qps, target rps, request rate req s",
     "input_tokens": "input tokens, isl, input length, input len, prompt tokens, prompt length",
     "output_tokens": "output tokens, osl, output length, output len, generated tokens, new tokens,"
@@ -54,6 +56,7 @@ _NOT_OPTIONS = re.compile(
     r"|link|author|source|origin|label|champion|why|basis|duration|measured|needed|usd|cost|price"
     r"|avg|mean|median|std|stdev|util|utilization|usage|peak|p\d\d|percent|ms|watts?)\b|^(no|n)?$"
 )
+_NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
 # Misspellings are mended towards these words alone, which are long enough to be told apart.
 _VOCABULARY = (
     *("throughput", "latency", "inference", "instance", "concurrency", "concurrent", "hardware"),
@@ -260,6 +263,9 @@ def meaning_of(header: str) -> Meaning:
         # "Throughput at the SLO" was measured.
         if is_wish and not re.search(r"\b(at|under|within)\b|@", f"{text} {header}"):
             return Meaning(IGNORE, remark="a target, and not a result")
+        # The rest may say "total" or "input".
+        if known.target not in (None, IGNORE) and _NOT_LATIN.search(text):
+            return replace(known, remark="only its Latin letters were understood")
         return known
     return Meaning(IGNORE) if _NOT_OPTIONS.search(text) or text.isdecimal() else _option(text)
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -10,6 +9,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 
 from enginesweep.formats.sheets.headers import MILLISECONDS, PER_SECOND, SHARES, Meaning
+from enginesweep.formats.sheets.tables import tidy
 
 _BLANKS = {"", "-", "--", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "nan", "null", "none"}
 _FAILURES = {"oom", "out of memory", "failed", "fail", "error", "timeout", "crash", "crashed"}
@@ -122,7 +122,9 @@ def parse(cells: Sequence[str], meaning: Meaning, mark: str | None) -> Column:
             if cell in _BLANKS or (cell in ("inf", "∞") and target == "request_rate"):
                 return None
             if not (found := _NUMBER.fullmatch(cell)):
-                raise ValueError("is negative" if re.match(r"-\d", cell) else "is not a number")
+                raise ValueError(
+                    "is negative" if re.match(r"[-\u2212]\d", cell) else "is not a number"
+                )
             unit = _SPELLINGS.get(found["unit"], found["unit"])
             if unit and unit not in scales:
                 raise ValueError(f"has a unit that {target} cannot have")
@@ -137,7 +139,7 @@ def parse(cells: Sequence[str], meaning: Meaning, mark: str | None) -> Column:
             return _scaled(value, scales[unit] if unit else scale)
 
         for position, raw in enumerate(cells):
-            value, cell = None, unicodedata.normalize("NFKC", raw).strip().lower()
+            value, cell = None, tidy(raw).lower()
             try:
                 if cell in _FAILURES:
                     column.failures[position] = raw.strip()

@@ -1,22 +1,22 @@
-"""Finds the tables in delimited text and in workbooks. It knows nothing of benchmarks."""
+"""Finds the tables in delimited text. It knows nothing of benchmarks."""
 
 import csv
 import io
 import itertools
 import re
-import zipfile
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pydantic_core import to_json
-
 from enginesweep.core.errors import BadInput
 
-MAX_BYTES = 100_000_000
 MAX_ROWS = 500_000
-_MAX_UNPACKED_BYTES = 4 * MAX_BYTES
-_MAX_CELLS = 20_000_000
+MAX_CELLS = 20_000_000
 _HEADER_WITHIN_LINES = 100
+
+INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
+"""What comes along from a web page, or from joining files that each have a byte-order mark."""
+_WITHOUT_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 
 Line = tuple[int, Sequence[str]]
 """A line's number in its file, and its cells."""
@@ -41,13 +41,27 @@ class Table:
     warnings: list[str] = field(default_factory=list)
 
 
-def too_many_rows(name: str) -> BadInput:
-    return BadInput(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
+def limit_rows(name: str, lines: int, *, before_header: int = _HEADER_WITHIN_LINES) -> None:
+    if lines > MAX_ROWS + before_header:
+        raise BadInput(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
 
 
-def _plain(cell: str) -> str:
+def as_cell(value: object) -> str:
+    if value.__class__ is float:
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def tidy(cell: str) -> str:
+    """Cells that look the same become the same: in width, accents and spacing."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).translate(_WITHOUT_INVISIBLE)
+    return " ".join(cell.split())
+
+
+def _unmarked(cell: str) -> str:
     marked = _EMPHASIS.fullmatch(cell := cell.strip())
-    return _plain(marked[2] or marked[3]) if marked else cell
+    return _unmarked(marked[2] or marked[3]) if marked else cell
 
 
 def _piped(lines: Iterable[str]) -> Iterator[Line]:
@@ -59,7 +73,7 @@ def _piped(lines: Iterable[str]) -> Iterator[Line]:
         else:
             cells = line.split("|")
         if any(mark in line for mark in ("*", "`", "](", "__")):
-            cells = list(map(_plain, cells))
+            cells = list(map(_unmarked, cells))
         yield number, cells
 
 
@@ -103,17 +117,16 @@ def _table_among(lines: Sequence[Line], score: Scorer) -> int | None:
     return None
 
 
-def _tables(
+def of_blocks(
     name: str, blocks: Iterable[list[Line]], score: Scorer, separator: str | None
 ) -> Iterator[Table]:
+    """A table for each block of lines that has a header."""
     for lines in blocks:
-        if len(lines) > MAX_ROWS + _HEADER_WITHIN_LINES:
-            raise too_many_rows(name)
+        limit_rows(name, len(lines))
         best, position = _best_header(lines, score)
         if best:
             number, header = lines[position]
-            cells = [" ".join(cell.split()) for cell in header]
-            table = Table(name, number, cells, lines[position + 1 :], separator)
+            table = Table(name, number, list(map(tidy, header)), lines[position + 1 :], separator)
             if earlier := _table_among(lines[:position], score):
                 table.warnings.append(
                     f"{name}: left out what looks like another table, from line {earlier} to the "
@@ -136,10 +149,19 @@ def _markdown_blocks(lines: Iterable[Line], score: Scorer) -> list[list[Line]]:
     return blocks
 
 
+def _swallowed_rows(table: Table, separator: str) -> Iterator[str]:
+    """Two stray quotes, such as ditto marks, make one cell of the rows between them."""
+    for number, cells in table.lines:
+        if any("\n" in cell and cell.count(separator) >= len(table.header) - 1 for cell in cells):
+            yield (
+                f"{table.name}:{number}: a cell in quotes goes on over what look like other rows. "
+                "If they are, remove the stray quotes."
+            )
+
+
 def of_text(name: str, text: str, score: Scorer) -> list[Table]:
     """The separator is the one that gives the best header."""
-    if text.count("\n") > MAX_ROWS + _HEADER_WITHIN_LINES:
-        raise too_many_rows(name)
+    limit_rows(name, max(text.count("\n"), text.count("\r")))
     opening = text[:100_000]
 
     def merit(separator: str) -> int:
@@ -148,93 +170,18 @@ def of_text(name: str, text: str, score: Scorer) -> list[Table]:
 
     try:
         separator = max(["\t", ";", ",", "|", " "], key=merit)
-        lines = list(split(text, separator))
+        lines = list(split(f"{text}\n\n", separator))
     except csv.Error as error:
         raise BadInput(f"{name}: cannot be read: {error}. Is a quote left open?") from None
+    if separator not in "| " and any(lines[-1][1]):  # The empty lines went into a cell.
+        raise BadInput(
+            f"{name}:{lines[-1][0]}: a quote is left open, and takes in all that follows. Close it "
+            "or remove it."
+        )
     blocks = _markdown_blocks(lines, score) if separator == "|" else [lines]
-    found = list(_tables(name, blocks, score, separator))
+    found = list(of_blocks(name, blocks, score, separator))
+    if found and separator not in "| " and '"' in text:
+        found[0].warnings += itertools.islice(_swallowed_rows(found[0], separator), 5)
     for count, table in enumerate(found, 1) if len(found) > 1 else ():
         table.name = f"{name} (table {count})"  # Or their rows could not be told apart.
     return found
-
-
-def _check_size(name: str, content: bytes) -> None:
-    """The reader holds every cell up to the farthest, so a small file could fill the memory."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
-            raise BadInput(
-                f"{name} unpacks to more than {_MAX_UNPACKED_BYTES // 10**6} MB, which is the "
-                "limit. Save the results alone, as CSV."
-            )
-        for part in archive.namelist():
-            if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", part):
-                continue
-            xml = archive.read(part)
-            last = re.search(rb'row [^>]*?\br="(\d+)', xml[max(0, xml.rfind(b"<row ")) :])
-            far = re.findall(rb' r="([A-Z]{3})\d', xml)
-            width = 26**2 * (max(far)[0] - ord("A") + 2) if far else 0
-            if last and int(last[1]) * width > _MAX_CELLS:
-                raise BadInput(
-                    f"{name} has a stray cell as far out as column {max(far).decode()}. Delete it, "
-                    "or save the results as CSV."
-                )
-
-
-def as_cell(value: object) -> str:
-    if value.__class__ is float:
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
-
-
-def _as_cells(values: Sequence[object]) -> Iterable[object]:
-    kinds = set(map(type, values))
-    if kinds == {float}:  # The JSON encoder writes numbers five times as fast as `repr` does.
-        return f"{to_json(values)[1:-1].decode()},".replace(".0,", ",").split(",")[:-1]
-    return values if kinds == {str} else map(as_cell, values)
-
-
-def _as_grid(rows: Sequence[Sequence[object]]) -> list[list[str]]:
-    """In blocks, since below the header most columns hold only numbers or only text."""
-    grid: list[list[str]] = []
-    for start in range(0, len(rows), 200):
-        columns = map(_as_cells, zip(*rows[start : start + 200], strict=True))
-        grid += map(list, zip(*columns, strict=True))
-    return grid
-
-
-def of_workbook(name: str, content: bytes, score: Scorer, only: str | None) -> list[Table]:
-    """Of every visible worksheet, or of the one that is named."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    tables: list[Table] = []
-    try:
-        if content.startswith(b"PK"):
-            _check_size(name, content)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        if only and only not in book.sheet_names:
-            raise BadInput(f"{name} has no worksheet '{only}'. It has: {', '.join(titles)}.")
-        for title in [only] if only else titles:
-            sheet = book.get_sheet_by_name(title)
-            top, left = sheet.start or (0, 0)
-            if sheet.height > MAX_ROWS + _HEADER_WITHIN_LINES:
-                raise too_many_rows(name)
-            grid = _as_grid(sheet.to_python())
-            for (first, start), (last, end) in sheet.merged_cell_ranges or ():
-                _fill(grid, range(first - top, last - top + 1), range(start - left, end - left + 1))
-            own_name = f"{name}#{title}" if len(book.sheet_names) > 1 else name
-            tables += _tables(own_name, [list(enumerate(grid, top + 1))], score, None)
-    except (CalamineError, zipfile.BadZipFile, OSError) as error:
-        raise BadInput(
-            f"{name}: cannot be read as a workbook: {error}. Save it again, as xlsx or CSV."
-        ) from None
-    return tables
-
-
-def _fill(grid: list[list[str]], rows: range, columns: range) -> None:
-    """A merged cell's value holds for all that it covers."""
-    if 0 <= rows.start < len(grid) and 0 <= columns.start < len(grid[0]):
-        value = grid[rows.start][columns.start]
-        for row in grid[rows.start : rows.stop]:
-            for column in range(columns.start, min(columns.stop, len(row))):
-                row[column] = value

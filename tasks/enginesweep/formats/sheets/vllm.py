@@ -6,7 +6,7 @@ from typing import Any
 
 from enginesweep.core.rows import Row, Sheet
 from enginesweep.formats.sheets import headers
-from enginesweep.formats.sheets.records import Figures, of_tool
+from enginesweep.formats.sheets.records import Figures, count, error_rate, of_tool
 from enginesweep.formats.sheets.tables import Table
 
 _MEANINGS = {
@@ -47,16 +47,20 @@ def _metadata(record: Mapping[str, Any]) -> Figures:
 
 
 def _figures(record: Mapping[str, Any]) -> Figures:
-    figures = _metadata(record) | {key: (to, record.get(key)) for key, to in _MEANINGS.items()}
-    completed, sent = record["completed"], record.get("num_prompts")
-    taken = {meaning for meaning, _ in figures.values()}
+    figures: Figures = {key: (to, record.get(key)) for key, to in _MEANINGS.items()}
+    completed, sent, failed = (count(record, key) for key in ("completed", "num_prompts", "failed"))
     for side in ("input", "output"):
-        if completed and (total := record.get(f"total_{side}_tokens")):
-            meaning = headers.IGNORE if f"{side}_tokens" in taken else f"{side}_tokens"
-            figures[f"total_{side}_tokens / completed"] = meaning, total / completed
-    failed = record.get("failed", max(0, (sent or completed) - completed))
-    figures["failed / sent"] = "error_rate", failed / (failed + completed) if completed else 1
-    return figures
+        if completed and (total := count(record, f"total_{side}_tokens")):
+            figures[f"total_{side}_tokens / completed"] = f"{side}_tokens", total / completed
+    if failed is None and sent and completed:  # Older versions do not count them.
+        failed = max(0, sent - completed)
+    figures["failed / sent"] = "error_rate", error_rate(failed, completed)
+    # What it counted goes before what it was told: `output_len=500` is only where replies are cut.
+    taken = {meaning for meaning, value in figures.values() if value is not None}
+    told = _metadata(record).items()
+    return {
+        key: pair for key, pair in told if pair[0] not in taken and key not in figures
+    } | figures
 
 
 def table(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
