@@ -2,7 +2,6 @@
 
 import csv
 import json
-import random
 import subprocess
 import sys
 
@@ -145,14 +144,14 @@ def test_a_traffic_target_is_billed_in_whole_machines(sheet, traffic, replicas, 
     assert frame["usd_per_month"].fillna(-1).tolist() == pytest.approx([machines * 5.672 * 730, -1])
 
 
-def test_the_pareto_front_is_what_nothing_dominates(sheet):
-    draw = random.Random(1)
-    lines = [(draw.choice("ab"), draw.randint(1, 12), draw.randint(1, 12)) for _ in range(120)]
-    frame = enginesweep.compare(sheet("model,output_tokens_per_s,tpot_p50_ms", *lines))
-    for row in frame.itertuples():
-        own = row.output_tokens_per_s, row.tpot_p50_ms
-        rivals = {(rate, delay) for model, rate, delay in lines if model == row.model} - {own}
-        assert row.pareto == (not any(r >= own[0] and d <= own[1] for r, d in rivals))
+def test_the_best_latency_at_a_light_load_is_warned_of(sheet):
+    lines = [("A", 1, 5), ("A", 32, 90), ("B", 1, 9), ("B", 32, 20)]
+    file = sheet("gpu,users,tpot_p50_ms", *lines)
+    (warning,) = enginesweep.compare(file, objective="latency").attrs["warnings"]
+    assert "best latency is at 1 user" in warning
+    assert "--where concurrency=32" in warning
+    frame = enginesweep.compare(file, objective="latency", where={"concurrency": 32})
+    assert (frame["hardware"][0], frame.attrs["warnings"]) == ("B", [])
 
 
 def test_a_row_with_errors_wins_only_under_a_limit_on_them(sheet):

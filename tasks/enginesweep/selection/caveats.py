@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from enginesweep.core.metrics import LATENCIES
 from enginesweep.core.rows import UNNAMED_MODEL
 from enginesweep.selection.comparison import Ranking, known_metrics
 
@@ -52,6 +53,20 @@ def _gaps(ranking: Ranking) -> list[str]:
     return found
 
 
+def _load_warnings(ranking: Ranking) -> list[str]:
+    """Latency is best where the load is lightest, which may be a load that nobody runs."""
+    if not ranking.goal.metric.startswith(LATENCIES) or not (winner := ranking.winner):
+        return []
+    for name in ("concurrency", "request_rate"):
+        loads = {getattr(place.row, name) for place in ranking.places if place.is_trusted} - {None}
+        if (own := getattr(winner.row, name)) and own < max(loads):
+            return [
+                f"the best latency is at {winner.row.load}, and says little of heavier loads. Rank "
+                f"at the load that you run, as with --where {name}={max(loads):g}."
+            ]
+    return []
+
+
 def tool_warnings(ranking: Ranking) -> list[str]:
     measured = [place.row.setup for place in ranking.leaders if place.row.metrics]
     if len({setup.measured_by for setup in measured}) < 2:
@@ -64,7 +79,8 @@ def warnings_about(rankings: Sequence[Ranking]) -> list[str]:
     found = [
         f"{ranking.model}: {text}"
         for ranking in rankings
-        for text in (*_workload_warnings(ranking), *tool_warnings(ranking), *_gaps(ranking))
+        for check in (_workload_warnings, _load_warnings, tool_warnings, _gaps)
+        for text in check(ranking)
     ]
     if len(rankings) > 1 and any(ranking.model == UNNAMED_MODEL for ranking in rankings):
         found.append("Rows that name no model are ranked apart. Name it with --set model=ID.")
