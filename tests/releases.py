@@ -11,6 +11,14 @@ from enginesweep.servers import KINDS
 from enginesweep.servers.interface import Release, Target
 from enginesweep.steps import fit
 
+NEURON = {"batch_size": 4, "sequence_length": 4096, "tensor_parallel_size": 8}
+NEURON |= {"task": "text-generation", "optimum_neuron_version": "0.4.5"}
+GRPS = """\
+models:
+- {name: m, version: 1.0.0, inferer_args: {gpt_model_path: /old/}}
+dag: {nodes: [{model: m-1.0.0}]}
+"""
+
 
 def release(backend, settings, *, engine=True, **fields):
     places = {"engine_dir": Path("/e"), "engine_file": Path("/e/m.gguf")} if engine else {}

@@ -1,55 +1,22 @@
 """Editing configs in place: only the keys that we own change."""
 
-import codecs
+from dataclasses import replace
 
 import pytest
+import yaml
 
+import pages
 from enginesweep.backends.llama_cpp.options import Choices
 from enginesweep.core.errors import BadInput
+from enginesweep.core.model import Model
 from enginesweep.servers import KINDS
-from releases import compiled, release, render
-from support import ROOT
+from releases import NEURON, release, render, target
 
 RELEASE = release("llama-cpp", Choices(ctx_size=8192, parallel=2).model_dump())
-NEURON = {"batch_size": 4, "sequence_length": 4096, "tensor_parallel_size": 8}
-NEURON |= {"task": "text-generation", "optimum_neuron_version": "0.4.5"}
-GRPS = """\
-models:
-- {name: m, version: 1.0.0, inferer_args: {gpt_model_path: /old/}}
-dag: {nodes: [{model: m-1.0.0}]}
-"""
-# Each kind's file name, a config, its own keys, and a release that it can serve.
-EXAMPLES = {
-    "file": ("a.yaml", "", {"set": {"slots": "{parallel}"}}, RELEASE),
-    "llama-server": ("a.ini", "", {}, RELEASE),
-    "grps": ("a.yml", GRPS, {}, compiled()),
-    "triton": ("llm/config.pbtxt", "max_batch_size: 1\n", {}, compiled()),
-    "trtllm-serve": ("a.yaml", "", {}, release("tensorrt-llm", {"recipe": "serve"}, engine=False)),
-    "neuron-vllm": ("a.env", "", {}, release("neuron", NEURON)),
-}
 
 
 def edit(path, before, values):
     return render("file", path, before and before.encode(), RELEASE, set=values).decode()
-
-
-def test_every_kind_that_edits_a_users_file_is_in_the_suite():
-    assert set(EXAMPLES) == {name for name, kind in KINDS.items() if not kind.endpoint}
-
-
-@pytest.mark.parametrize("kind", EXAMPLES)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_every_kind_keeps_the_rest_and_settles_after_one_edit(kind, encoding, newline):
-    path, config, keys, new = EXAMPLES[kind]
-    before = f"# größe\n{config}".replace("\n", newline).encode(encoding)
-    after = render(kind, path, before, new, **keys)
-    assert after.startswith(f"# größe{newline}".encode(encoding))
-    assert after != before
-    assert after.decode(encoding).count("\n") == after.decode(encoding).count(newline)
-    assert render(kind, path, after, new, **keys) == after
-    if not config:
-        assert not render(kind, path, None, new, **keys).startswith(codecs.BOM_UTF8)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +61,32 @@ def test_yaml(before, values, after):
     assert edit("values.yaml", before, values) == after
 
 
+def test_a_syntax_error_does_not_show_the_line_which_may_hold_a_secret():
+    with pytest.raises(BadInput, match="line 2") as refusal:
+        edit("values.yaml", "a: 1\npassword: hunter2: x\n", {"a": 2})
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "before"), [("a.yaml", b"{n: 1}"), ("a.json", b'{"n": 1}'), ("a.env", b"n=1\n")]
+)
+def test_a_key_that_would_be_added_is_named(path, before):
+    own = target("file", path, set={"n": 2, "typo": 2})
+    (caution,) = KINDS["file"].cautions(own, {own.path: before}, RELEASE)
+    assert "lacks the key 'typo'" in caution
+
+
+def test_the_documented_keys_reach_into_a_list_and_keep_a_number_a_number():
+    (server,) = yaml.safe_load(pages.example("servers.md", "kind: file"))
+    before = b"engine: {maxNumSeqs: 1}\ncontainers:\n- args: [serve, m, --revision=old]\n"
+    new = release("command", {"max_num_seqs": 32})
+    new = replace(new, model=Model(id="org/m", commit="abc"))
+    assert yaml.safe_load(render("file", server["path"], before, new, set=server["set"])) == {
+        "engine": {"maxNumSeqs": 32},
+        "containers": [{"args": ["serve", "m", "--revision=abc"]}],
+    }
+
+
 def test_json():
     before = '{\n\t"a": {"n": 1, "s": "x"},\n\t"z": 1.50\n}'
     after = '{\n\t"a": {"n": 2, "s": "org/m"},\n\t"z": 1.50,\n\t"k": {"v": "auto"}\n}'
@@ -110,6 +103,9 @@ def test_env():
     after = '# N=0\nexport N=2  # why\nNN=5\nQ="b"\nKEY="x\nN=7"\nE=3\nLAST=1\nexport S=\'a $b\'\n'
     assert edit("prod.env", before, {"N": "{parallel}", "Q": "b", "E": 3, "S": "a $b"}) == after
     assert edit(".env", None, {"N": 1}) == "N=1\n"
+    assert edit(".env", 'N= "a # b"\nE= # none', {"N": 1, "E": 2}) == 'N= "1"\nE=2 # none'
+    with pytest.raises(BadInput, match="cannot hold"):
+        edit(".env", "", {"N": "ends\\"})
 
 
 @pytest.mark.parametrize(
@@ -125,7 +121,10 @@ def test_env():
         ("a: {b: 1}\n", "a", "holds a list or a mapping"),
         ("a: 1\n", "a.b", "'a' has no entry 'b'"),
         ("a: [1]\n", "a.1", "'a' has no entry '1'"),
-        ("a: 1\n---\nb: 2\n", "a", "not one valid YAML document"),
+        ("a: 1\n---\nb: 2\n", "a", "not one valid YAML document: line 2"),
+        ("a: 1\nb: 1\na: 3\n", "a", "has the key 'a' twice"),
+        ("a:\n\tb: 1\n", "a", r"line 2: .*'\\t'"),
+        ("a: &a [*a]\n", "b", "contains itself"),
     ],
 )
 def test_an_edit_that_would_change_more_is_refused(before, key, words):
@@ -147,7 +146,9 @@ def test_llama_server_changes_its_own_section_under_the_spellings_that_are_there
     assert "ctx-size" not in after
 
 
-@pytest.mark.parametrize("line", ["export N=1 M=2", "N=1; export N", "N=1\\\n2"])
+@pytest.mark.parametrize(
+    "line", ["export N=1 M=2", 'N="1" M="2"', "N=1; export N", "N=1 && x", "N=1\\\n2", 'N="1']
+)
 def test_a_variable_that_shares_its_line_is_refused(line):
     with pytest.raises(BadInput, match="Give it one of its own"):
         edit(".env", line, {"N": 4})
@@ -178,13 +179,3 @@ def test_neuron_vllm_promotes_engine_and_image_together_and_keeps_the_models_nam
         f"IMAGE={promoted}\nSM_ON_MODEL=/e\nHF_TOKEN=x\nSM_ON_BATCH_SIZE=4 # tuned\n"
         "SM_ON_SEQUENCE_LENGTH=4096\nSM_ON_TENSOR_PARALLEL_SIZE=8\nSM_ON_SERVED_MODEL_NAME=org/old\n"
     )
-
-
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("include/configs/servers/*")), ids=lambda p: p.name
-)
-def test_a_shipped_config_can_be_promoted_to_and_keeps_its_comments(path):
-    kind, before = path.stem, path.read_bytes()
-    _, _, keys, new = EXAMPLES[kind]
-    after = render(kind, path.name, before, new, **keys)
-    assert (after != before, after.count(b"#")) == (True, before.count(b"#"))

@@ -15,7 +15,7 @@ from enginesweep.core.model import Model
 from enginesweep.core.records import Toolchain
 from enginesweep.formats import catalogue
 from enginesweep.host import models
-from enginesweep.servers import KINDS, edit_tree
+from enginesweep.servers import KINDS, trees
 from enginesweep.servers.grps import keys, tokens
 from enginesweep.servers.triton import pbtxt
 from enginesweep.steps import configs, fit
@@ -50,7 +50,7 @@ dag:
 
 
 def arguments(config, position=0):
-    return edit_tree.read(config.decode())["models"][position]["inferer_args"]
+    return trees.read(config.decode())["models"][position]["inferer_args"]
 
 
 def changed_lines(before, after):
@@ -356,7 +356,7 @@ def test_trtllm_serve_gets_exactly_the_measured_keys_beside_the_users():
     for settings in [*nights, {"cuda_graph_mode": False}, {"cuda_graph_padding": None}]:
         new = served(**settings)
         config = render("trtllm-serve", "a.yaml", config, new)
-        assert edit_tree.read(config.decode()) == serve_config.mapping(new.settings) | own
+        assert trees.read(config.decode()) == serve_config.mapping(new.settings) | own
         assert config.startswith(b"reasoning_parser: qwen3  # ours\n")
         assert b"# the end\n" in config
 

@@ -132,6 +132,10 @@ class Engine(Record):
     def size_bytes(self) -> int:
         return sum(file.size_bytes for file in self.files)
 
+    @property
+    def digests(self) -> dict[str, str]:
+        return {file.name: file.sha256 for file in self.files}
+
 
 class Claim(Record):
     """A worker's claim on one attempt, such as to build an engine."""

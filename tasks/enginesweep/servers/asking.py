@@ -4,13 +4,16 @@ import json
 import urllib.error
 import urllib.request
 from http.client import HTTPException
-from typing import Any
+from typing import Any, TypeVar
 
 from enginesweep.core.errors import EnginesweepError
 
 PROMPT = "Name three colours."
 ANSWER_TOKENS = 8
+CHAT = {"messages": [{"role": "user", "content": PROMPT}], "max_tokens": ANSWER_TOKENS}
 _TIMEOUT_S = 30
+
+T = TypeVar("T")
 
 
 class NoAnswer(EnginesweepError):
@@ -37,8 +40,8 @@ def page(url: str, body: object = None) -> str:
         raise NoAnswer(f"{url} did not answer: {getattr(error, 'reason', error)}") from None
 
 
-def field(url: str, *path: str | int, body: object = None) -> Any:
-    """A part of a JSON answer. It is not empty."""
+def field(url: str, kind: type[T], *path: str | int, body: object = None) -> T:
+    """A part of a JSON answer. It is of that kind, and not empty."""
     answer = page(url, body)
     try:
         found = json.loads(answer)
@@ -46,8 +49,8 @@ def field(url: str, *path: str | int, body: object = None) -> Any:
             found = found[step]
     except (ValueError, LookupError, TypeError):
         found = None
-    if not found or (isinstance(found, str) and found.isspace()):
-        raise NoAnswer(f"{url} gave no {path[-1] if path else 'JSON'}: {answer[:200]}")
+    if not isinstance(found, kind) or not found or str(found).isspace():
+        raise NoAnswer(f"{url} gave no {path[-1] if path else 'JSON object'}: {answer[:200]}")
     return found
 
 

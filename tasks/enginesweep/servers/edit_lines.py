@@ -6,12 +6,20 @@ from pathlib import PurePath
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
+from enginesweep.servers.twins import refuse_twin
 
-_SECTION = re.compile(r"^[ \t]*\[[ \t]*([^\]\r\n]*?)[ \t]*\].*$", re.M)
-
-_VALUE = r"""("(?:\\.|[^"\\])*"|'[^']*'|[^\r\n]*?)(?=[ \t]+\#|[ \t]*\r?$)"""
-_ASSIGNMENT = re.compile(rf"^([ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*?){_VALUE}", re.M)
-_INI_ENTRY = re.compile(r"([ \t]*([\w.-]+)[ \t]*=[ \t]*)([^;#\r\n]*?)(?=[ \t]*([;#\r\n]|$))")
+# The quantifiers are possessive, so that a long run of blanks is scanned only once.
+_NAME = r"(?P<name>[^ \t\r\n=#;\[]++)"
+_ASSIGNMENT = re.compile(
+    rf"""^(?P<head>[ \t]*+(?:export[ \t]++)?{_NAME}[ \t]*+=(?:[ \t]++(?=[^#\r\n]))?)
+    (?: (?P<quoted>"(?:\\[\s\S]|[^"\\])*+"|'[^']*+') (?=[ \t]++\#|[ \t]*+\r?$)
+      | (?P<bare>(?:[ \t]++[^#\r\n]|[^ \t\r\n])*+) )""",
+    re.MULTILINE | re.VERBOSE,
+)
+_SECTION = re.compile(r"^[ \t]*+\[([^\]\r\n]*+)\]", re.MULTILINE)
+_INI_ENTRY = re.compile(
+    rf"^(?P<head>[ \t]*+{_NAME}[ \t]*+=[ \t]*+)(?P<value>(?:[ \t]*+[^;#\r\n])*+)", re.MULTILINE
+)
 
 
 def is_env_file(path: str) -> bool:
@@ -24,36 +32,38 @@ def _terminated(content: str, newline: str) -> str:
 
 def _quoted(value: str, old: str) -> str:
     """In a way that a shell, Docker Compose and systemd all read alike."""
-    if re.search(r"['\r\n]", value):
-        raise BadInput(f"an .env file cannot hold {value!r}, with its quote or line break.")
+    if found := re.search(r"['\r\n]|\\(\\|$)", value):
+        raise BadInput(f"an .env file cannot hold {value!r}, because of its {found[0]!r}.")
     if old.startswith('"') and not re.search(r'["$`\\]', value):
         return f'"{value}"'
     return value if re.fullmatch(r"[\w@%+=:,./-]*", value) and old[:1] != "'" else f"'{value}'"
 
 
 def variables(content: str) -> dict[str, str]:
-    return {found[2]: found[3].strip().strip("'\"") for found in _ASSIGNMENT.finditer(content)}
+    return {
+        found["name"]: found["quoted"][1:-1] if found["quoted"] else found["bare"]
+        for found in _ASSIGNMENT.finditer(content)
+    }
 
 
 def set_variables(content: str, values: Mapping[str, str]) -> str:
-    newline = line_end(content)
-    missing = dict(values)
+    newline, present = line_end(content), variables(content)
 
     def replace(match: re.Match[str]) -> str:
-        if match[2] not in values:
+        if (name := match["name"]) not in values:
             return match[0]
-        missing.pop(match[2], None)
-        old = match[3].lstrip()
-        if not re.fullmatch(r"([\"']).*\1", old, re.S) and re.search(r";|\s\w+=|\\$", old):
-            raise BadInput(f"{match[2]} shares its line or runs over it. Give it one of its own.")
-        return match[1] + match[3].removesuffix(old) + _quoted(values[match[2]], old)
+        if re.search(r"""^["']|;|\s[&|]|\s\w+=|\\$""", match["bare"] or ""):
+            raise BadInput(f"{name} shares its line or runs over it. Give it one of its own.")
+        return match["head"] + _quoted(values[name], match["quoted"] or "")
 
     content = _ASSIGNMENT.sub(replace, content)
-    export = "export " if re.search(r"^[ \t]*export[ \t]", content, re.M) else ""
-    for name, value in missing.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise BadInput(f"'{name}' cannot be a variable. Use letters, digits and underscores.")
-        content = f"{_terminated(content, newline)}{export}{name}={_quoted(value, '')}{newline}"
+    export = "export " if re.search(r"^[ \t]*+export[ \t]", content, re.MULTILINE) else ""
+    for name in (name for name in values if name not in present):
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise BadInput(f"'{name}' cannot be a variable. Use A to Z, digits and underscores.")
+        refuse_twin(name, present)
+        line = f"{export}{name}={_quoted(values[name], '')}{newline}"
+        content = _terminated(content, newline) + line
     return content
 
 
@@ -61,7 +71,10 @@ def _sections(content: str) -> list[tuple[str, int, int]]:
     """Each section's name, and where its header starts and its last line ends."""
     headers = list(_SECTION.finditer(content))
     ends = [header.start() for header in headers[1:]] + [len(content)]
-    return [(header[1], header.start(), end) for header, end in zip(headers, ends, strict=False)]
+    return [
+        (header[1].strip(" \t"), header.start(), end)
+        for header, end in zip(headers, ends, strict=False)
+    ]
 
 
 def only_sections(content: str, names: Collection[str]) -> str:
@@ -70,33 +83,35 @@ def only_sections(content: str, names: Collection[str]) -> str:
 
 def entries(content: str) -> dict[str, str]:
     """Of INI text. A later entry overrides an earlier one."""
-    return {found[2]: found[3] for found in map(_INI_ENTRY.match, content.splitlines()) if found}
+    return {found["name"]: found["value"] for found in _INI_ENTRY.finditer(content)}
 
 
 def set_in_section(
     content: str, section: str, values: Mapping[str, str], spellings: Mapping[str, Sequence[str]]
 ) -> str:
     """A key that the section already has under another spelling keeps that spelling."""
-    newline = line_end(content)
-    spans = [(start, end) for name, start, end in _sections(content) if name == section]
+    newline, sections = line_end(content), _sections(content)
+    spans = [(start, end) for name, start, end in sections if name == section]
     if len(spans) > 1:
         raise BadInput(f"it has the section [{section}] twice. Merge them.")
     if not spans:
+        refuse_twin(f"[{section}]", (f"[{name}]" for name, _, _ in sections))
         content = _terminated(content, newline) + (newline if content else "")
         spans = [(len(content), len(content) + len(section) + 2)]
         content += f"[{section}]"
     start, end = spans[0]
-    lines = content[start:end].splitlines(keepends=True)
     key_of = {name: key for key in values for name in (key, *spellings.get(key, ()))}
-    missing = dict(values)
-    last_entry = 0
-    for index, line in enumerate(lines):
-        if entry := _INI_ENTRY.match(line):
-            last_entry = index
-            if key := key_of.get(entry[2]):
-                lines[index] = entry[1] + values[key] + line[entry.end() :]
-                missing.pop(key, None)
-    if missing:
-        added = "".join(f"{key} = {value}{newline}" for key, value in missing.items())
-        lines[last_entry] = _terminated(lines[last_entry], newline) + added
-    return content[:start] + "".join(lines) + content[end:]
+
+    def replace(entry: re.Match[str]) -> str:
+        return entry["head"] + values[key] if (key := key_of.get(entry["name"])) else entry[0]
+
+    own = _INI_ENTRY.sub(replace, content[start:end])
+    present = entries(own)
+    if missing := [key for key in values if key not in map(key_of.get, present)]:
+        for name in (name for name, key in key_of.items() if key in missing):
+            refuse_twin(name, present)
+        last_entry = max((entry.end() for entry in _INI_ENTRY.finditer(own)), default=0)
+        cut = own.find("\n", last_entry) + 1 or len(own)
+        added = "".join(f"{key} = {values[key]}{newline}" for key in missing)
+        own = _terminated(own[:cut], newline) + added + own[cut:]
+    return content[:start] + own + content[end:]

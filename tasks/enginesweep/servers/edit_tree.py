@@ -11,36 +11,34 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.text import line_end
+from enginesweep.servers.trees import CORE_TAG, parse
+from enginesweep.servers.twins import refuse_twin
 
 # Text that some YAML version would read as another type is left out, and so gets quotes.
 _SAFE_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_/][\w./+-]*")
 _PROPERTIES = re.compile(r"(?:[!&]\S*\s+)*")
-_CORE = "tag:yaml.org,2002:"
+_BLANKS = " \t\r\n"
+# JSON may hold these as they are. YAML forbids them, or takes them for line breaks.
+_UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 
 Entry = Scalar | list[Scalar]
 
 
-def read(content: str) -> Any:
-    """The data, as a server would load it."""
-    _parse(content, is_json=False)
-    try:
-        return YAML(typ="safe", pure=True).load(content)
-    except (ValueError, YAMLError) as error:
-        raise BadInput(f"it is not plain YAML: {' '.join(str(error).split())}") from None
-
-
-def spelling(content: str, key: str) -> str:
-    """A value's text, whatever type it would load as. Empty if the key is missing."""
-    path, trail = _follow(_parse(content, is_json=False), key)
-    return str(_plain(trail[-1][1])) if len(trail) > len(path) else ""
+def spellings(content: str, keys: Iterable[str], *, is_json: bool = False) -> dict[str, str]:
+    """The text of each key that is there, whatever type it would load as."""
+    root = parse(content, is_json) if content.strip() else None
+    followed = {key: _follow(root, key) for key in keys}
+    return {
+        key: str(_plain(trail[-1][1]))
+        for key, (path, trail) in followed.items()
+        if len(trail) > len(path)
+    }
 
 
 def set_values(
@@ -49,13 +47,13 @@ def set_values(
     """With `whole`, a value keeps its own type, and may take the place of a list or a mapping."""
     if is_json and not content.strip():
         return json.dumps(json.loads(set_values("{}", values, is_json=True)), indent=2) + "\n"
-    root = _parse(content, is_json)
+    root = parse(content, is_json)
     for key, value in values.items():
         path, trail = _follow(root, key)
         wanted = _with(_plain(root), path, _text(value))
         if len(trail) <= len(path) and _is_null(trail[-1][1]):
             content = _open_null(content, trail, is_json)
-            path, trail = _follow(_parse(content, is_json), key)
+            path, trail = _follow(parse(content, is_json), key)
         if len(trail) > len(path) and not whole and not isinstance(trail[-1][1], ScalarNode):
             raise BadInput(f"'{key}' holds a list or a mapping. Name one value inside it.")
         if (edited := _edit(content, path, trail, value, is_json, whole)) != content:
@@ -65,7 +63,7 @@ def set_values(
 
 def remove(content: str, keys: Iterable[str]) -> str:
     """From YAML. A mapping goes with its last key, since an empty one would read as null."""
-    root = _parse(content, is_json=False)
+    root = parse(content)
     for key in keys:
         path, trail = _follow(root, key)
         if len(trail) <= len(path):
@@ -80,26 +78,12 @@ def remove(content: str, keys: Iterable[str]) -> str:
 
 def _proven(content: str, is_json: bool, wanted: object, key: str) -> Node | None:
     with contextlib.suppress(BadInput):
-        if (_plain(root := _parse(content, is_json)) or {}) == wanted:
+        if (_plain(root := parse(content, is_json)) or {}) == wanted:
             return root
     raise BadInput(
         f"'{key}' cannot be changed without changing other values too, as happens with "
         "YAML anchors. Give the key a value of its own."
     )
-
-
-def _parse(content: str, is_json: bool) -> Node | None:
-    try:
-        if is_json:
-            json.loads(content)
-            content = content.replace("\t", " ")  # YAML is JSON's superset, but for tabs.
-        root: Node | None = YAML(typ="safe", pure=True).compose(content)
-    except (ValueError, YAMLError) as error:
-        detail = " ".join(str(error).split())
-        raise BadInput(
-            f"it is not one valid {'JSON' if is_json else 'YAML'} document: {detail}"
-        ) from None
-    return root
 
 
 def _is_empty(node: Node | None) -> bool:
@@ -108,7 +92,7 @@ def _is_empty(node: Node | None) -> bool:
 
 def _is_null(node: Node | None) -> bool:
     """Written out, as `null` or `~`."""
-    return isinstance(node, ScalarNode) and bool(node.value) and node.tag == f"{_CORE}null"
+    return isinstance(node, ScalarNode) and bool(node.value) and node.tag == f"{CORE_TAG}null"
 
 
 def _plain(node: Node | None) -> Any:
@@ -150,17 +134,22 @@ def _follow(root: Node | None, dotted: str) -> tuple[list[str], _Trail]:
                 f"'{dotted}' cannot be set: '{'.'.join(path)}' has no entry '{rest[0]}'. Add it."
             )
         # A key may have dots of its own, as in app.kubernetes.io/version.
-        size = next((n for n in range(len(rest), 0, -1) if ".".join(rest[:n]) in entries), 0)
-        if not size:
+        names = [".".join(rest[:size]) for size in range(len(rest), 0, -1)]
+        if (name := next(filter(entries.__contains__, names), None)) is None:
+            for name in names:
+                refuse_twin(name, entries)
             if len(rest) > 1 and "<<" in entries and repr(rest[0]) in str(_plain(entries["<<"][1])):
                 raise BadInput(
                     f"'{dotted}' lies in a mapping that is inherited from a YAML anchor, whose "
                     f"other keys would be lost. Write '{rest[0]}' out in full there."
                 )
             break
-        path.append(".".join(rest[:size]))
-        trail.append(entries[path[-1]])
-        rest, node = rest[size:], trail[-1][1]
+        # Some servers take the first of two, and some the last.
+        if isinstance(node, MappingNode) and [key.value for key, _ in node.value].count(name) > 1:
+            raise BadInput(f"it has the key '{'.'.join([*path, name])}' twice. Remove one.")
+        path.append(name)
+        trail.append(entries[name])
+        rest, node = rest[name.count(".") + 1 :], trail[-1][1]
     if any(map(str.isdecimal, rest)):
         raise BadInput(f"'{dotted}' names an item of a list that is not there. Add the list.")
     return path + rest, trail
@@ -188,16 +177,18 @@ def _spell(value: Entry, is_json: bool, old_style: str | None = None) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_spell(item, is_json) for item in value)}]"
     text: str = _text(value)
-    if old_style == "'" and "\n" not in text:
+    if old_style == "'" and text.isprintable():
         return "'" + text.replace("'", "''") + "'"
     needs_quotes = isinstance(value, str) and (is_json or not _SAFE_BARE.fullmatch(text))
-    return json.dumps(text, ensure_ascii=False) if needs_quotes or old_style == '"' else text
+    if not needs_quotes and old_style != '"':
+        return text
+    return _UNPRINTABLE.sub(lambda c: f"\\u{ord(c[0]):04x}", json.dumps(text, ensure_ascii=False))
 
 
 def _end(content: str, node: Node) -> int:
     """Where a node's own text ends. A block's end mark lies beyond the comments that follow it."""
     if not isinstance(node, MappingNode | SequenceNode) or node.flow_style:
-        return len(content[: node.end_mark.index].rstrip())
+        return len(content[: node.end_mark.index].rstrip(_BLANKS))
     if isinstance(node, SequenceNode):
         return _end(content, node.value[-1])
     key, value = node.value[-1]
@@ -215,14 +206,14 @@ def _cut(content: str, trail: _Trail) -> str:
         return before.rstrip(" ") + after.partition("\n")[2]
     if after.lstrip().startswith(","):
         return before + after.lstrip()[1:].lstrip()
-    return before.rstrip().removesuffix(",") + after
+    return before.rstrip(_BLANKS).removesuffix(",") + after
 
 
 def _properties(content: str, node: Node, name: str, value: Entry) -> str:
     """The tag and the anchor in front of a value, which stay."""
     found = _PROPERTIES.match(content, node.start_mark.index, node.end_mark.index)
     written = found[0] if found else ""
-    kind = str(node.tag).removeprefix(_CORE)
+    kind = str(node.tag).removeprefix(CORE_TAG)
     if "!" in written and kind != "str" and type(value) not in _TYPES.get(kind, ()):
         raise BadInput(f"'{name}' has the tag {written.strip()}, unfit for {value!r}. Remove it.")
     return written
@@ -241,14 +232,14 @@ def _edit(
         if node.value:
             last_key, last_value = node.value[-1]
             before = content[: last_key.start_mark.index]
-            new = f",{before[len(before.rstrip()) :] or ' '}{new}"
+            new = f",{before[len(before.rstrip(_BLANKS)) :] or ' '}{new}"
             start = end = _end(content, last_value)
     elif missing:
         if isinstance(node, MappingNode):
             indent, after = node.value[0][0].start_mark.column, _end(content, node)
         else:
             indent = key.start_mark.column + 2 if key else 0
-            after = key.end_mark.index if key else len(content.rstrip())
+            after = key.end_mark.index if key else len(content.rstrip(_BLANKS))
         lines = [
             f"{' ' * (indent + 2 * n)}{_spell(name, False)}:" for n, name in enumerate(missing)
         ]

@@ -1,7 +1,7 @@
 """`file`: chosen keys of any YAML, JSON or .env file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -28,24 +28,36 @@ def _objection(target: Target, release: Release) -> str | None:
     return unfilled(release, *Settings(**target.server.settings).set.values())
 
 
+def _format(target: Target) -> Literal["yaml", "json", "env"]:
+    if (suffix := target.path.suffix.lower()) in (".yaml", ".yml", ".json"):
+        return "json" if suffix == ".json" else "yaml"
+    if edit_lines.is_env_file(target.server.path):
+        return "env"
+    raise BadInput("its format is unknown. Its name must end in .yaml, .yml, .json or .env.")
+
+
 def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
     templates = Settings(**target.server.settings).set
     values = {key: fill_keeping_type(value, release.values()) for key, value in templates.items()}
-    content, suffix = text_of(before, target.path), target.path.suffix.lower()
-    if suffix in (".yaml", ".yml", ".json"):
-        content = edit_tree.set_values(content, values, is_json=suffix == ".json")
-    elif edit_lines.is_env_file(target.server.path):
+    content, form = text_of(before, target.path), _format(target)
+    if form == "env":
         content = edit_lines.set_variables(content, {k: as_text(v) for k, v in values.items()})
     else:
-        raise BadInput("its format is unknown. Its name must end in .yaml, .yml, .json or .env.")
+        content = edit_tree.set_values(content, values, is_json=form == "json")
     return as_saved({target.path: content}, before)
 
 
-def _cautions(target: Target, before: Files, release: Release) -> list[str]:
-    old, new = before[target.path], _render(target, before, release)[target.path]
-    if old and new.count(b"\n") > old.count(b"\n"):
-        return [f"{target.path} lacks a key of 'set', which would be added. Check the spelling."]
-    return []
+def _cautions(target: Target, before: Files, _: Release) -> list[str]:
+    keys, content = Settings(**target.server.settings).set, text_of(before, target.path)
+    if (form := _format(target)) == "env":
+        present = edit_lines.variables(content)
+    else:
+        present = edit_tree.spellings(content, keys, is_json=form == "json")
+    return [
+        f"{target.path} lacks the key '{key}', which would be added. Check its spelling."
+        for key in keys
+        if content and key not in present
+    ]
 
 
 KIND = Kind(Settings, _render, objection=_objection, cautions=_cautions)

@@ -1,7 +1,8 @@
 """What a kind of server config is given, and what it promises."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from enginesweep.core.model import Model
 from enginesweep.core.promote import Server
 from enginesweep.core.records import Engine, Toolchain
 from enginesweep.core.space import Options
-from enginesweep.host import settings
+from enginesweep.host import limits, settings
 
 Files = Mapping[Path, bytes | None]
 """A server's configs. None means that there is no such file."""
@@ -24,10 +25,20 @@ class NoConfig(BadInput):
 
 
 def text_of(files: Files, path: Path) -> str:
-    content = text.decode(files[path] or b"", path)
+    limits.require_size(len(saved := files[path] or b""), path.name)
+    content = text.decode(saved, path.name)
     if re.search("\r(?!\n)", content):
         raise BadInput("it has a line that ends in a lone CR. Save it with LF or CRLF.")
     return content
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """For a server with several configs: says which one a problem is in."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"in {path.parent.name}/{path.name}, {error}") from None
 
 
 def as_saved(contents: Mapping[Path, str], before: Files) -> dict[Path, bytes]:

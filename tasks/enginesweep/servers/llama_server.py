@@ -16,7 +16,15 @@ from enginesweep.servers import asking, edit_lines
 from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, text_of
 
 _ANSWER_TOKENS = 48
-_OTHER_SOURCE = r"^\s*(?:export\s+)?(hfr?|hf-repo|mu|model-url|LLAMA_ARG_(?:HF_REPO|MODEL_URL))\s*="
+_OTHER_SOURCES = (
+    "hf",
+    "hfr",
+    "hf-repo",
+    "mu",
+    "model-url",
+    "LLAMA_ARG_HF_REPO",
+    "LLAMA_ARG_MODEL_URL",
+)
 
 
 class Settings(Section):
@@ -37,24 +45,29 @@ def _variables(release: Release) -> dict[str, str]:
 
 def _holds_variables(target: Target, content: str) -> bool:
     """By its name, or by its content for a name such as /etc/default/llama-server."""
-    assigns = re.search(r"^\s*(export\s+)?LLAMA_ARG_\w+=", content, re.M)
-    has_sections = re.search(r"^\s*\[", content, re.M)
-    return edit_lines.is_env_file(target.server.path) or bool(assigns and not has_sections)
+    assigns = any(name.startswith("LLAMA_ARG_") for name in edit_lines.variables(content))
+    has_sections = re.search(r"^[ \t]*\[", content, re.MULTILINE)
+    return edit_lines.is_env_file(target.server.path) or (assigns and not has_sections)
+
+
+def _entries(target: Target, content: str) -> dict[str, str]:
+    """What the file says of our model."""
+    if _holds_variables(target, content):
+        return edit_lines.variables(content)
+    return edit_lines.entries(edit_lines.only_sections(content, [_section(target)]))
 
 
 def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
     content, section = text_of(before, target.path), _section(target)
-    holds_variables = _holds_variables(target, content)
-    own = content if holds_variables else edit_lines.only_sections(content, [section])
-    if source := re.search(_OTHER_SOURCE, own, re.M):
-        raise BadInput(f"'{source[1]}' names another model than the engine. Remove that line.")
-    if holds_variables:
+    for source in filter(_entries(target, content).get, _OTHER_SOURCES):
+        raise BadInput(f"'{source}' names another model than the engine. Remove that line.")
+    if _holds_variables(target, content):
         content = edit_lines.set_variables(content, _variables(release))
     elif {"#", ";"}.intersection(str(release.engine_file)):
         raise BadInput(f"'#' and ';' start comments, so it cannot name {release.engine_file}.")
     else:
         values = flags(str(release.engine_file), release.settings)
-        if not own:
+        if not edit_lines.only_sections(content, [section]):
             values["load-on-startup"] = "true"
         content = edit_lines.set_in_section(content, section, values, SPELLINGS)
     return as_saved({target.path: content}, before)
@@ -62,20 +75,15 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
 
 def _staleness(target: Target, files: Files) -> str | None:
     content, section = text_of(files, target.path), _section(target)
-    is_router = not _holds_variables(target, content)
-    entries = (
-        edit_lines.entries(edit_lines.only_sections(content, [section]))
-        if is_router
-        else edit_lines.variables(content)
-    )
+    entries = _entries(target, content)
     flag_of = {name: flag for flag, others in SPELLINGS.items() for name in (flag, *others)}
     written = {flag_of[name]: value for name, value in entries.items() if name in flag_of}
-    if not is_router:
-        props = asking.field(f"{target.address}/props")
+    if _holds_variables(target, content):
+        props = asking.field(f"{target.address}/props", dict)
         said = {"model": props.get("model_path"), "parallel": props.get("total_slots")}
         # With -1 the server chooses the number of slots.
         return asking.difference(said, {k: v for k, v in written.items() if v != "-1"})
-    for model in asking.field(f"{target.address}/v1/models", "data"):
+    for model in asking.field(f"{target.address}/v1/models", list, "data"):
         if model.get("id") == section:
             pairs = itertools.pairwise(model.get("status", {}).get("args", ()))
             said = {flag_of.get(word.lstrip("-"), ""): value for word, value in pairs}

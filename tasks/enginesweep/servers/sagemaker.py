@@ -17,9 +17,10 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, PromotionError, TrialFailure
 from enginesweep.core.fields import Amount, Name, Section, Value, as_text
 from enginesweep.core.placeholders import fill
+from enginesweep.core.text import line_end
 from enginesweep.host import children, owners
 from enginesweep.host.secrets import redact
-from enginesweep.servers import asking, edit_tree, neuron_vllm
+from enginesweep.servers import asking, neuron_vllm, trees
 from enginesweep.servers.file import unfilled
 from enginesweep.servers.interface import Endpoint, Files, Kind, Release, Target, as_saved, text_of
 
@@ -63,13 +64,9 @@ def _objection(target: Target, release: Release) -> str | None:
         return "an engine loads only in its own version. Give this server an 'image' or a 'runtime'"
     if release.backend != "neuron" and not own.set:
         return "nothing says how the container takes its options. Give this server a 'set'"
-    if own.instance_type and (family := _family(release)) not in (
-        None,
-        own.instance_type.split(".")[1],
-    ):
-        return (
-            f"it is measured on {family}, and the endpoint's instance_type is {own.instance_type}"
-        )
+    family, declared = _family(release), own.instance_type
+    if family and declared and family != declared.split(".")[1]:
+        return f"it is measured on {family}, and the endpoint's instance_type is {declared}"
     return unfilled(release, own.image, *own.set.values()) or (
         neuron_vllm.objection(target, release) if release.backend == "neuron" else None
     )
@@ -82,7 +79,7 @@ def _family(release: Release) -> str | None:
 
 
 def _digests(release: Release) -> dict[str, str]:
-    return {file.name: file.sha256 for file in release.engine.files} if release.engine else {}
+    return release.engine.digests if release.engine else {}
 
 
 def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
@@ -95,7 +92,7 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
     variables = neuron_vllm.variables(release, _MODEL_DIR) if release.backend == "neuron" else {}
     variables |= {name: fill(as_text(template), values) for name, template in own.set.items()}
     content = text_of(before, target.path)
-    old = edit_tree.read(content)
+    old = trees.read_json(content) if content.strip() else None
     if old is not None and not (isinstance(old, dict) and old.get("endpoint") == own.endpoint):
         raise BadInput(f"it is not our record of the endpoint {own.endpoint}. Choose another path.")
     wanted = {
@@ -105,8 +102,9 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
         "model_data": model_data,
         "environment": variables,
     }
-    new = content if old == wanted else json.dumps(wanted, indent=2) + "\n"
-    return as_saved({target.path: new}, before)
+    if old != wanted:
+        content = f"{json.dumps(wanted, indent=2)}\n".replace("\n", line_end(content))
+    return as_saved({target.path: content}, before)
 
 
 def _call(target: Target, action: str, timeout_s: float, **arguments: Any) -> str:
@@ -144,20 +142,10 @@ def _prepare(target: Target, files: Files, release: Release, source: Path | None
 
 def _switch(target: Target, config: str) -> None:
     own = _settings(target)
-    request = {
-        "messages": [{"role": "user", "content": asking.PROMPT}],
-        "max_tokens": asking.ANSWER_TOKENS,
-    }
     # An update that is under way is waited for first.
     timeout_s = 2 * own.wait_s
-    _call(
-        target,
-        "switch",
-        timeout_s,
-        config=config,
-        wait_s=own.wait_s,
-        request=own.invoke and request,
-    )
+    request = own.invoke and asking.CHAT
+    _call(target, "switch", timeout_s, config=config, wait_s=own.wait_s, request=request)
 
 
 KIND = Kind(

@@ -6,8 +6,8 @@ from typing import Any
 
 from enginesweep.backends.tensorrt_llm import serve_config
 from enginesweep.core.fields import Section
-from enginesweep.servers import edit_lines, edit_tree
-from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, text_of
+from enginesweep.servers import edit_lines, edit_tree, trees
+from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, blaming, text_of
 
 _GRAPHS = "cuda_graph_config"
 # batch_sizes would override the max_batch_size of the graphs that was measured.
@@ -57,16 +57,16 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
     content = edit_tree.set_values(content, values, whole=True)
     unset = [key for key in _OWNED if key not in values]
     # A null turns the graphs off, and so is not the same as leaving them to their defaults.
-    if _GRAPHS not in values and edit_tree.read(content).get(_GRAPHS, {}) is None:
+    if _GRAPHS not in values and (trees.read(content) or {}).get(_GRAPHS, {}) is None:
         unset.append(_GRAPHS)
     contents[target.path] = edit_tree.remove(content, unset)
     if file := _model_file(target):
         checkpoint = str(release.engine_dir or model.folder or model.id)
-        contents[file] = (
-            edit_tree.set_values(contents[file], {"model": checkpoint})
-            if file.suffix.lower() in (".yaml", ".yml")
-            else edit_lines.set_variables(contents[file], {"MODEL": checkpoint})
-        )
+        with blaming(file):
+            if file.suffix.lower() in (".yaml", ".yml"):
+                contents[file] = edit_tree.set_values(contents[file], {"model": checkpoint})
+            else:
+                contents[file] = edit_lines.set_variables(contents[file], {"MODEL": checkpoint})
     return as_saved(contents, before)
 
 

@@ -1,6 +1,7 @@
 """Edits or generates a GRPS config, and checks a running GRPS."""
 
 import json
+import re
 import string
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,18 @@ from pydantic import field_validator
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Count, Section, Word
 from enginesweep.core.text import line_end
-from enginesweep.servers import asking, edit_tree, executor
+from enginesweep.servers import asking, edit_tree, executor, trees
 from enginesweep.servers.grps import keys, tokens
-from enginesweep.servers.interface import Files, Kind, NoConfig, Release, Target, as_saved, text_of
+from enginesweep.servers.interface import (
+    Files,
+    Kind,
+    NoConfig,
+    Release,
+    Target,
+    as_saved,
+    blaming,
+    text_of,
+)
 
 _SHIPPED_CONCURRENCY = 32
 _DEFAULT_MAX_INPUT_LEN = 1024
@@ -127,7 +137,8 @@ def _next_version(position: int, data: dict[str, Any], content: str) -> dict[str
     dag = data.get("dag")
     nodes = dag.get("nodes") if isinstance(dag, dict) else None
     # As it is written: loading would turn 1.10 into 1.1.
-    version = edit_tree.spelling(content, f"models.{position}.version")
+    key = f"models.{position}.version"
+    version = edit_tree.spellings(content, [key]).get(key, "")
     name = data["models"][position].get("name")
     naming = [
         index
@@ -139,7 +150,7 @@ def _next_version(position: int, data: dict[str, Any], content: str) -> dict[str
     head = version.rstrip(string.digits)
     new = f"{head}.1" if head == version else f"{head}{int(version[len(head) :]) + 1}"
     changes = {f"dag.nodes.{index}.model": f"{name}-{new}" for index in naming}
-    return {f"models.{position}.version": new, **changes}
+    return {key: new, **changes}
 
 
 def _owned(release: Release, old: dict[str, Any]) -> dict[str, Any]:
@@ -176,7 +187,7 @@ def _flow(value: object) -> str:
 
 
 def _refresh(target: Target, content: str, release: Release) -> str:
-    if (data := edit_tree.read(content)) is None:
+    if (data := trees.read(content)) is None:
         newline = line_end(content)
         head = content if not content or content.endswith("\n") else content + newline
         return head + _generate(target, release).replace("\n", newline)
@@ -195,11 +206,14 @@ def _refresh(target: Target, content: str, release: Release) -> str:
 
 
 def _raise_limits(content: str, users: int) -> str:
-    data = edit_tree.read(content)
-    if not isinstance(data, dict) or type(data.get("max_concurrency")) is not int:
-        raise BadInput("its server_conf has no max_concurrency. Name GRPS's server.yml.")
-    limits = {key: data.get(key) for key in ("max_concurrency", "max_connections")}
-    low = [key for key, limit in limits.items() if type(limit) is int and limit < users]
+    # By their text, since GRPS takes a number in quotes too.
+    limits = edit_tree.spellings(content, ["max_concurrency", "max_connections"])
+    if "max_concurrency" not in limits:
+        raise BadInput("it has no max_concurrency. Name GRPS's server.yml.")
+    for key, limit in limits.items():
+        if not re.fullmatch(r"[0-9]{1,10}", limit):
+            raise BadInput(f"its {key} is {limit!r}. Write a whole number.")
+    low = [key for key, limit in limits.items() if int(limit) < users]
     return edit_tree.set_values(content, dict.fromkeys(low, users))
 
 
@@ -208,25 +222,22 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
     for conf in _paths(target)[1:]:
         if before[conf] is None:
             raise NoConfig(f"its server_conf {conf} does not exist. Name GRPS's server.yml.")
-        contents[conf] = _raise_limits(text_of(before, conf), release.users)
+        with blaming(conf):
+            contents[conf] = _raise_limits(text_of(before, conf), release.users)
     return as_saved(contents, before)
 
 
 def _cautions(target: Target, before: Files, release: Release) -> list[str]:
-    data = edit_tree.read(text_of(before, target.path))
+    data = trees.read(text_of(before, target.path))
     mistakes = keys.mistakes(_entry(target, data)[1]["inferer_args"]) if data else ()
     ranks = executor.ranks_caution(release, "--mpi_np", _settings(target).world_size)
     return [f"{target.path}: {mistake}" for mistake in mistakes] + ranks
 
 
 def _complete(target: Target) -> None:
-    body = {
-        "model": target.sweep,
-        "messages": [{"role": "user", "content": asking.PROMPT}],
-        "max_tokens": asking.ANSWER_TOKENS,
-    }
+    body = {"model": target.sweep, **asking.CHAT}
     url = f"{target.address}/v1/chat/completions"
-    message = asking.field(url, "choices", 0, "message", body=body)
+    message = asking.field(url, dict, "choices", 0, "message", body=body)
     if not any(str(message.get(key) or "").strip() for key in ("content", "reasoning_content")):
         raise asking.NoAnswer(f"{url} gave an empty completion")
 
@@ -235,10 +246,10 @@ def _staleness(target: Target, files: Files) -> str | None:
     """`grpst start` copies the configs, and the server shows its copies."""
 
     def identity(content: str) -> dict[str, Any]:
-        entry = _entry(target, edit_tree.read(content))[1]
+        entry = _entry(target, trees.read(content))[1]
         return {"version": entry.get("version"), "engine": entry["inferer_args"]["gpt_model_path"]}
 
-    said = asking.field(f"{target.address}/grps/v1/metadata/server", "str_data")
+    said = asking.field(f"{target.address}/grps/v1/metadata/server", str, "str_data")
     return asking.difference(identity(said), identity(text_of(files, target.path)))
 
 

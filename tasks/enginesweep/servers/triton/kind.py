@@ -6,7 +6,16 @@ from pathlib import Path
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Count, Name, Section, Value, as_text
 from enginesweep.servers import asking, executor
-from enginesweep.servers.interface import Files, Kind, NoConfig, Release, Target, as_saved, text_of
+from enginesweep.servers.interface import (
+    Files,
+    Kind,
+    NoConfig,
+    Release,
+    Target,
+    as_saved,
+    blaming,
+    text_of,
+)
 from enginesweep.servers.triton import pbtxt
 
 _CONFIG = "config.pbtxt"
@@ -80,6 +89,8 @@ def _edit(
             is_unset = not value.text or pbtxt.PLACEHOLDER.fullmatch(value.text)
             new[value] = owned[key] or (value.text if is_unset else f"${{{key}}}")
         elif value.path == ("max_batch_size",):
+            if value.is_string:
+                raise BadInput(f"line {value.line} has a number in quotes. Remove them.")
             new[value] = batch
         elif value in preferred:  # Triton refuses one above max_batch_size.
             follows = value.text == old_batch or not value.text.isdecimal()
@@ -104,7 +115,7 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
     fill |= {name: as_text(value) for name, value in _settings(target).fill.items()}
     contents = {}
     for path in before:
-        try:
+        with blaming(path):
             content = text_of(before, path)
             old = pbtxt.parameters(content)
             owned = _runtime(release) if path == own else {}
@@ -117,20 +128,20 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
             missing = {key: text for key, text in owned.items() if text and key not in old}
             contents[path] = pbtxt.add_parameters(_edit(content, owned, batch, fill), missing)
             pbtxt.values(contents[path])
-        except BadInput as error:
-            raise BadInput(f"in {path.parent.name}/{path.name}, {error}") from None
     return as_saved(contents, before)
 
 
 def _complete(target: Target) -> None:
     body = {"text_input": asking.PROMPT, "max_tokens": asking.ANSWER_TOKENS}
     url = f"{target.address}/v2/models/{_settings(target).entry}/generate"
-    asking.field(url, "text_output", body=body)
+    asking.field(url, str, "text_output", body=body)
 
 
 def _staleness(target: Target, files: Files) -> str | None:
     own = _paths(target)[0]
-    loaded = asking.field(f"{target.address}/v2/models/{own.parent.name}/config", "parameters")
+    loaded = asking.field(
+        f"{target.address}/v2/models/{own.parent.name}/config", dict, "parameters"
+    )
     said = {key: value.get("string_value") for key, value in loaded.items()}
     written = pbtxt.parameters(text_of(files, own))
     return asking.difference(dict.fromkeys(written, "unset") | said, written)

@@ -3,6 +3,7 @@
 protobuf's own parser needs Triton's schema, refuses placeholders and drops comments.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,15 @@ from dataclasses import dataclass, field
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
+from enginesweep.host.limits import MAX_DEPTH
+from enginesweep.servers.twins import refuse_twin
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 _TOKEN = re.compile(
     r"""\s+|\#[^\n]*|(?P<token>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\$\{\w+\}|[\w.+-]+|\S)"""
+)
+_ESCAPE = re.compile(
+    rb"\\(?:[0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[abfnrtv\\'\"])"
 )
 _CLOSERS = {"{": "}", "[": "]", "<": ">"}
 
@@ -30,7 +36,9 @@ class Value:
 
     @property
     def text(self) -> str:
-        return re.sub(r"\\(.)", r"\1", self.token[0][1:-1]) if self.is_string else self.token[0]
+        if not self.is_string:
+            return self.token[0]
+        return _ESCAPE.sub(_unescaped, self.token[0][1:-1].encode()).decode(errors="replace")
 
     @property
     def line(self) -> int:
@@ -42,6 +50,12 @@ class _Block:
     opener: re.Match[str]
     path: tuple[str, ...]
     values: list[Value] = field(default_factory=list)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    """protobuf writes each byte of another script as an octal escape."""
+    character = codecs.decode(escape[0], "unicode_escape")
+    return character.encode("utf-8" if escape[0][1:2] == b"u" else "latin-1", errors="replace")
 
 
 def _line(token: re.Match[str]) -> int:
@@ -69,6 +83,8 @@ def values(content: str) -> list[Value]:
         if word == ":" if name else word in ",;":
             continue
         if word in _CLOSERS and (name or in_list):
+            if len(blocks) >= MAX_DEPTH:
+                raise BadInput(f"line {_line(token)} is nested more than {MAX_DEPTH} deep.")
             blocks.append(_Block(token, path))
         elif blocks and not name and word == _CLOSERS[blocks[-1].opener[0]]:
             closed = blocks.pop()
@@ -102,8 +118,9 @@ def replace(content: str, new: Mapping[Value, str]) -> str:
 
 
 def add_parameters(content: str, new: Mapping[str, str]) -> str:
-    newline = line_end(content)
+    newline, present = line_end(content), parameters(content)
     for key, text in new.items():
+        refuse_twin(key, present)
         spelt = json.dumps(text, ensure_ascii=False)
         entry = (
             f'parameters: {{\n  key: "{key}"\n  value: {{\n    string_value: {spelt}\n  }}\n}}\n'

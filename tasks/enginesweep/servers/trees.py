@@ -1,0 +1,95 @@
+"""Parses YAML and JSON text into nodes that know their place in it."""
+
+import json
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import StreamMark, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from enginesweep.core.errors import BadInput
+from enginesweep.host import limits
+
+CORE_TAG = "tag:yaml.org,2002:"
+
+# YAML allows tabs anywhere but in indentation, and ruamel almost nowhere.
+_HARMLESS_BLANKS = re.compile(r"(?<=\S)[ \t]++|^[ \t]++(?=#|\r?$)", re.M)
+_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]|[^\s,:"\[\]{}]+')
+_TOO_DEEP = f"it is nested more than {limits.MAX_DEPTH} deep. Flatten it."
+
+
+def parse(content: str, is_json: bool = False) -> Node | None:
+    """None for a file with no value in it."""
+    return (
+        _compose_json(content) if is_json else _compose_yaml(content, YAML(typ="safe", pure=True))
+    )
+
+
+def read(content: str) -> Any:
+    """The data of YAML text, as a server would load it."""
+    root = _compose_yaml(content, loader := YAML(typ="safe", pure=True))
+    try:
+        return root and loader.constructor.construct_document(root)
+    except (ValueError, KeyError, YAMLError) as error:
+        raise BadInput(f"it is not plain YAML: {_cause(error)}. Correct it.") from None
+
+
+def read_json(content: str) -> Any:
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise BadInput(_TOO_DEEP) from None
+    except ValueError as error:
+        raise BadInput(f"it is not valid JSON: {error}. Correct it.") from None
+
+
+def _cause(error: Exception) -> str:
+    """Without the excerpt that ruamel adds, which may hold a secret."""
+    if (mark := getattr(error, "problem_mark", None)) is None:
+        return str(error).partition("\n")[0]
+    words = (getattr(error, "context", None), getattr(error, "problem", None))
+    said = ", ".join(filter(None, words)).partition(" with value ")[0]
+    return f"line {mark.line + 1}: {said}"
+
+
+def _compose_yaml(content: str, loader: YAML) -> Node | None:
+    content = _HARMLESS_BLANKS.sub(lambda blanks: " " * len(blanks[0]), content)
+    limits.require_bounded(content)
+    try:
+        root: Node | None = loader.compose(content)
+    except (ValueError, YAMLError) as error:
+        problem = f"it is not one valid YAML document: {_cause(error)}. Correct it."
+        raise BadInput(problem) from None
+    return root
+
+
+def _compose_json(content: str) -> Node:
+    """Not by the YAML parser, which refuses some JSON and misreads its surrogate pairs."""
+    read_json(content)
+
+    def mark(index: int) -> StreamMark:
+        return StreamMark(None, index, 0, 0)
+
+    opened: list[tuple[int, list[Node]]] = [(0, [])]
+    for token in _JSON_TOKEN.finditer(content):
+        word, end = token[0], mark(token.end())
+        node: Node
+        if word in "[{":
+            if len(opened) > limits.MAX_DEPTH:
+                raise BadInput(_TOO_DEEP)
+            opened.append((token.start(), []))
+            continue
+        if word == "]":
+            start, items = opened.pop()
+            node = SequenceNode(f"{CORE_TAG}seq", items, mark(start), end, flow_style=True)
+        elif word == "}":
+            start, items = opened.pop()
+            pairs = list(zip(items[::2], items[1::2], strict=True))
+            node = MappingNode(f"{CORE_TAG}map", pairs, mark(start), end, flow_style=True)
+        else:
+            text, style = (json.loads(word), '"') if word[0] == '"' else (word, None)
+            tag = CORE_TAG + ("null" if word == "null" else "str")
+            node = ScalarNode(tag, text, mark(token.start()), end, style=style)
+        opened[-1][1].append(node)
+    return opened[0][1][0]
