@@ -15,6 +15,7 @@ from enginesweep.airflow.embedded import empty_database
 from enginesweep.host import children
 from enginesweep.host.ports import free_port
 from enginesweep.steps import promotion
+from enginesweep.store.runs import last_finished
 from nights import ORIGINAL, ledger, live
 from standins.webhook import Webhook
 from support import ROOT, wait_until
@@ -160,7 +161,7 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
     api("dags/sweep_chat", {"is_paused": False}, "PATCH")
     api("dags/sweep_chat/dagRuns", {"dag_run_id": "night", "logical_date": None})
     assert until("dags/sweep_chat/dagRuns/night", "success", "failed") == "success"
-    route, details = waiting(promotion.last_finished(rejected.store, "chat")[0].id)
+    route, details = waiting(last_finished(rejected.store, "chat")[0].id)
     assert answer(*older, "Approve") == "failed"
     assert config.read_text() == ORIGINAL
     assert "+  tag: a  # ours" in api(details)["body"]

@@ -102,6 +102,8 @@ def test_a_hand_edit_since_the_proposal_stops_it(night, config):
 
 def test_a_freeze_stops_promotions_but_not_a_rollback(night, project, config):
     config.unlink()
+    assert "There is no store at" in project.cli("freeze", status=2).stderr
+    Store()
     project.cli("freeze", "--reason", "launch week")
     assert "frozen (launch week)" in night({"a": 2}).sweep().outcome().reason
     with pytest.raises(PromotionError, match="frozen"):

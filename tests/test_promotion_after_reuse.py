@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import nights
 from enginesweep.backends import command
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records import now
 from enginesweep.steps import candidates, confirming, promotion, pruning
 from enginesweep.steps.rollback import roll_back
 from enginesweep.store import engines
@@ -50,6 +52,35 @@ def test_a_held_leader_costs_no_rounds_and_does_not_block_the_next_best(night, p
     assert tags([run.trial(run.outcome().winner)]) == ["a"]
     run = project.run_trials(night({"a": 60, "b": 2, "c": 20}).start())
     assert tags([run.trial(confirming.select(run).winner)]) == ["c"]
+
+
+def test_an_open_or_rejected_proposal_is_not_paid_for_again(night, project, monkeypatch):
+    def tonight(mode, **keys):
+        return night({"a": 60, "b": 2}, mode=mode, promote={"max_rounds": 20} | keys)
+
+    def verdict(sweep):
+        return confirming.select(project.run_trials(sweep.start())).verdict
+
+    night({"a": 60}).sweep()
+    first = tonight("propose").sweep()
+    assert tags(first.repeats()[:2]) == ["b", "a"]
+    for _ in range(2):
+        project.server_log.unlink(missing_ok=True)
+        outcome = (run := project.sweep()).outcome()
+        assert (outcome.decision, project.servers()) == ("proposed", [])
+        assert f"confirmed in run {first.id}" in outcome.reason
+
+    # Old rounds put nothing live unasked, answer no other question, and do not last.
+    assert verdict(tonight("apply")) == "confirm"
+    assert verdict(tonight("propose", min_gain=0.4)) == "confirm"
+    with monkeypatch.context() as patch:
+        patch.setattr(confirming, "now", lambda: now() + timedelta(days=8))
+        assert verdict(tonight("propose")) == "confirm"
+
+    promotion.refuse(run, "admin")
+    run = tonight("apply").sweep()
+    assert (run.outcome().decision, run.repeats()) == ("proposed", [])
+    assert approve().decision == "promoted"
 
 
 def test_a_reused_champion_is_missed_in_its_config_and_its_damaged_engine_is_rebuilt(

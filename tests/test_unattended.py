@@ -12,19 +12,28 @@ from pathlib import Path
 import pytest
 
 import nights
+from enginesweep.core.decisions import Settlement
 from enginesweep.core.errors import BadInput, PromotionError
 from enginesweep.core.records import now
 from enginesweep.host import settings
 from enginesweep.servers import KINDS
-from enginesweep.steps import configs, confirming, overdue, placing, planning, promotion, reloading
+from enginesweep.steps import (
+    configs,
+    confirming,
+    overdue,
+    placing,
+    planning,
+    promotion,
+    reloading,
+    transaction,
+)
 from enginesweep.steps.rollback import roll_back
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from nights import ORIGINAL, approve, crown, ledger, live
-from releases import compiled, release, target
+from releases import GRPS, NEURON, compiled, release, target
 from standins.production import Production
-from test_server_configs import GRPS, NEURON
 
 config, night = pytest.fixture(nights.config), pytest.fixture(nights.night)
 slow = pytest.mark.slow
@@ -198,10 +207,13 @@ def test_engines_of_a_bucket_outlive_the_cache_and_a_rollback_needs_none(aws, bu
 
 
 PROMOTE = """
-import sys
+import os, socket, sys
+*_, host = sys.argv
+os.environ["ENGINESWEEP_RUNTIME"] += host  # Two hosts share no lock file.
+socket.gethostname = lambda: host
 from enginesweep.steps import promotion
 from enginesweep.store import objects, runs
-run = runs.Run(objects.Store(), *sys.argv[1:])
+run = runs.Run(objects.Store(), *sys.argv[1:3])
 print(flush=True)
 input()
 promotion.promote(run)
@@ -209,20 +221,26 @@ promotion.promote(run)
 
 
 @slow
-@pytest.mark.parametrize("second", ["chat", "code"])
-def test_of_two_promotions_at_once_one_wins(night, project, config, second):
+@pytest.mark.parametrize(("second", "hosts"), [("chat", "xx"), ("code", "xy")])
+def test_of_two_promotions_at_once_one_wins(night, project, config, second, hosts):
     config.unlink()
     runs = []
     for number, (name, tag) in enumerate([("chat", "a"), (second, "b")]):
         request = night({tag: 2}, name=name, server={"reload": ["sleep", "0.3"]}).request()
         runs.append(project.run_trials(planning.start(Store(), request, f"20260101-{number}")))
-    workers = [project.spawn(sys.executable, "-c", PROMOTE, r.sweep, r.id, stdin=-1) for r in runs]
+    workers = [
+        project.spawn(sys.executable, "-c", PROMOTE, run.sweep, run.id, host, stdin=-1)
+        for run, host in zip(runs, hosts, strict=True)
+    ]
     for worker in workers:
         worker.stdout.readline()
     for worker in workers:
         print(file=worker.stdin, flush=True)
     assert [worker.wait(60) for worker in workers] == [0, 0]
     (winner,) = [run for run in runs if run.outcome().decision == "promoted"]
+    (loser,) = [run.outcome() for run in runs if run != winner]
+    # It has waited for its turn, and seen the winner's work before it began.
+    assert "champion has changed" in loser.error if second == "chat" else loser.error is None
     assert config.read_text() == f"engine:\n  tag: {winner.trial(1).candidate.options['tag']}\n"
     assert sum(len(Ledger(Store(), name).entries()) for name in {"chat", second}) == 1
 
@@ -276,6 +294,60 @@ def test_a_newer_run_or_a_refusal_voids_a_proposal(night, config):
     with pytest.raises(PromotionError, match="rejected by admin"):
         approve()
     assert config.read_text() == ORIGINAL
+    config.unlink()  # Nothing else would now keep it from going live.
+    assert f"admin rejected it in run {newer.id}" in night({"a": 2}).sweep().outcome().reason
+    assert night({"b": 2}).sweep().outcome().decision == "promoted"
+
+
+@slow
+def test_an_engine_that_was_rolled_back_does_not_return_unasked_with_other_options(
+    built, night, project
+):
+    assert built("s").sweep().outcome().decision == "promoted"
+    roll_back(ledger())
+    space = {"build": project.builder("s")}
+    outcome = night({"b": 2}, model="./s", space=space).sweep().outcome()
+    assert outcome.decision == "proposed"
+    assert "its engine is that of" in outcome.reason
+
+
+class Killed(BaseException):
+    pass
+
+
+@slow
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_another_host_repairs_a_promotion_only_if_it_has_the_same_files(
+    night, config, monkeypatch, is_shared
+):
+    def die(*_, **__):
+        raise Killed
+
+    night({"a": 2}).sweep()
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "gone")
+        patch.setattr(reloading, "reload", die)
+        with pytest.raises(Killed):
+            approve()
+    assert config.read_text() == live("a")
+    if not is_shared:
+        config.write_text(ORIGINAL)
+        with pytest.raises(PromotionError, match=r"cut off on gone, .* 'enginesweep status' there"):
+            approve()
+        monkeypatch.setattr(transaction, "now", lambda: now() + timedelta(hours=7))
+    approve()
+    assert [ledger().settlement(n).state for n in (1, 2)] == ["aborted", "committed"]
+    assert ledger().champion().files[0].before.decode() == ORIGINAL
+
+
+@slow
+def test_a_promotion_that_another_host_has_written_off_undoes_itself(night, config, monkeypatch):
+    night({"a": 2}).sweep()
+    written_off = Settlement(state="aborted", reason="cut off")
+    monkeypatch.setattr(reloading, "reload", lambda *_, **__: ledger().settle(1, written_off))
+    with pytest.raises(PromotionError, match="took this promotion for cut off"):
+        approve()
+    assert (config.read_text(), ledger().champion()) == (ORIGINAL, None)
 
 
 KILL = """

@@ -7,7 +7,7 @@ from enginesweep import tracking
 from enginesweep.cli import terminal
 from enginesweep.core.decisions import Freeze
 from enginesweep.core.errors import BadInput, PromotionError, suggest
-from enginesweep.host import cancel
+from enginesweep.host import cancel, settings
 from enginesweep.host.files import read_if_present
 from enginesweep.report import history as report
 from enginesweep.report.results import show_diff, show_outcome
@@ -16,12 +16,22 @@ from enginesweep.steps.overdue import missed_run
 from enginesweep.steps.rollback import roll_back
 from enginesweep.store.ledger import Ledger, freeze_of, set_freeze
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import runs_of
+from enginesweep.store.runs import last_finished
+
+
+def _store() -> Store:
+    """A mistyped ENGINESWEEP_STORE must not pass for an empty store, or take a freeze."""
+    if (store := Store.if_present()) is None:
+        raise BadInput(
+            f"There is no store at {settings.store()}. Run a sweep first, or set "
+            "ENGINESWEEP_HOME or ENGINESWEEP_STORE as the workers have them."
+        )
+    return store
 
 
 def _ledger(name: str, *, mirror: bool = False) -> Ledger:
     """With any promotion that was cut off undone first, and if asked, MLflow's alias put right."""
-    store = Store()
+    store = _store()
     if name not in (known := store.names("sweeps")):
         remedy = suggest(name, known) if known else "Run one first."
         raise BadInput(f"The store at {store.location} has no sweep '{name}'. {remedy}")
@@ -73,8 +83,7 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
 def _status(ledger: Ledger) -> report.Status:
     last_change = next(reversed(ledger.committed()), None)
     here = last_change.files if last_change and last_change.host == socket.gethostname() else ()
-    runs = reversed(runs_of(ledger.store, ledger.sweep))
-    run, outcome = next(((run, end) for run in runs if (end := run.outcome())), (None, None))
+    run, outcome = last_finished(ledger.store, ledger.sweep) or (None, None)
     return report.Status(
         sweep=ledger.sweep,
         champion=ledger.champion(),
@@ -89,9 +98,10 @@ def _status(ledger: Ledger) -> report.Status:
 
 def status(name: str | None, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
-        names = [name] if name else Store().names("sweeps")
+        store = Store.if_present()
+        names = [name] if name else store.names("sweeps") if store else []
         found = [_status(_ledger(sweep, mirror=True)) for sweep in names]
-        freeze = freeze_of(Store())
+        freeze = freeze_of(store) if store else None
     if as_json:
         terminal.print_json(
             {"frozen": bool(freeze), "sweeps": list(map(report.status_as_json, found))}
@@ -101,7 +111,7 @@ def status(name: str | None, *, as_json: bool) -> int:
     if freeze:
         console.print(f"Promotions are frozen. {freeze.reason or ''}", style="bold yellow")
     if not found:
-        console.print("No sweep has run yet. Try: enginesweep run quickstart")
+        console.print(f"No sweep has run in {settings.store()}. Try: enginesweep run quickstart")
     for sweep in found:
         report.show_status(sweep, console)
     return 0
@@ -133,7 +143,7 @@ def unhold(name: str) -> int:
 
 def freeze(*, frozen: bool, reason: str | None = None) -> int:
     with terminal.command(as_json=False):
-        set_freeze(Store(), Freeze(frozen=frozen, reason=reason))
-    said = "Promotions are frozen: runs only propose." if frozen else "Promotions are allowed."
-    terminal.console().print(said)
+        set_freeze(store := _store(), Freeze(frozen=frozen, reason=reason))
+    state = "frozen: runs only propose" if frozen else "allowed"
+    terminal.console().print(f"In {store.location}, promotions are {state}.")
     return 0

@@ -32,6 +32,8 @@ class Confirmation(Record):
     result: Literal["wins", "loses", "unopposed"]
     why: str
     gain: float | None = None
+    run: str | None = None
+    """The earlier run whose rounds these are. They can repeat a proposal, and promote nothing."""
 
 
 class FileChange(Part):

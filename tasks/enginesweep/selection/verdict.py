@@ -15,6 +15,7 @@ from enginesweep.selection.duel import MAX_CHALLENGERS
 from enginesweep.selection.ranking import Standing, gain, rank
 
 _PRECISION = re.compile(r"quant|qformat|dtype|precision|cache.type", re.IGNORECASE)
+_OLD_FIGURES = "its figures are from an earlier run"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _first_champion(evidence: Evidence, contenders: Sequence[Standing]) -> Selec
             or len(lost) >= MAX_CHALLENGERS
             or not same_workers(plan, trial, contenders[0].trial)
         ):
-            return _change(evidence, leader, reason, doubt="its figures are from an earlier run")
+            return _change(evidence, leader, reason, doubt=_OLD_FIGURES)
         else:
             return Selection(verdict="confirm", winner=trial.number, reason=reason)
     return Selection(verdict="no_winner", reason=" ".join(lost))
@@ -163,6 +164,9 @@ def _change(
         reason = f"{to.trial.label} was rolled back on this model, and is held."
         return Selection(verdict="keep", winner=to.trial.number, reason=reason)
     doubt = doubt or _needs_approval(evidence, to.trial)
+    if (confirmation := evidence.confirmations.get(to.trial.number)) and confirmation.run:
+        reason += f" It was confirmed in run {confirmation.run}."
+        doubt = doubt or _OLD_FIGURES
     return Selection(
         verdict="propose" if doubt else "promote",
         winner=to.trial.number,

@@ -2,24 +2,28 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from enginesweep.core.decisions import Confirmation, Round, Selection
-from enginesweep.core.records import Trial
+from enginesweep.core.records import Plan, Trial, now
 from enginesweep.host import cancel
 from enginesweep.report.progress import figure
 from enginesweep.selection import duel
 from enginesweep.selection.ranking import stand
 from enginesweep.selection.verdict import Evidence, decide, same_workers
-from enginesweep.steps import candidates, configs, inheritance, spending
+from enginesweep.steps import candidates, configs, inheritance, restraints, spending
 from enginesweep.steps.trial import measure_once
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.runs import Run
+from enginesweep.store.runs import Run, last_finished
 
 log = logging.getLogger(__name__)
 
+_ROUNDS_LAST = timedelta(days=7)
 
-def _decide(run: Run, numbers: Sequence[int]) -> Selection:
+
+def _evidence(run: Run, numbers: Sequence[int]) -> Evidence:
     champion = Ledger(run.store, run.sweep).entry(run.plan.champion or 0)
     trials = [trial for trial in run.all_trials() if trial.number in numbers]
     # A round would build such an engine anew, and no quality gate would have seen that one.
@@ -29,7 +33,7 @@ def _decide(run: Run, numbers: Sequence[int]) -> Selection:
         lost = "its engine is no longer in the store" if trial.number in gone else None
         return configs.objection(run, trial) or lost
 
-    evidence = Evidence(
+    return Evidence(
         run.plan,
         trials,
         champion,
@@ -40,7 +44,40 @@ def _decide(run: Run, numbers: Sequence[int]) -> Selection:
         earlier_repeats=run.earlier_repeats(),
         trials_due=run.trials_due(),
     )
-    return decide(evidence)
+
+
+def _terms(plan: Plan) -> tuple[object, ...]:
+    """What a ruling depends on, beyond the two trials. The hardware has the prices."""
+    sweep = plan.sweep
+    return plan.ledger_head, plan.hardware, sweep.workloads, sweep.goal, sweep.promote.min_gain
+
+
+def _earlier_win(run: Run, evidence: Evidence, due: Selection) -> Confirmation | None:
+    """The last run's ruling on the same two trials, if they would only be proposed again."""
+    last, outcome = last_finished(run.store, run.sweep) or (None, None)
+    if not last or not outcome or outcome.decision != "proposed":
+        return None
+    pair = [trial for trial in evidence.trials if trial.number in (due.winner, due.rival)]
+    then = [
+        trial
+        for trial in last.all_trials()
+        if trial.number == outcome.winner or trial.candidate == last.plan.incumbent
+    ]
+    ours, theirs = ({(t.candidate.key, t.started_at) for t in trials} for trials in (pair, then))
+    won = last.confirmations().get(outcome.winner or 0)
+    if not won or won.result != "wins" or now() - won.created_at > _ROUNDS_LAST:
+        return None
+    if ours != theirs or _terms(last.plan) != _terms(run.plan):
+        return None
+    (challenger,) = (trial for trial in pair if trial.number == due.winner)
+    if_won = {challenger.number: won.model_copy(update={"run": None})}
+    could_go_live = (
+        run.plan.sweep.promote.mode == "apply"
+        and decide(replace(evidence, confirmations=if_won)).verdict == "promote"
+        and not restraints.frozen(run.store)
+        and not restraints.rejection(run, challenger)
+    )
+    return None if could_go_live else won.model_copy(update={"run": won.run or last.id})
 
 
 def select(run: Run) -> Selection:
@@ -48,14 +85,17 @@ def select(run: Run) -> Selection:
     if selection := run.selection():
         return selection
     numbers = tuple(trial.number for trial in run.all_trials())
-    selection = _decide(run, numbers).model_copy(update={"trials": numbers})
+    selection = decide(evidence := _evidence(run, numbers))
+    if selection.verdict == "confirm" and (won := _earlier_win(run, evidence, selection)):
+        run.add_confirmation(selection.winner or 0, won)
+        selection = decide(_evidence(run, numbers))
     with cancel.shield():
-        return run.add_selection(selection)
+        return run.add_selection(selection.model_copy(update={"trials": numbers}))
 
 
 def current(run: Run) -> Selection:
     """The verdict with all confirmations so far."""
-    return _decide(run, select(run).trials)
+    return decide(_evidence(run, select(run).trials))
 
 
 def queue_to_confirm(run: Run) -> str | None:
@@ -111,7 +151,7 @@ def _fight(run: Run, challenger: Trial, rival: Trial | None, last_try: bool) -> 
 
 
 def _digests(trial: Trial) -> dict[str, str]:
-    return {file.name: file.sha256 for file in trial.engine.files} if trial.engine else {}
+    return trial.engine.digests if trial.engine else {}
 
 
 def _play(run: Run, number: int, challenger: Trial, rival: Trial | None, last_try: bool) -> Round:

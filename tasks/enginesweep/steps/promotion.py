@@ -14,7 +14,7 @@ from enginesweep.steps import configs, confirming, placing, restraints, transact
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import Run, runs_of
+from enginesweep.store.runs import Run, last_finished
 
 log = logging.getLogger(__name__)
 
@@ -155,14 +155,6 @@ def promote(run: Run) -> Outcome:
         return run.add_outcome(outcome)
 
 
-def last_finished(store: Store, sweep: str) -> tuple[Run, Outcome]:
-    for run in reversed(runs_of(store, sweep)):
-        if outcome := run.outcome():
-            return run, outcome
-    known = ", ".join(store.names("sweeps")) or "none"
-    raise BadInput(f"'{sweep}' has no finished run. Run it first. Sweeps in the store: {known}.")
-
-
 def why_void(run: Run) -> str | None:
     """Why the run has no proposal that could still be applied."""
     outcome, ledger = run.outcome(), Ledger(run.store, run.sweep)
@@ -172,8 +164,8 @@ def why_void(run: Run) -> str | None:
         return f"{champion.trial.label} is already the champion."
     if refusal := run.store.read(run.key("refusal.json"), Refusal):
         return f"The proposal was rejected by {refusal.by}. Run the sweep again."
-    if (latest := last_finished(run.store, run.sweep)[0]).id != run.id:
-        return f"The proposal is void, since run {latest.id} is newer."
+    if (latest := last_finished(run.store, run.sweep)) and latest[0].id != run.id:
+        return f"The proposal is void, since run {latest[0].id} is newer."
     if ledger.head() != run.plan.ledger_head:
         return "The proposal is void: the champion has changed since its run. Run the sweep again."
     return None
@@ -213,7 +205,9 @@ def _applied(
 
 def apply_latest(store: Store, sweep: str) -> Outcome:
     """Applies the last finished run's proposal, or writes a kept champion's configs again."""
-    run, outcome = last_finished(store, sweep)
+    if (latest := last_finished(store, sweep)) is None:
+        raise BadInput(f"'{sweep}' has no finished run. Run it first.")
+    run, outcome = latest
     if outcome.decision == "proposed":
         return apply_proposal(run)
     with transaction.exclusive(Ledger(store, sweep), run.plan):

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from enginesweep.core import text
-from enginesweep.core.decisions import FileChange, Promotion
+from enginesweep.core.decisions import FileChange, Promotion, Refusal
 from enginesweep.core.records import Trial, now
 from enginesweep.steps import configs
 from enginesweep.store.ledger import Ledger, freeze_of, other_ledgers
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import Run
+from enginesweep.store.runs import Run, runs_of
 
 
 def frozen(store: Store) -> str | None:
@@ -21,6 +21,18 @@ def frozen(store: Store) -> str | None:
         return None
     why = f" ({freeze.reason})" if freeze.reason else ""
     return f"Promotions are frozen{why}, until 'enginesweep unfreeze'."
+
+
+def rejection(run: Run, winner: Trial) -> str | None:
+    """A person's no to a candidate holds for as long as the champion and the model do."""
+    for earlier in reversed(runs_of(run.store, run.sweep)):
+        refusal = run.store.read(earlier.key("refusal.json"), Refusal)
+        if refusal and (outcome := earlier.outcome()):
+            then, refused = earlier.plan, earlier.trial(outcome.winner or 0)
+            is_same = refused and refused.candidate.key == winner.candidate.key
+            if is_same and (then.champion, then.model) == (run.plan.champion, run.plan.model):
+                return f"{refusal.by} rejected it in run {earlier.id}"
+    return None
 
 
 def reasons(
@@ -32,6 +44,14 @@ def reasons(
     if not plan.champion and not plan.sweep.baseline:
         for name in (*(change.path for change in real if change.before), *hosted.values()):
             yield f"{name} is already there, and the sweep has no 'baseline' that says what it runs"
+    if rejected := rejection(run, winner):
+        yield rejected
+    # A hold names options. But the fault may lie in the engine, which other candidates share.
+    live = ledger.champion()
+    if winner.engine_key and not (live and live.trial.engine_key == winner.engine_key):
+        for hold in ledger.holds():
+            if hold.trial.engine_key == winner.engine_key:
+                yield f"its engine is that of {hold.trial.label}, which was rolled back"
     last = ledger.latest()
     ended = ledger.settlement(last.number) if last else None
     # Trying every night would disturb production twice a night.
@@ -53,8 +73,8 @@ def _lines(content: bytes | None) -> Counter[str]:
 
 
 def change_of(entry: Promotion | None, path: str) -> FileChange | None:
-    """What an entry of this host did to a file."""
-    files = entry.files if entry and entry.host == socket.gethostname() else ()
+    """What an entry did to a file. Another host may have meant a file of its own by that path."""
+    files = entry.files if entry else ()
     return next((f for f in files if os.path.realpath(f.path) == os.path.realpath(path)), None)
 
 
@@ -64,7 +84,8 @@ def _others_work(run: Run, ledger: Ledger, change: FileChange) -> Iterator[str]:
     for other in other_ledgers(ledger):
         if (entry := other.champion()) and (theirs := change_of(entry, change.path)):
             written = _lines(theirs.after) - _lines(theirs.before)
-            if written and entry.created_at > began:
+            is_same_file = entry.host == socket.gethostname() or written <= before
+            if written and is_same_file and entry.created_at > began:
                 yield f"the sweep {other.sweep} promoted to {change.path} first"
             elif written <= before and not written <= after:
                 yield f"it would overwrite what the sweep {other.sweep} wrote to {change.path}"

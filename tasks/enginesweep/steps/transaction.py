@@ -22,12 +22,15 @@ from enginesweep.servers import KINDS
 from enginesweep.servers.interface import Target
 from enginesweep.steps import configs, reloading
 from enginesweep.steps.restraints import change_of
+from enginesweep.store import claims
 from enginesweep.store.ledger import Ledger, other_ledgers
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
 
-# Another host's unsettled entry may be a promotion that is still going on, for this long.
+# An endpoint's update, or the copy of a large engine, can hold the locks for hours.
+_LOCK_WAIT_S = 6 * 3600
+# A host that was cut off has this long to come back and restore files that only it can reach.
 _ABANDONED_AFTER = timedelta(hours=6)
 
 
@@ -35,38 +38,67 @@ def _real_paths(target: Target) -> set[str]:
     return set(map(os.path.realpath, configs.paths(target)))
 
 
+def _all_paths(plan: Plan) -> set[str]:
+    return {path for target in configs.written_to(plan).values() for path in _real_paths(target)}
+
+
+def _plan_of(ledger: Ledger, entry: Promotion) -> Plan:
+    return Run(ledger.store, ledger.sweep, entry.run).plan
+
+
 @contextlib.contextmanager
 def exclusive(ledger: Ledger, plan: Plan) -> Iterator[None]:
     """Locks the sweep and its configs, and undoes any promotion to them that was cut off."""
-    paths = {path for target in configs.written_to(plan).values() for path in _real_paths(target)}
     while True:
         with _alone(ledger, plan):
-            entries = ((other, other.unsettled()) for other in other_ledgers(ledger))
-            cut_off = [o for o, entry in entries if any(change_of(entry, path) for path in paths)]
+            cut_off = [
+                (other, _plan_of(other, entry))
+                for other in other_ledgers(ledger)
+                if (entry := other.unsettled())
+                and any(change_of(entry, path) for path in _all_paths(plan))
+                and _can_settle_here(other, entry)
+            ]
             if not cut_off:
                 yield
                 return
-        repair(cut_off[0])  # It takes locks of its own, so ours must be free.
+        with _alone(*cut_off[0]):  # It takes locks of its own, so ours must be free.
+            pass
 
 
 @contextlib.contextmanager
 def _alone(ledger: Ledger, plan: Plan) -> Iterator[None]:
-    names = {str(ledger.store.path(ledger.key(0, "")))}
-    names.update(*map(_real_paths, configs.written_to(plan).values()))
-    with contextlib.ExitStack() as locks:
-        for name in sorted(names):
-            file = settings.runtime() / "promotions" / f"{digest(name)}.lock"
-            timeout_s = _ABANDONED_AFTER.total_seconds()
-            locks.enter_context(locked(file, waiting_for="another promotion", timeout_s=timeout_s))
+    """The file locks keep out this host's other stores, and the turns this store's other hosts."""
+    with contextlib.ExitStack() as held:
+        for name in sorted(map(digest, {ledger.sweep, *_all_paths(plan)})):
+            file = settings.runtime() / "promotions" / f"{name}.lock"
+            held.enter_context(
+                locked(file, waiting_for="another promotion", timeout_s=_LOCK_WAIT_S)
+            )
+            held.enter_context(claims.turn(ledger.store, f"promote-{name}", _LOCK_WAIT_S))
         if entry := ledger.unsettled():
             _settle_cut_off(ledger, entry)
         yield
 
 
+def _can_settle_here(ledger: Ledger, entry: Promotion) -> bool:
+    """Another host's entry can be, if it has touched no file, or if what it wrote shows here."""
+    is_untouched = not entry.files or not (entry.undoes or ledger.stages_begun(entry.number))
+    written = (change for change in entry.files if change.after not in (None, change.before))
+    return (
+        entry.host == socket.gethostname()
+        or is_untouched
+        or any(read_if_present(Path(change.path)) == change.after for change in written)
+    )
+
+
 def _settle_cut_off(ledger: Ledger, entry: Promotion) -> None:
-    if entry.host != socket.gethostname() and now() - entry.created_at < _ABANDONED_AFTER:
-        raise PromotionError(f"A promotion is under way on {entry.host}.")
-    plan = Run(ledger.store, ledger.sweep, entry.run).plan
+    until = entry.created_at + _ABANDONED_AFTER
+    if now() < until and not _can_settle_here(ledger, entry):
+        raise PromotionError(
+            f"Entry {entry.number} was cut off on {entry.host}, whose configs this host does not "
+            f"see. Run 'enginesweep status' there, or wait until {until:%Y-%m-%d %H:%M} UTC."
+        )
+    plan = _plan_of(ledger, entry)
     with cancel.shield():
         for path in (Path(change.path).resolve() for change in entry.files):
             for draft in path.parent.glob(f".{glob.escape(path.name)}.????????.tmp"):
@@ -84,7 +116,7 @@ def _settle_cut_off(ledger: Ledger, entry: Promotion) -> None:
 def repair(ledger: Ledger) -> None:
     """Undoes a promotion of this host that was cut off. One that is under way is waited for."""
     if (entry := ledger.unsettled()) and entry.host == socket.gethostname():
-        with _alone(ledger, Run(ledger.store, ledger.sweep, entry.run).plan):
+        with _alone(ledger, _plan_of(ledger, entry)):
             pass
 
 
@@ -150,7 +182,11 @@ def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
             trouble = _abort(ledger, plan, entry, reason, server_failed=not cancel.requested())
             message = " ".join([f"{reason}. The configs are as they were.", *trouble])
             raise PromotionError(message) from None
-        ledger.settle(entry.number, Settlement(state="committed"))
+        if ledger.settle(entry.number, Settlement(state="committed")).state == "aborted":
+            # Our heartbeat did not reach the store for a while.
+            trouble = _abort(ledger, plan, entry, "cut off")
+            undone = "Another host took this promotion for cut off. The configs are as they were."
+            raise PromotionError(" ".join([undone, *trouble]))
     return notes
 
 

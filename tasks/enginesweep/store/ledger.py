@@ -61,7 +61,7 @@ class Ledger:
             entry
             for entry in self.committed()
             if entry.undoes
-            and self.store.get(self.key(entry.number, "pardon.json")) is None
+            and self.store.read(self.key(entry.number, "pardon.json"), Pardon) is None
             and not (
                 live and (live.trial.candidate, live.model) == (entry.trial.candidate, entry.model)
             )

@@ -144,3 +144,8 @@ def runs_of(store: Store, sweep: str) -> list[Run]:
     """Oldest first: a run's id starts with its time."""
     runs = [Run(store, sweep, name) for name in store.names(f"sweeps/{sweep}/runs")]
     return [run for run in runs if run.exists()]
+
+
+def last_finished(store: Store, sweep: str) -> tuple[Run, Outcome] | None:
+    runs = reversed(runs_of(store, sweep))
+    return next(((run, outcome) for run in runs if (outcome := run.outcome())), None)
