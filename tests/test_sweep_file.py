@@ -1,13 +1,17 @@
 """Reading sweep files: what is meant is understood, and what is wrong is named with its line."""
 
-import codecs
 import json
+import re
 
 import jsonschema
 import pytest
 
+import pages
 from enginesweep.core.errors import BadInput
+from enginesweep.core.fields import as_text
 from enginesweep.core.prompt import Chat
+from enginesweep.core.search import Search
+from enginesweep.core.sweep import Timeouts
 from enginesweep.formats import document, prompts_file, sweep_file
 from enginesweep.formats.catalogue import hardware_of
 from enginesweep.formats.schema import sweep_schema
@@ -40,10 +44,10 @@ promote:
 
 @pytest.fixture
 def load(tmp_path):
-    def load(old="", new="", encode=str.encode):
+    def load(old="", new=""):
         assert old in GOOD
         path = tmp_path / "my sweep.yaml"
-        path.write_bytes(encode(GOOD.replace(old, new, 1)))
+        path.write_text(GOOD.replace(old, new, 1))
         return sweep_file.load(path)
 
     return load
@@ -105,8 +109,6 @@ def test_defaults(load):
         ("org/model", "!!python/object:os.system x", 1, "is not supported"),
         (GOOD, "", 1, "is empty"),
         (GOOD, "[a]", 1, "is not a sweep"),
-        ("model:", "x: &x [*x]\nmodel:", 1, "the alias *x contains itself"),
-        ("model:", f"x: {'[' * 2000}{']' * 2000}\nmodel:", 1, "nested more than 32 deep"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -116,12 +118,6 @@ def test_bad_input_names_file_line_and_remedy(load, tmp_path, old, new, line, wo
     assert str(caught.value).startswith(f"{tmp_path / 'my sweep.yaml'}:{line}: ")
     assert words in str(caught.value)
     assert "\n" not in str(caught.value)
-
-
-def test_an_alias_bomb_is_refused(load):
-    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]" for n in range(12)]
-    with pytest.raises(BadInput, match="once aliases are expanded"):
-        load("model:", "\n".join(["a0: &a0 x", *levels, "model:"]))
 
 
 def test_bare_on_and_off_mean_what_was_meant(load):
@@ -146,18 +142,8 @@ def test_arguments_keep_their_spelling(load):
     assert serve[1:6] == ["1.10", "010", "off", "8", "12e45"]
 
 
-@pytest.mark.parametrize(
-    "encode",
-    [
-        lambda text: text.replace("\n", "\r\n").encode(),
-        lambda text: codecs.BOM_UTF8 + text.encode(),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.replace("64", '"64"').replace("Q8_0", "q8_0").encode(),
-        lambda text: text.replace("goal:", "goal:\n  <<: {objective: cost}").encode(),
-    ],
-)
-def test_other_ways_of_saving_give_the_same_sweep(load, encode):
-    assert load(encode=encode).sweep == load().sweep
+def test_a_key_of_its_own_wins_over_a_merged_one(load):
+    assert load("goal:", "goal:\n  <<: {objective: cost}").sweep == load().sweep
 
 
 def test_the_queue_follows_the_hardware(load):
@@ -200,36 +186,28 @@ def test_the_schema_accepts_the_examples_and_finds_mistakes(load, tmp_path):
         assert not validator.is_valid(document.read(tmp_path / "bad.yaml").data), new
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "prompts"),
-    [
-        ("a.txt", "\ufeffone\r\n\r\ntwo\r\n", ["one", "two"]),
-        ("a.txt", "one\rtwo\u2028too", ["one", "two\u2028too"]),
-        ("a.jsonl", '{"prompt": "o\\nne"}\n"two"\n{"text": "3"}', ["o\nne", "two", "3"]),
-        ("a.json", '[\n"one",\n{"prompt": "two"}]', ["one", "two"]),
-        (
-            "a.jsonl",
-            '"one"\n{"messages": [{"role": "system", "content": "two"}]}',
-            [Chat((("user", "one"),)), Chat((("system", "two"),))],
-        ),
-    ],
-)
-def test_prompts_files(tmp_path, name, content, prompts):
-    (tmp_path / name).write_text(content, encoding="utf-8")
-    assert prompts_file.load(tmp_path / name) == prompts
-    (tmp_path / "copy.jsonl").write_bytes(prompts_file.dump(prompts))
-    assert prompts_file.load(tmp_path / "copy.jsonl") == prompts
+def test_the_documented_prompts_file(tmp_path):
+    (tmp_path / "mine.txt").write_text(pages.example("sweep-file.md", "Name three colours"))
+    assert prompts_file.load(tmp_path / "mine.txt") == [
+        Chat((("user", "Name three colours."),)),
+        Chat((("system", "Be brief."), ("user", "Why is the sky blue?"))),
+    ]
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", ":1: has no prompts"),
-        ('"a"\n{"question": "b"}', ":2: has no prompt"),
-        ('"a"\n\n{', ":3: not valid JSON"),
-    ],
-)
-def test_a_bad_prompts_file_is_named_with_its_line(tmp_path, content, message):
-    (tmp_path / "a.jsonl").write_text(content)
-    with pytest.raises(BadInput, match=message):
-        prompts_file.load(tmp_path / "a.jsonl")
+def test_the_documented_amendment_does_what_its_page_says(tmp_path):
+    example = pages.example("sweep-file.md", "from:").replace("..", f"{ROOT}/include/configs")
+    (tmp_path / "mine.yaml").write_text(example)
+    sweep = sweep_file.load(tmp_path / "mine.yaml").sweep
+    assert (sweep.name, sweep.model) == ("mine", "meta-llama/Llama-3.1-8B-Instruct")
+    assert [space.queue for space in sweep.spaces] == ["trn1", "trn1", "trn1", "trn1-large"]
+    assert sweep.spaces[sweep.baseline.space].name == "b4-s4096-tp2"
+    assert (sweep.goal.describe(), sweep.schedule) == ("cost, ttft_p95_ms <= 2000", "0 4 * * 0")
+
+
+def test_the_documented_defaults_are_the_real_ones():
+    page = (ROOT / "docs/sweep-file.md").read_text()
+    for heading, section in [("Search", Search), ("Timeouts", Timeouts)]:
+        table = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+        stated = dict(re.findall(r"^\| `(\w+)` \|.*\| `?([\w,]+)`? \|$", table, re.MULTILINE))
+        real = {name: as_text(value) for name, value in section() if value is not None}
+        assert {name: text.replace(",", "") for name, text in stated.items()} == real

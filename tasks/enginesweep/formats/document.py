@@ -16,6 +16,8 @@ from enginesweep.core.fields import NAME_PATTERN
 from enginesweep.formats import syntax
 from enginesweep.host import limits
 
+_UNION_MEMBER = re.compile(r"(function-\w+|tuple|literal)\[")
+"""What pydantic puts between the keys of an error's place, as under `quality`."""
 _NEEDS = {
     "int": "a whole number",
     "float": "a number",
@@ -68,7 +70,8 @@ class Document:
 
 
 def _explain(error: ErrorDetails) -> tuple[Place, str]:
-    place, kind, context = error["loc"], error["type"], error.get("ctx", {})
+    kind, context = error["type"], error.get("ctx", {})
+    place = tuple(part for part in error["loc"] if not _UNION_MEMBER.match(str(part)))
     got = "nothing" if error["input"] is None else f"{error['input']!r:.80}"
     if cause := context.get("error"):
         return (*place, *getattr(cause, "place", ())), str(cause)

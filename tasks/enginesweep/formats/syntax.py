@@ -16,6 +16,7 @@ Node = Any
 """Of either parser."""
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _ODD_SPACE = "[\xa0\u2000-\u200a\u202f\u3000]"
 _INVISIBLE = "[\u200b\u200e\u200f\u2060\ufeff]"
 # What web pages, word processors and input methods put in the place of YAML's own signs.
@@ -33,7 +34,8 @@ def parse(content: str, path: Path, lines: dict[Place, int]) -> Any:
     """The data. `lines` is filled as it is read, so that a Problem's place has its line."""
     is_json = path.suffix.lower() == ".json"
     if is_json:
-        content = content.replace("\t", " ")  # YAML is JSON's superset, but for tabs.
+        # YAML is JSON's superset, but for tabs and for these characters within a string.
+        content = _ONLY_IN_JSON.sub(lambda raw: f"\\u{ord(raw[0]):04x}", content.replace("\t", " "))
     limits.require_bounded(content, path)
     root = _compose(content, path, is_json)
     return None if root is None else _convert(root, (), lines, is_json)
