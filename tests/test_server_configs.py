@@ -45,6 +45,7 @@ def edit(path, before, values):
             "a: # later\n  b: 1\nz:\n  w:\n    x: 2\n",
         ),
         ("a: {b: null}\nl:\n- ~\n", {"a.b.c": 1, "l.0.k": 2}, "a: {b: {c: 1}}\nl:\n- {k: 2}\n"),
+        ("a: &a {}\t# none\n", {"a.b": 1}, "a: &a {b: 1}\t# none\n"),
         ("a: 1\n", {"a": 1e-5}, "a: 0.00001\n"),
         ("x: &x {k: 1}\ns:\n  <<: *x\n", {"s.k": 2}, "x: &x {k: 1}\ns:\n  <<: *x\n  k: 2\n"),
         ("a: 'x'\n", {"a": "it's"}, "a: 'it''s'\n"),
@@ -124,6 +125,9 @@ def test_env():
         ("a: 1\n---\nb: 2\n", "a", "not one valid YAML document: line 2"),
         ("a: 1\nb: 1\na: 3\n", "a", "has the key 'a' twice"),
         ("a:\n\tb: 1\n", "a", r"line 2: .*'\\t'"),
+        ("a:\N{NO-BREAK SPACE}\n  b: 1\n", "a.b", "no-break space in line 1"),
+        ("- 1\n", "a", "the file's top level has no entry 'a'"),
+        ("%YAML 1.3\n---\na: 1\n", "a", "not one valid YAML document: version"),
         ("a: &a [*a]\n", "b", "contains itself"),
     ],
 )

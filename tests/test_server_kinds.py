@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
+import yaml
 
+import pages
 from enginesweep.backends.llama_cpp.options import Choices
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
+from enginesweep.core.records import Toolchain
 from enginesweep.host import limits, models
 from enginesweep.servers import KINDS, trees
 from enginesweep.servers.interface import Release
@@ -223,6 +226,27 @@ def test_grps_refuses_a_model_that_ends_with_another_token(tmp_path):
     assert promoted(128001)["end_token_id"] == 128001
     with pytest.raises(BadInput, match=r"end_token_id is 128001, but .* ends with 2\."):
         promoted(2)
+
+
+def test_the_documented_servers_do_what_their_page_says():
+    (grps,) = yaml.safe_load(pages.example("servers.md", "kind: grps"))
+    del grps["path"]
+    built = {
+        v: compiled(fields={"toolchain": Toolchain(name="t", version=v)})
+        for v in ("0.18.2", "0.17.0")
+    }
+    assert objection(new=built["0.18.2"], **grps) is None
+    assert "runtime is 0.17.0, and the server's is 0.18.2" in objection(new=built["0.17.0"], **grps)
+
+    grps |= yaml.safe_load(pages.example("servers.md", "expect:"))
+    assert objection(new=built["0.18.2"], **grps) is None
+
+    (endpoint,) = yaml.safe_load(pages.example("servers.md", "kind: sagemaker"))
+    asked = json.loads(
+        render(path="a.json", before=None, new=release("neuron", NEURON), **endpoint)
+    )
+    assert asked["image"].endswith(":0.4.5")
+    assert asked["model_data"].startswith(f"{endpoint['model_data']}/chat/engine-")
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.iterdir()), ids=lambda path: path.name)

@@ -82,7 +82,7 @@ def _proven(content: str, is_json: bool, wanted: object, key: str) -> Node | Non
             return root
     raise BadInput(
         f"'{key}' cannot be changed without changing other values too, as happens with "
-        "YAML anchors. Give the key a value of its own."
+        "YAML anchors. Write the key into the file, with a plain value of its own."
     )
 
 
@@ -130,9 +130,8 @@ def _follow(root: Node | None, dotted: str) -> tuple[list[str], _Trail]:
         elif isinstance(node, SequenceNode) and rest[0] in map(str, range(len(node.value))):
             entries = {rest[0]: (None, node.value[int(rest[0])])}
         else:
-            raise BadInput(
-                f"'{dotted}' cannot be set: '{'.'.join(path)}' has no entry '{rest[0]}'. Add it."
-            )
+            where = f"'{'.'.join(path)}'" if path else "the file's top level"
+            raise BadInput(f"'{dotted}' cannot be set: {where} has no entry '{rest[0]}'. Add it.")
         # A key may have dots of its own, as in app.kubernetes.io/version.
         names = [".".join(rest[:size]) for size in range(len(rest), 0, -1)]
         if (name := next(filter(entries.__contains__, names), None)) is None:
@@ -228,7 +227,7 @@ def _edit(
         for name in reversed(missing[1:]):
             spelt = f"{{{_spell(name, is_json)}: {spelt}}}"
         new = f"{_spell(missing[0], is_json)}: {spelt}"
-        start = end = node.start_mark.index + 1
+        start = end = content.index("{", node.start_mark.index) + 1
         if node.value:
             last_key, last_value = node.value[-1]
             before = content[: last_key.start_mark.index]

@@ -15,6 +15,7 @@ CORE_TAG = "tag:yaml.org,2002:"
 
 # YAML allows tabs anywhere but in indentation, and ruamel almost nowhere.
 _HARMLESS_BLANKS = re.compile(r"(?<=\S)[ \t]++|^[ \t]++(?=#|\r?$)", re.M)
+_FALSE_BLANK = re.compile(r"^[^#\"'\n]*\N{NO-BREAK SPACE}", re.M)
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]|[^\s,:"\[\]{}]+')
 _TOO_DEEP = f"it is nested more than {limits.MAX_DEPTH} deep. Flatten it."
 
@@ -41,7 +42,8 @@ def read_json(content: str) -> Any:
     except RecursionError:
         raise BadInput(_TOO_DEEP) from None
     except ValueError as error:
-        raise BadInput(f"it is not valid JSON: {error}. Correct it.") from None
+        hint = "JSON has no comments, single quotes or trailing commas."
+        raise BadInput(f"it is not valid JSON: {error}. {hint}") from None
 
 
 def _cause(error: Exception) -> str:
@@ -58,9 +60,12 @@ def _compose_yaml(content: str, loader: YAML) -> Node | None:
     limits.require_bounded(content)
     try:
         root: Node | None = loader.compose(content)
-    except (ValueError, YAMLError) as error:
-        problem = f"it is not one valid YAML document: {_cause(error)}. Correct it."
-        raise BadInput(problem) from None
+    except (ValueError, OverflowError, AssertionError, YAMLError) as error:  # All are ruamel's.
+        remedy = "Correct it."
+        if found := _FALSE_BLANK.search(content):
+            line = content.count("\n", 0, found.end()) + 1
+            remedy = f"Replace the no-break space in line {line} by a plain one."
+        raise BadInput(f"it is not one valid YAML document: {_cause(error)}. {remedy}") from None
     return root
 
 
