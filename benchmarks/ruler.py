@@ -7,17 +7,18 @@ llama-server. Then the two clients' CPU time is compared. Run it on an idle mach
 import argparse
 import functools
 import json
+import re
 import statistics
 import sys
 import tempfile
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ruler_clients as clients
-from ruler_clients import Client, Shape
+from ruler_clients import Client, Report, Shape
 
 from enginesweep.backends.llama_cpp import convert, toolchain
 from enginesweep.host import children, models
@@ -31,11 +32,13 @@ ACCURACY = [Shape(streams, max(8, 5 * streams), 128, 64) for streams in (1, 32, 
 AGREEMENT = [Shape(1, 4, 32, 16), Shape(4, 8, 32, 16)]
 REPEATS = 3
 COST = Shape(64, 192, 128, 256)
+CHECKS = ("accuracy", "agreement", "cost")
 NAMES = {
     "output_tokens_per_s": "Tokens/s",
     "ttft_mean_ms": "TTFT, ms",
     "tpot_mean_ms": "TPOT, ms",
 }
+SHARES = {"ttft_share": "TTFT, % of the server's own", "tpot_share": "TPOT, % of the server's own"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ def llama_server(model: Path) -> Iterator[serving.Server]:
         convert.convert(model, Path(source))
         children.run(toolchain.command(found, "llama-quantize", source, engine, "Q8_0"), 300)
         # One thread leaves the other core to the client.
-        flags = "--host 127.0.0.1 -t 1 -np 4 -c 1024 -fit off -cram 0 --no-cache-prompt".split()  # noqa: SIM905
+        flags = ["-t", "1", "-np", "4", "-c", "1024", "-fit", "off", "-cram", "0"]
+        flags += ["--no-cache-prompt", "--host", "127.0.0.1"]
 
         def command(port: int, _: str) -> Command:
             arguments = ["-m", engine, "--port", str(port), "--alias", clients.MODEL, *flags]
@@ -111,6 +115,32 @@ def accuracy(address: str, tokenizer: Path, client: Client, shapes: Sequence[Sha
     return Table(header, rows, all(row[-1] == "met" for row in rows))
 
 
+def beside_log(client: Client, log: Callable[[], str]) -> Client:
+    """Adds each latency as a share of llama-server's own timing of the same requests.
+
+    That takes out the server's speed, which differs from run to run. Its timing leaves out queues,
+    so only a single stream can be compared.
+    """
+
+    def run(address: str, tokenizer: Path, shape: Shape) -> Report:
+        report = client(address, tokenizer, shape)
+        if shape.streams > 1:
+            return report
+
+        def mean_ms(label: str) -> float:
+            times = re.findall(rf"{label} time = +([\d.]+) ms", log())
+            return statistics.fmean(map(float, times[-shape.requests :]))
+
+        prefill_ms, step_ms = mean_ms("prompt eval"), mean_ms("  eval") / (shape.output_tokens - 1)
+        shares = {
+            "ttft_share": 100 * report.metrics["ttft_mean_ms"] / prefill_ms,
+            "tpot_share": 100 * report.metrics["tpot_mean_ms"] / step_ms,
+        }
+        return replace(report, metrics=report.metrics | shares)
+
+    return run
+
+
 def agreement(
     address: str, tokenizer: Path, pair: Sequence[Client], shapes: Sequence[Shape], repeats: int
 ) -> Table:
@@ -120,7 +150,9 @@ def agreement(
         for repeat in range(repeats):
             for side in (1, 0) if repeat % 2 else (0, 1):  # So that a drift favours neither.
                 runs[side].append(pair[side](address, tokenizer, shape).metrics)
-        for name, label in NAMES.items():
+        for name, label in (NAMES | SHARES).items():
+            if name not in runs[0][0]:
+                continue
             values = [[run[name] for run in side] for side in runs]
             our, their = map(statistics.fmean, values)
             noise = statistics.fmean((max(v) - min(v)) / statistics.fmean(v) for v in values)
@@ -165,27 +197,27 @@ def cost(address: str, tokenizer: Path, pair: Sequence[Client], shape: Shape) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--aiperf", type=Path, help="its program, in an environment of its own")
-    parser.add_argument("--only", choices=["accuracy", "agreement", "cost"])
+    parser.add_argument("--only", choices=CHECKS)
     arguments = parser.parse_args()
     if not arguments.aiperf and arguments.only != "accuracy":
         parser.error("give --aiperf, or --only accuracy")
     model = models.pin(HUB_MODEL, Path.cwd())
     folder = models.fetch(model, models.checkpoint_files(model))
     pair = clients.ours, functools.partial(clients.aiperf, Path(arguments.aiperf or "").absolute())
-    paced = functools.partial(scripted, TTFT_MS, TPOT_MS)
-    checks: dict[str, tuple[Callable[[], AbstractContextManager[serving.Server]], Callable]] = {
-        "accuracy": (paced, lambda at: accuracy(at, folder, clients.ours, ACCURACY)),
-        "agreement": (
-            lambda: llama_server(folder),
-            lambda at: agreement(at, folder, pair, AGREEMENT, REPEATS),
-        ),
-        "cost": (paced, lambda at: cost(at, folder, pair, COST)),
-    }
+
+    def check(name: str) -> Table:
+        if name == "agreement":
+            with llama_server(folder) as server:
+                logged = [beside_log(client, server.child.output) for client in pair]
+                return agreement(server.address, folder, logged, AGREEMENT, REPEATS)
+        with scripted(TTFT_MS, TPOT_MS) as server:
+            if name == "cost":
+                return cost(server.address, folder, pair, COST)
+            return accuracy(server.address, folder, clients.ours, ACCURACY)
+
     missed = []
-    for name in [arguments.only] if arguments.only else checks:
-        start, check = checks[name]
-        with start() as server:
-            table = check(server.address)
+    for name in [arguments.only] if arguments.only else CHECKS:
+        table = check(name)
         print(f"### {name.capitalize()}\n\n{table}", flush=True)
         missed += [] if table.met else [name]
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
