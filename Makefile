@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-install test-deployment lint format benchmarks benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-install test-deployment lint format benchmarks benchmark-ruler benchmark-search benchmark-scale up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -57,6 +57,14 @@ benchmarks: install
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/parsing.py
 	$(BIN)/python benchmarks/compare.py
+
+# NVIDIA's AIPerf takes 900 MB and has pins of its own, so it gets its own environment.
+.venv/aiperf/bin/aiperf: | .venv/.installed
+	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/aiperf
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/aiperf/bin/python aiperf==0.13.0
+
+benchmark-ruler: install .venv/aiperf/bin/aiperf
+	$(BIN)/python benchmarks/ruler.py --aiperf .venv/aiperf/bin/aiperf
 
 benchmark-search: install
 	$(BIN)/python benchmarks/search.py --tasks $(TASKS)
