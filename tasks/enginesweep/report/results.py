@@ -225,12 +225,8 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
         ("Compare the trials in MLflow", uri if uri.startswith("http") else "enginesweep up")
     )
     if Path(plan.folder).is_relative_to(settings.bundled("include")):
-        steps.append(
-            (
-                "Sweep your own model: copy and edit an example in",
-                plan.folder,
-            )
-        )
+        steps.append(("Start a folder for your own sweeps", "enginesweep init my-sweeps"))
+        steps.append(("Copy into it one of the examples in", plan.folder))
     steps.append(
         ("Server logs and raw samples", results.run.store.uri(results.run.key("artifacts")))
     )
