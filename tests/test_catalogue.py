@@ -8,8 +8,7 @@ import pytest
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.hardware import Device
-from enginesweep.formats import catalogue, document
-from enginesweep.host import settings, tables
+from enginesweep.formats import catalogue
 
 
 @pytest.fixture
@@ -71,11 +70,6 @@ def test_unknown_stays_unknown(project):
     project.write(project.space(hardware="ml.g6e.xlarge"), goal={"objective": "cost"})
     with pytest.raises(BadInput, match=r"'ml\.g6e\.xlarge' has no price"):
         project.preview()
-
-
-def test_the_quick_reader_reads_what_the_careful_one_does():
-    path = settings.bundled("include/configs") / "hardware.yaml"
-    assert tables.read(path) == document.read(path).data
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -56,6 +56,13 @@ def test_a_space_of_a_trillion_points_is_listed_up_to_a_thousand(project):
         project.write(space).preview()
 
 
+def test_servers_that_have_no_candidate_in_common_are_refused(project):
+    spaces = [project.space(f"{{{name}}}", options={name: 1}) for name in "ab"]
+    servers = [{"kind": "file", "path": f"{n}.yaml", "set": {"x": f"{{{n}}}"}} for n in "ab"]
+    with pytest.raises(BadInput, match=r"promote\.servers: can serve none of the candidates"):
+        project.write(*spaces, promote={"servers": servers}).start()
+
+
 def test_the_budget_is_divided_among_queues_and_the_baseline_comes_first(project):
     spaces = [
         project.by_speed([1, 2, 3, 4, 5, 6], queue="gpu"),

@@ -246,7 +246,7 @@ def test_a_quoted_concurrency_of_a_cloud_sweep_is_a_number(read):
         ("sweep", "goal:", "goal:\0", ":16: this is not UTF-8 text"),
         ("cloud", "sweep_config", "Sweep_Config", ":2: .* Did you mean 'sweep_config'"),
         ("cloud", '"random"', '"Random"', ":10: .* Did you mean 'random'"),
-        ("cloud", "64, 128", "64 128", ":15: .* '64 128' is not JSON. Add a comma"),
+        ("cloud", "64, 128", "64 128", ":15: .* is not JSON: it has a space. Add a comma"),
         ("cloud", '    "hardware', '// ours\n"hardware', ":10: .* Line 9 is a comment"),
         ("cache", "batch_size", "Batch_Size", ":3: .* Did you mean 'batch_size'"),
         ("cache", "4096", '"4,096"', ":3: .* needs a whole number, but got '4,096'"),
@@ -259,6 +259,15 @@ def test_a_slip_is_named(read, kind, old, new, message):
     assert old in SAMPLES[kind]
     with pytest.raises(BadInput, match=message):
         read(kind, SAMPLES[kind].replace(old, new, 1), ".yaml" if kind == "sweep" else ".json")
+
+
+@pytest.mark.parametrize(
+    "entry", ["token: \u201chf_x1\u201d", "token:\xa0hf_x1", "token: hf_x1 //"]
+)
+def test_a_slip_beside_a_token_does_not_show_it(read, entry):
+    with pytest.raises(BadInput, match=r":6: .*source\.token: ") as caught:
+        read("cloud", SAMPLES["cloud"].replace('"id"', f'{entry}, "id"'), ".json")
+    assert "hf_x1" not in str(caught.value)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
@@ -311,6 +320,21 @@ def test_the_config_folders_own_files_are_found_by_any_spelling(tmp_path, monkey
     (tmp_path / "hardware.yaml").write_text("")
     with pytest.raises(BadInput, match="Merge the two"):
         catalogue.entries()
+
+
+def test_copies_in_hidden_folders_are_no_sweeps(tmp_path):
+    """Jupyter keeps such copies, and a Kubernetes ConfigMap is mounted through them."""
+    sweeps = tmp_path / ".configs/sweeps"
+    for name in (
+        "a.yaml",
+        "team.yaml/b.YML",
+        ".ipynb_checkpoints/a.yaml",
+        "..2026/a.yaml",
+        "._a.yml",
+    ):
+        (sweeps / name).parent.mkdir(parents=True, exist_ok=True)
+        (sweeps / name).touch()
+    assert sweep_file.files_in(sweeps.parent) == [sweeps / "a.yaml", sweeps / "team.yaml/b.YML"]
 
 
 def aliases(levels, template):

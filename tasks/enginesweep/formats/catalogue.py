@@ -1,6 +1,5 @@
 """The hardware catalogue: the shipped one, overridden key by key by the config folder's."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from enginesweep.core.errors import BadInput, Problem, suggest
+from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.space import Space
 from enginesweep.formats import document
 from enginesweep.formats.document import Document
-from enginesweep.host import settings, tables
+from enginesweep.host import settings
 
 _FILE_NAME = "hardware.yaml"
 _UNDATED = {"price_date": None, "price_source": None}
@@ -70,11 +69,7 @@ def _catalogue(sources: Sequence[Document]) -> dict[str, Hardware]:
 
 @functools.lru_cache(maxsize=8)
 def _read(shipped: Path, own: Path | None, _own_version: object) -> dict[str, Hardware]:
-    overrides = [document.read(own)] if own else []
-    with contextlib.suppress(BadInput):
-        return _catalogue([Document(shipped, tables.read(shipped)), *overrides])
-    # The slow reader knows the line of a mistake.
-    return _catalogue([document.read(shipped), *overrides])
+    return _catalogue([document.read(path) for path in (shipped, own) if path])
 
 
 def entries() -> dict[str, Hardware]:

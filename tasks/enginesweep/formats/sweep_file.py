@@ -51,8 +51,15 @@ class SweepFile:
 
 
 def files_in(configs: Path, folders: Sequence[str] = FOLDERS) -> list[Path]:
-    files = (file for folder in folders for file in (configs / folder).rglob("[!.]*"))
-    return sorted(file for file in files if file.suffix.lower() in SUFFIXES)
+    """Nothing hidden, for that is where editors and mounted ConfigMaps keep their copies."""
+    return sorted(
+        file
+        for folder in folders
+        for file in (configs / folder).rglob("*")
+        if file.suffix.lower() in SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(configs).parts)
+        and not file.is_dir()
+    )
 
 
 def locate(reference: str) -> Path:

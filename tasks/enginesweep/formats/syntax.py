@@ -1,4 +1,7 @@
-"""Parses YAML or JSON as its author meant it, and names the slips that a parser would not."""
+"""Parses YAML or JSON as its author meant it, and names the slips that a parser would not.
+
+A message here quotes no text of the file, which may hold tokens that are not yet known as such.
+"""
 
 import itertools
 import re
@@ -134,7 +137,7 @@ def _entries(node: Node, place: Place, lines: dict[Place, int]) -> dict[str, tup
             for source in reversed(value.value if value.id == "sequence" else [value]):
                 merged |= _entries(source, place, lines)
             continue
-        lines[here := (*place, key)] = line
+        lines[here := (*place, key.partition(":")[0])] = line  # Past a colon may be a token.
         if key in own:
             problem = f"duplicate key '{key}', first given on line {own[key][0]}. Remove one."
             raise Problem(problem, here)
@@ -157,8 +160,8 @@ def _text(node: Node, place: Place) -> str:
     if found := _MISTAKEN_SIGN.search(word := word.strip()):
         character = name_of_character(found[found.lastindex or 0])
         raise Problem(
-            f"{word!r:.80} has {character}, which YAML takes for text. Type it again, or put the "
-            "value in straight quotes.",
+            f"has {character}, which YAML takes for text. Type it again, or put the value in "
+            "straight quotes.",
             place,
         )
     return word
@@ -181,5 +184,5 @@ def _scalar(node: Node, place: Place, is_json: bool) -> Any:
     if is_json and re.fullmatch(r"-?[0-9]+[eE][-+]?[0-9]+", word):
         return float(word)
     if is_json and " " in word:
-        raise Problem(f"{word!r:.80} is not JSON. Add a comma, or remove a comment.", place)
+        raise Problem("is not JSON: it has a space. Add a comma, or remove a comment.", place)
     return word

@@ -3,10 +3,12 @@
 import functools
 from typing import Any
 
+import yaml
+
 from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.model import Model
 from enginesweep.core.shape import shape_of
-from enginesweep.host import settings, tables
+from enginesweep.host import settings
 
 _CONFIG_KEYS = {
     "type": "model_type",
@@ -30,7 +32,8 @@ _SAME_OWNER = {"codellama": "meta-llama"}
 
 @functools.cache
 def _table() -> dict[str, dict[str, Any]]:
-    return dict(tables.read(settings.bundled("include/configs") / "shapes.yaml"))
+    content = (settings.bundled("include/configs") / "shapes.yaml").read_bytes()
+    return dict(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
 def _stem(name: str) -> tuple[str, ...]:

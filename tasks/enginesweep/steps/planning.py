@@ -1,5 +1,6 @@
 """The `plan` task: pins what a run depends on, and divides its budget among the queues."""
 
+import functools
 import itertools
 import logging
 import uuid
@@ -42,7 +43,9 @@ class Request:
         sweep = self.file.sweep
         return sweep.model_copy(update={"model": self.model or sweep.model})
 
+    @functools.cached_property
     def own_prompts(self) -> dict[str | None, list[OwnPrompt]]:
+        """Read once, so that what is checked is what is stored."""
         found = {}
         for index, workload in enumerate(self.file.sweep.workloads):
             if workload.prompts is not None:
@@ -56,7 +59,7 @@ class Request:
         return found
 
     def fingerprint(self) -> str:
-        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts().values()]
+        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts.values()]
         return digest(self.sweep.model_dump(mode="json"), str(self.file.folder), prompts)
 
 
@@ -143,7 +146,7 @@ def draw_up(request: Request, run_id: str, ledger: Ledger | None, *, need_model:
             request.file, model, unattended=unattended, named_by_trigger=is_named
         )
         warnings += [*review.reach(sweep, model), *delivery.cautions(sweep)]
-        prompt_tokens, request_tokens = review.lengths(sweep, model, request.own_prompts())
+        prompt_tokens, request_tokens = review.lengths(sweep, model, request.own_prompts)
         plan = Plan(
             run=run_id,
             sweep=sweep,
@@ -187,7 +190,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
     if not run.exists():
         plan = draw_up(request, run_id, Ledger(store, run.sweep), need_model=True)
         # Copied, so that every worker has them and an edit cannot change the run halfway.
-        for workload, prompts in request.own_prompts().items():
+        for workload, prompts in request.own_prompts.items():
             store.put(run.key(f"prompts/{workload}.jsonl"), prompts_file.dump(prompts))
         run.add_plan(plan)
     return run
