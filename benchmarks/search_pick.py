@@ -17,7 +17,7 @@ from pathlib import Path
 from enginesweep.core.records import Failure, Measurement, Pick, Trial, now
 from enginesweep.formats import sweep_file
 from enginesweep.search import shuffle
-from enginesweep.steps import candidates, planning
+from enginesweep.steps import picking, planning
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 
@@ -80,7 +80,7 @@ def pick_seconds(folder: Path, strategy: str) -> list[float]:
     seconds = []
     for slot in range(RESULTS, RESULTS + PICKS):
         began_s = time.process_time()
-        candidates.pick(run, "gpu", slot)
+        picking.pick(run, "gpu", slot)
         seconds.append(time.process_time() - began_s)
     return seconds
 

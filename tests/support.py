@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from enginesweep import tracking
 from enginesweep.formats import sweep_file
 from enginesweep.host import owners
-from enginesweep.steps import candidates, confirming, planning, promotion
+from enginesweep.steps import confirming, picking, planning, promotion
 from enginesweep.steps.preview import preview
 from enginesweep.steps.trial import run_trial
 from enginesweep.store.objects import Store
@@ -106,7 +106,7 @@ class Project:
             patch.setattr(tracking, "log_progress", lambda *_: None)  # It has tests of its own.
             for queue, slots in run.plan.slots.items():
                 for slot in range(slots):
-                    if pick := candidates.pick(run, queue, slot):
+                    if pick := picking.pick(run, queue, slot):
                         run_trial(run, pick)
         return run
 
@@ -147,10 +147,10 @@ class Project:
         code = (
             "from enginesweep import tracking; tracking.log_progress = lambda *_: None\n"
             "from enginesweep.host.cancel import cancel_on_signals; cancel_on_signals()\n"
-            "from enginesweep.steps import candidates, trial\n"
+            "from enginesweep.steps import picking, trial\n"
             "from enginesweep.store import objects, runs\n"
             f"run = runs.Run(objects.Store(), {run.sweep!r}, {run.id!r})\n"
-            "trial.run_trial(run, candidates.pick(run, 'cpu', 0))"
+            "trial.run_trial(run, picking.pick(run, 'cpu', 0))"
         )
         return self.spawn(sys.executable, "-c", code)
 

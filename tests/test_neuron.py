@@ -474,11 +474,11 @@ WORKER = """
 import sys
 from pathlib import Path
 from enginesweep.formats import sweep_file
-from enginesweep.steps import candidates, planning, trial
+from enginesweep.steps import picking, planning, trial
 from enginesweep.store.objects import Store
 request = planning.Request(sweep_file.load(Path("chat.yaml")))
 run = planning.start(Store(), request, "20260101-000000-abcdef")
-pick = candidates.pick(run, "trn1", int(sys.argv[1]))
+pick = picking.pick(run, "trn1", int(sys.argv[1]))
 trial.measure_once(run, pick.number, pick.candidate, last_try=True)
 """
 

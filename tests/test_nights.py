@@ -9,7 +9,7 @@ import pytest
 
 from enginesweep.core.records import Drift, Failure, now
 from enginesweep.host import devices
-from enginesweep.steps import candidates, configs, inheritance
+from enginesweep.steps import configs, inheritance, picking
 from enginesweep.store import engines
 from enginesweep.store.runs import Run
 
@@ -42,7 +42,7 @@ def speeds(trials):
 
 def first_pick(project):
     run = project.start()
-    pick = candidates.pick(run, "cpu", 0)
+    pick = picking.pick(run, "cpu", 0)
     return run, pick and pick.candidate.options["tpot"]
 
 
@@ -119,7 +119,7 @@ def test_a_crash_is_tried_once_more_after_all_that_is_new(nights, project):
 
     def night(**kinds):
         run = nights(search={"max_trials": 3}, tpots=[4, 3, 2, 1]).start()
-        picks = list(filter(None, (candidates.pick(run, "cpu", slot) for slot in range(3))))
+        picks = list(filter(None, (picking.pick(run, "cpu", slot) for slot in range(3))))
         for pick in picks:
             update = {"number": pick.number, "candidate": pick.candidate}
             if kind := kinds.get(f"of_{pick.candidate.options['tpot']}"):
@@ -245,7 +245,7 @@ def test_what_was_rolled_back_is_not_ranked(nights, project, instant):
     tonight = project.start()
     run = Run(tonight.store, "chat", f"{tonight.id}-held")
     run.add_plan(tonight.plan.model_copy(update={"held": (fastest,)}))
-    assert candidates.pick(run, "cpu", 0) is None
+    assert picking.pick(run, "cpu", 0) is None
     assert sorted(speeds(run.all_trials())) == [3, 4]
 
 

@@ -9,7 +9,7 @@ from enginesweep.core.errors import Unavailable
 from enginesweep.core.hardware import Hardware
 from enginesweep.host import children, devices, owners, ports
 from enginesweep.measure import serving
-from enginesweep.steps import candidates
+from enginesweep.steps import picking
 from enginesweep.steps.trial import run_trial
 from enginesweep.store.objects import Store
 from standins import nvidia_smi
@@ -117,7 +117,7 @@ def test_a_server_stopped_from_outside_is_retried_and_not_blamed(project):
     project.write({"backend": "command", "serve": [sys.executable, "-c", code, "{port}"]})
     run = project.start()
     with pytest.raises(Unavailable, match="stopped from outside"):
-        run_trial(run, candidates.pick(run, "cpu", 0), last_try=False)
+        run_trial(run, picking.pick(run, "cpu", 0), last_try=False)
     assert run.trials() == []
     assert project.run_trials(run).trial(1).failure.kind == "unavailable"
 
@@ -224,5 +224,5 @@ def test_a_fault_of_our_own_raises_while_it_can_be_retried_and_is_then_stored(pr
     monkeypatch.setattr(ports, "free_port", lambda: 1 / 0)
     run = project.write().start()
     with pytest.raises(ZeroDivisionError):
-        run_trial(run, candidates.pick(run, "cpu", 0), last_try=False)
+        run_trial(run, picking.pick(run, "cpu", 0), last_try=False)
     assert "a fault in enginesweep: ZeroDivisionError" in project.run_trials(run).trial(1).reason

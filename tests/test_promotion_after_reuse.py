@@ -11,7 +11,7 @@ import nights
 from enginesweep.backends import command
 from enginesweep.core.errors import PromotionError
 from enginesweep.core.records import now
-from enginesweep.steps import candidates, confirming, promotion, pruning
+from enginesweep.steps import confirming, picking, promotion, pruning
 from enginesweep.steps.rollback import roll_back
 from enginesweep.store import engines
 from nights import approve, ledger
@@ -119,7 +119,7 @@ def test_a_pruned_engine_is_not_confirmed_but_built_again_once_it_leads(night, p
     # The best of all is held, so the leader is the one behind it.
     night({"a": 2, "b": 30, "c": 60}, promote={"max_rounds": 20}).sweep()
     roll_back(ledger())
-    assert tags([candidates.pick(project.start(), "cpu", 0)]) == ["b"]
+    assert tags([picking.pick(project.start(), "cpu", 0)]) == ["b"]
 
 
 def test_rounds_of_another_build_do_not_confirm_the_one_that_would_go_live(night, project):
@@ -142,8 +142,8 @@ def test_settings_that_followed_a_dropped_workload_are_not_reused(night, project
     monkeypatch.setattr(command, "recipe", with_context)
     workloads = [short, short | {"input_tokens": 500}, short | {"input_tokens": 20}]
     project.run_trials(night({"a": 2}, workloads=workloads).start())
-    assert candidates.pick(night({"a": 2}, workloads=workloads[:2]).start(), "cpu", 0) is None
-    assert tags([candidates.pick(night({"a": 2}, workloads=[short]).start(), "cpu", 0)]) == ["a"]
+    assert picking.pick(night({"a": 2}, workloads=workloads[:2]).start(), "cpu", 0) is None
+    assert tags([picking.pick(night({"a": 2}, workloads=[short]).start(), "cpu", 0)]) == ["a"]
 
 
 def test_a_champion_that_missed_a_limit_in_a_round_gets_a_new_trial(night, project):
@@ -153,7 +153,7 @@ def test_a_champion_that_missed_a_limit_in_a_round_gets_a_new_trial(night, proje
     night({"a": 60, "b": 60}, goal=goal)
     confirming.confirm(run)
     promotion.promote(run)
-    assert tags([candidates.pick(project.start(), "cpu", 0)]) == ["a"]
+    assert tags([picking.pick(project.start(), "cpu", 0)]) == ["a"]
 
 
 def test_promote_does_not_pass_off_a_new_model_as_the_kept_champion(night, project, config):

@@ -17,7 +17,7 @@ from enginesweep.core.space import Candidate
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import Situation
 from enginesweep.search.vizier import strategy as vizier
-from enginesweep.steps import candidates, confirming
+from enginesweep.steps import confirming, picking
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 SMALL = {"a": [1, 2, 3], "b": ["x", "y"], "fixed": 0}
@@ -113,9 +113,9 @@ def test_slots_that_start_together_pick_apart_and_a_retry_picks_the_same(project
     space = project.space(options={"a": list(range(12))})
     run = project.write(space, search={"strategy": strategy}).start()
     with ThreadPoolExecutor(16) as pool:
-        picks = list(pool.map(lambda slot: candidates.pick(run, "cpu", slot), range(16)))
+        picks = list(pool.map(lambda slot: picking.pick(run, "cpu", slot), range(16)))
     assert sorted(pick.candidate.options["a"] for pick in picks if pick) == list(range(12))
-    assert [candidates.pick(run, "cpu", slot) for slot in range(16)] == picks
+    assert [picking.pick(run, "cpu", slot) for slot in range(16)] == picks
 
 
 def test_the_documented_search_stops_at_its_device_hours(project):
@@ -123,7 +123,7 @@ def test_the_documented_search_stops_at_its_device_hours(project):
     run = project.write(project.by_speed(list(range(1, 21))), search=search).start()
     assert run.plan.slots == {"cpu": 16}
     finish(run, 0, hours=12)
-    assert (candidates.pick(run, "cpu", 1), run.stop("cpu").kind) == (None, "budget")
+    assert (picking.pick(run, "cpu", 1), run.stop("cpu").kind) == (None, "budget")
 
 
 def test_heuristic_is_the_default(project):
@@ -131,7 +131,7 @@ def test_heuristic_is_the_default(project):
 
 
 def finish(run, slot, hours):
-    pick = candidates.pick(run, "cpu", slot)
+    pick = picking.pick(run, "cpu", slot)
     began = now() - timedelta(hours=hours)
     known = {"number": pick.number, "candidate": pick.candidate, "label": ""}
     run.add_trial(Trial(**known, started_at=began, status="failed"))
@@ -149,18 +149,18 @@ def test_a_spent_budget_skips_the_remaining_slots(project, budget, words):
     run = project.write(space, search={"strategy": "grid", **budget}).start()
     finish(run, 0, hours=1)
     finish(run, 1, hours=1)
-    assert [candidates.pick(run, "cpu", slot) for slot in (2, 3)] == [None, None]
+    assert [picking.pick(run, "cpu", slot) for slot in (2, 3)] == [None, None]
     assert (run.stop("cpu").kind, run.trials_due()) == ("budget", 2)
     assert words in run.stop("cpu").reason
-    assert candidates.pick(run, "cpu", 1).number == 2
+    assert picking.pick(run, "cpu", 1).number == 2
 
 
 def test_a_trial_under_way_counts_against_the_budget(project):
     search = {"strategy": "grid", "max_device_hours": 1.5}
     run = project.write(project.by_speed([1, 2, 3]), search=search).start()
     finish(run, 0, hours=1)
-    assert candidates.pick(run, "cpu", 1)
-    assert candidates.pick(run, "cpu", 2) is None
+    assert picking.pick(run, "cpu", 1)
+    assert picking.pick(run, "cpu", 2) is None
 
 
 def measured(number, candidate, rate):
@@ -179,7 +179,7 @@ def two_trials(project, hours, second_rate):
     space = project.by_speed([1, 2, 3], baseline={"tpot": 1}, devices=1)
     run = project.write(space, search={"strategy": "grid", "max_device_hours": hours}).start()
     for slot, rate in enumerate((100, second_rate)):
-        pick = candidates.pick(run, "cpu", slot)
+        pick = picking.pick(run, "cpu", slot)
         run.add_trial(measured(pick.number, pick.candidate, rate))
     return run
 
@@ -189,7 +189,7 @@ def two_trials(project, hours, second_rate):
 )
 def test_a_budget_sets_aside_three_rounds_for_a_challenger(project, hours, second_rate, goes_on):
     run = two_trials(project, hours, second_rate)
-    assert bool(candidates.pick(run, "cpu", 2)) == goes_on
+    assert bool(picking.pick(run, "cpu", 2)) == goes_on
     assert goes_on or "confirming the leader" in run.stop("cpu").reason
 
 

@@ -10,7 +10,7 @@ from enginesweep.core.space import Candidate
 from enginesweep.host import settings, shapes
 from enginesweep.selection import picks
 from enginesweep.selection.ranking import rank
-from enginesweep.steps import candidates
+from enginesweep.steps import picking
 from standins import ngc
 from standins.tensorrt_llm import Installation
 from tensorrt_support import LLAMA, cloud, profile, source, write
@@ -91,7 +91,7 @@ def test_the_heuristic_spends_its_trials_on_the_size_that_can_win(
     search = {"name": "heuristic", "optimization_objective": objective}
     run = write(project, cloud(llama, build, search=search)).start()
     tried = []
-    while pick := candidates.pick(run, "gpu", len(tried)):
+    while pick := picking.pick(run, "gpu", len(tried)):
         tried.append(tp := pick.candidate.options["tp_size"])
         speeds = None if tp == failing else [100 * tp]
         trial = _trial(run.plan.sweep, pick.number, "full_prec", tp, 1, speeds)
@@ -103,7 +103,7 @@ def test_the_heuristic_spends_its_trials_on_the_size_that_can_win(
 def test_trials_in_flight_do_not_end_the_search_of_larger_sizes(project, llama):
     build = {"multidevice": [{"tp_size": n} for n in (1, 2)], "max_batch_size": [4, 8, 16]}
     run = write(project, cloud(llama, build, search={"name": "heuristic"})).start()
-    sizes = [candidates.pick(run, "gpu", slot).candidate.options["tp_size"] for slot in range(4)]
+    sizes = [picking.pick(run, "gpu", slot).candidate.options["tp_size"] for slot in range(4)]
     assert sizes == [1, 1, 1, 2]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from enginesweep.core.errors import Unavailable
 from enginesweep.search.vizier import environment, strategy
-from enginesweep.steps import candidates
+from enginesweep.steps import candidates, picking
 
 SEARCH = {"strategy": "vizier", "max_trials": 2}
 
@@ -15,9 +15,9 @@ def test_without_vizier_no_trial_runs_and_the_run_says_why(project, monkeypatch,
     assert len(project.preview().candidates) == 3  # A plan does not need it.
     run = project.start()
     with pytest.raises(Unavailable, match="Vizier gave no suggestion"):
-        candidates.pick(run, "cpu", 0, last_try=False)
+        picking.pick(run, "cpu", 0, last_try=False)
     assert run.stops() == []
-    assert candidates.pick(run, "cpu", 0) is None
+    assert picking.pick(run, "cpu", 0) is None
     assert (run.stop("cpu").kind, run.picks()) == ("error", [])
     assert "no-python" in run.stop("cpu").reason
 
@@ -38,7 +38,7 @@ def test_a_suggestion_comes_first_and_then_its_neighbours(project, monkeypatch):
     found = list(strategy.vizier(candidates.situation_of(run.plan, "cpu")))
     assert len({candidate.key for candidate in found}) == len(found) == 10
     assert [tuple(c.options.values()) for c in found[:3]] == [(64, "y"), (8, "y"), (512, "y")]
-    picks = [candidates.pick(run, "cpu", slot).candidate for slot in (0, 1)]
+    picks = [picking.pick(run, "cpu", slot).candidate for slot in (0, 1)]
     assert picks == found[:2]
     assert asked[-1]["trials"] == [{"parameters": suggestion}]  # It is told what is in flight.
 

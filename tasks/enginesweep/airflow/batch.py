@@ -24,7 +24,7 @@ from enginesweep.core.history import Stop
 from enginesweep.core.records import Link, Pick
 from enginesweep.host import cancel
 from enginesweep.host.secrets import redact
-from enginesweep.steps import candidates, confirming
+from enginesweep.steps import confirming, picking
 from enginesweep.steps.trial import give_up
 from enginesweep.store.runs import Run
 
@@ -190,8 +190,8 @@ def trial(run: Run, place: Batch, queue: str, slot: int, *, last_try: bool) -> P
         return (run.trial(pick.number) if pick else run.stop(queue)) is not None
 
     # The first pick of a queue looks at its hardware. Later ones need no instance to say "enough".
-    if not candidates.needs_worker(run, queue):
-        candidates.pick(run, queue, slot, last_try=last_try)
+    if not picking.needs_worker(run, queue):
+        picking.pick(run, queue, slot, last_try=last_try)
     job = Job(run, place, f"trial-{queue}-{slot}")
     command = _command(run, "trial", f"--queue={queue}", f"--slot={slot}", last_try=last_try)
     try:

@@ -114,7 +114,7 @@ def slots(reference: Reference, queue_name: str) -> list[int]:
 @task(map_index_template="{{ candidate | default('unpicked') }}")
 def trial(reference: Reference, queue_name: str, slot: int) -> None:
     """Picks a candidate, then builds, serves and measures it."""
-    from enginesweep.steps import candidates
+    from enginesweep.steps import picking
     from enginesweep.steps.trial import publish_again, run_trial
 
     context = get_current_context()
@@ -124,14 +124,14 @@ def trial(reference: Reference, queue_name: str, slot: int) -> None:
 
             pick = batch.trial(run, place, queue_name, slot, last_try=is_last_try())
         else:
-            pick = candidates.pick(run, queue_name, slot, last_try=is_last_try())
+            pick = picking.pick(run, queue_name, slot, last_try=is_last_try())
         # In a group, it is one of many models.
         in_group = "." in context["ti"].task_id.removesuffix(queue_name)
 
         def name_the_task(label: str) -> None:
             cast(dict[str, Any], context)["candidate"] = f"{run.plan.model.id} " * in_group + label
 
-        if pick is None and (old := candidates.spared(run, queue_name, slot)):
+        if pick is None and (old := picking.spared(run, queue_name, slot)):
             name_the_task(old.trial.label)
             if not place:  # A new job has no compile cache to upload.
                 publish_again(run, old.trial)

@@ -147,14 +147,14 @@ def _output_of(run: Run) -> dict[str, str]:
 
 def job(step: str, sweep: str, run_id: str, queue: str, slot: int, *, last_try: bool) -> int:
     """It leaves MLflow to the Airflow task that waits for it. A failed trial is a result."""
-    from enginesweep.steps import candidates, confirming, trial
+    from enginesweep.steps import confirming, picking, trial
 
     with terminal.command(as_json=False), terminal.progress():
         cancel.cancel_on_signals()
         run = Run(Store(wait_s=settings.store_wait_s()), sweep, run_id)
         if step == "confirm":
             confirming.confirm(run, last_try=last_try)
-        elif pick := candidates.pick(run, queue, slot, last_try=last_try):
+        elif pick := picking.pick(run, queue, slot, last_try=last_try):
             trial.settle(run, pick, last_try=last_try)
     return 0
 

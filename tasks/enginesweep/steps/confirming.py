@@ -13,7 +13,7 @@ from enginesweep.report.progress import figure
 from enginesweep.selection import duel
 from enginesweep.selection.ranking import stand
 from enginesweep.selection.verdict import Evidence, decide, same_workers
-from enginesweep.steps import candidates, configs, inheritance, restraints, spending
+from enginesweep.steps import configs, inheritance, picking, restraints, spending
 from enginesweep.steps.trial import measure_once
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run, last_finished
@@ -122,7 +122,7 @@ def _fight(run: Run, challenger: Trial, rival: Trial | None, last_try: bool) -> 
         number = len(scores) + 1
         if (played := run.round(challenger.number, number)) is None:
             is_set_aside = number <= duel.FEWEST_ROUNDS and not run.confirmations()
-            devices_of = partial(candidates.devices_of, run.plan)
+            devices_of = partial(picking.devices_of, run.plan)
             if not is_set_aside and (why := spending.no_more_rounds(run, devices_of)):
                 return Confirmation(result="loses", why=why)
             played = _play(run, number, challenger, present, last_try)
