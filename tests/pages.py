@@ -51,3 +51,9 @@ def example(page_name, containing):
     found = [block.text for block in blocks(page) if containing in block.text]
     assert len(found) == 1, f"{page_name} has {len(found)} blocks with {containing!r}"
     return found[0]
+
+
+def unnamed(page_name, names):
+    """Those of the names that the page does not have in backticks."""
+    [page] = [page for page in PAGES if page.name == page_name]
+    return set(names) - set(re.findall("`([^`]+)`", prose(page)))

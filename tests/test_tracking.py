@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,19 +14,23 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
+import pages
 from enginesweep import tracking
 from enginesweep.core.errors import Unavailable
+from enginesweep.core.metrics import METRIC_NAMES
 from enginesweep.formats.sheets import Hints
 from enginesweep.host.ports import free_port
 from enginesweep.report import html
-from enginesweep.steps import reporting
+from enginesweep.steps import candidates, confirming, promotion, reporting
 from enginesweep.steps.comparing import Question, compare, priced_sheets
 from enginesweep.steps.rollback import roll_back
+from enginesweep.steps.trial import run_trial
 from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 from enginesweep.tracking import fields, links, rest
+from sheet_samples import HEADER, LINES, workbook
 from support import wait_until
 
 
@@ -87,6 +93,33 @@ def test_a_run_is_a_parent_with_a_child_for_each_trial(project, client):
     recorded = Path(champion.source.removeprefix("file://"), "trial.json")
     assert json.loads(recorded.read_text())["candidate"]["options"] == {"tpot": 2}
 
+    ours = "enginesweep.kind enginesweep.record run"
+    assert_names(
+        parent,
+        params="model model_commit objective strategy seed max_trials",
+        metrics="score trials reused_trials",
+        tags=f"{ours} decision reason winner",
+    )
+    optional = {"device_cpu_features", "warnings"} & fast.data.tags.keys()
+    assert_names(
+        fast,
+        params="model model_commit backend hardware concurrency input_tokens output_tokens",
+        metrics="score start_seconds build_seconds engine_bytes engine_reused",
+        tags=f"{ours} origin trial status engine_key toolchain device device_architecture host "
+        f"measured_by token_source {' '.join(optional)}",
+    )
+    assert {"run", "trial", "ledger_entry", "model"} <= champion.tags.keys()
+
+
+def assert_names(run, **wanted):
+    """Users' queries depend on these, so each is in the docs too. Options and levels aside."""
+    for kind, names in wanted.items():
+        found = {
+            name for name in getattr(run.data, kind) if not name.startswith(("mlflow.", "w1/"))
+        }
+        assert found - {"tpot", *METRIC_NAMES} == set(names.split()), kind
+        assert not pages.unnamed("compare.md", [n for n in names.split() if n[:6] != "limit."])
+
 
 def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, monkeypatch, caplog):
     run = project.write(project.by_speed([10, 2]), promote={"mode": "apply"}).sweep()
@@ -109,6 +142,53 @@ def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, mo
     assert (len(runs(client, "run")), len(runs(client, "trial"))) == (1, 2)
     assert len(client.search_model_versions()) == 1
     assert len(client.get_metric_history(runs(client, "trial")[0].info.run_id, "score")) == 1
+
+
+@pytest.mark.slow
+def test_a_sweep_outlasts_a_stuck_server_and_no_run_in_mlflow_sways_it(
+    project, client, monkeypatch
+):
+    run = project.write(project.by_speed([10, 2, 20]), promote={"mode": "apply"}).start()
+    run_trial(run, candidates.pick(run, "cpu", 0))
+    experiment = client.get_experiment_by_name("chat").experiment_id
+    for score in (float("nan"), 1e9):  # Unfinished, and of another workload.
+        decoy = client.create_run(
+            experiment, tags={"origin": "measured", "status": "ok"}
+        ).info.run_id
+        client.log_param(decoy, "input_tokens", 1)
+        client.log_metric(decoy, "score", score)
+
+    with socket.create_server(("127.0.0.1", 0)) as stuck, monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{stuck.getsockname()[1]}")
+        patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+        for slot in (1, 2):
+            assert run_trial(run, candidates.pick(run, "cpu", slot)).status == "ok"
+        confirming.confirm(run)
+        promotion.promote(run)
+    assert (len(runs(client, "trial")), run.trial(run.outcome().winner).label) == (1, "tpot=2")
+
+    requests = len(project.requests())
+    tracking.catch_up(run.store, "chat")
+    trials = {trial.info.run_id: trial.info.run_name for trial in runs(client, "trial")}
+    assert sorted(trials.values()) == ["tpot=10", "tpot=2", "tpot=20"]
+    assert trials[client.get_model_version_by_alias("chat", "champion").run_id] == "tpot=2"
+    assert len(project.requests()) == requests
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_docs(project, client):
+    tracking.catch_up(project.write(project.by_speed([10, 2])).sweep().store, "chat")
+    (project.folder / "results.xlsx").write_bytes(workbook(HEADER, *LINES))
+    commands = pages.example("compare.md", "enginesweep import").splitlines()
+    example, _, imported = (project.cli(*shlex.split(line)[1:]).stdout for line in commands)
+    assert "Best: ml.g5.12xlarge tp=4 at 5 users\n59.08 USD" in example
+    assert "77,636" in (project.folder / "report.html").read_text()
+    assert (project.folder / "all.csv").read_text().count(",measured,") == 2
+    assert "Added 2 rows" in imported
+    for name, count in (("comparisons", 1), ("imports", 2)):
+        assert len(client.search_runs([client.get_experiment_by_name(name).experiment_id])) == count
+    exec(pages.example("compare.md", "import mlflow"), found := {})
+    assert found["trials"]["params.tpot"].tolist() == ["2", "10"]
 
 
 def test_the_alias_follows_a_rollback(project, client):
@@ -148,6 +228,11 @@ def test_an_import_lines_up_with_trials_and_a_second_adds_nothing(project, clien
     assert row.data.params.keys() <= trial.data.params.keys()
     assert row.data.metrics.keys() - trial.data.metrics.keys() == {"usd_per_million_tokens"}
     assert row.data.metrics["tpot_p50_ms"] == 20
+    assert_names(
+        row,
+        params="model backend hardware concurrency input_tokens output_tokens max_batch_size",
+        tags="enginesweep.kind enginesweep.record origin status sheet line measured_by price",
+    )
 
     longer = (text + "org/m,g5.xlarge,vllm,8,4,16,8,70,0.03\n").replace(",", "\t")
     assert imported("b.tsv", longer) == (1, 1)
@@ -181,6 +266,12 @@ def test_reports_are_logged_once_also_after_the_run_was(project, client):
         tracking.log_comparison(run.store, "chat", comparison, html.of_comparison(comparison))
     (only,) = runs(client, "comparison")
     assert (only.info.run_name, round(only.data.metrics["score"], 2)) == ("cost: llama2-70b", 35)
+    assert_names(
+        only,
+        params="objective sources model",
+        metrics="score",
+        tags="enginesweep.kind enginesweep.record winner origin",
+    )
     assert [file.path for file in client.list_artifacts(only.info.run_id)] == ["report.html"]
 
 

@@ -1,14 +1,19 @@
-"""Airflow pipelines that keep an LLM deployment on its best inference engine."""
+"""Airflow pipelines that keep an LLM deployment on its best inference engine.
 
-# Every task and `--help` import this file, so it imports nothing until it is called.
+The names in `__all__` are the public Python API. Every submodule may change in any release.
+"""
+
+# Every task and `--help` import this file, so it imports nothing of weight until it is called.
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from enginesweep.core.errors import BadInput, EnginesweepError
+
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["compare"]
+__all__ = ["BadInput", "EnginesweepError", "compare"]
 
 _Source = str | os.PathLike[str]
 
@@ -28,8 +33,8 @@ def compare(
     """`enginesweep compare` as a table: a row for each measurement, each model's best first.
 
     The arguments are the command's flags, with `constants` for `--set`. The winners have `rank` 1.
-    `attrs` holds the `goal`, the `warnings` and how the `sheets` were read. Bad input raises
-    `enginesweep.core.errors.BadInput`.
+    `attrs` holds the `goal`, the `warnings` and how the `sheets` were read, as in the JSON output.
+    It writes nothing. Bad input raises `BadInput`; having no winner does not.
     """
     from enginesweep.core.fields import listed
     from enginesweep.formats.sheets import Hints

@@ -53,7 +53,7 @@ def compare(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="SOURCE",
             help="A sweep, a run's id, a sheet, a folder of sheets, or - for standard input. "
             "Try: llama2-70b",
         ),
@@ -97,7 +97,10 @@ def compare(
         bool, typer.Option(help="Whether --html logs its report.", rich_help_panel=_OUTPUT)
     ] = True,
     top: Annotated[
-        int, typer.Option(min=1, help="Rows to print for each model.", rich_help_panel=_OUTPUT)
+        int,
+        typer.Option(
+            min=1, metavar="N", help="Rows to print for each model.", rich_help_panel=_OUTPUT
+        ),
     ] = 25,
     json: Json = False,
 ) -> None:
@@ -117,7 +120,7 @@ def compare(
 def import_sheets(
     sheets: Annotated[
         list[str],
-        typer.Argument(metavar="SHEET...", help="CSV, TSV, Markdown, xlsx, GuideLLM or vLLM."),
+        typer.Argument(metavar="SHEET", help="CSV, TSV, Markdown, xlsx, GuideLLM or vLLM."),
     ],
     experiment: Annotated[
         str, typer.Option(metavar="NAME", help="A sweep's name puts the rows beside its trials.")

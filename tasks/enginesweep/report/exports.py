@@ -140,7 +140,7 @@ def as_frame(comparison: Comparison) -> "pandas.DataFrame":
     frame = pandas.DataFrame(lines, columns=names)
     frame = frame.astype({name: kind for name, kind in types.items() if name in names})
     frame.attrs = {
-        "goal": comparison.goal.describe(),
+        "goal": comparison.goal.model_dump(),
         "warnings": comparison.warnings,
         "sheets": list(map(readings, comparison.sheets)),
     }
