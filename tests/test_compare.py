@@ -154,6 +154,14 @@ def test_the_best_latency_at_a_light_load_is_warned_of(sheet):
     assert (frame["hardware"][0], frame.attrs["warnings"]) == ("B", [])
 
 
+def test_a_latency_sweep_is_warned_of_a_lighter_load_than_it_serves(project):
+    def is_warned(concurrency):
+        project.write(goal={"objective": "latency"}, workload={"concurrency": concurrency})
+        return any("best at the lightest load" in text for text in project.preview().plan.warnings)
+
+    assert (is_warned([1, 32]), is_warned(32)) == (True, False)
+
+
 def test_a_row_with_errors_wins_only_under_a_limit_on_them(sheet):
     file = sheet("gpu,tokens/s,error rate (%),tpot_p50_ms", ("L4", 900, 5, 1), ("T4", 100, 0, 9))
     assert enginesweep.compare(file)[["hardware", "pareto"]].values.tolist() == [
@@ -232,6 +240,7 @@ def test_exports_read_back_and_keep_text_as_text(sheet, tmp_path):
         "'+x",
     )
     assert (second["option:kernel"], second["rank"]) == ("-1", "")
+    assert (first["champion"], first["pareto"]) == ("false", "true")
     assert second["why_no_score"] == "ttft_p95_ms is 99, and the limit is 10"
     (markdown := tmp_path / "out.md").write_text(exports.as_markdown(comparison))
     assert "<" not in markdown.read_text().replace("<= 10", "")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES
 from enginesweep.core.rows import LOAD_FIELDS, Setup, Sheet
 from enginesweep.report import wording
@@ -153,7 +154,7 @@ def _inert(cell: object) -> object:
     Where the comma is the decimal mark, Excel starts a new cell at each semicolon.
     """
     if not isinstance(cell, str):
-        return cell
+        return as_text(cell) if isinstance(cell, bool) else cell  # As the JSON encoder spells it.
     text = _AFTER_SEMICOLON.sub(";'", cell) if ";" in cell else cell
     return f"'{text}" if _LIKE_FORMULA.match(text) else text
 
