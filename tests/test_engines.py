@@ -68,6 +68,21 @@ def write(text):
     return lambda folder: {"characters": (folder / "engine.bin").write_text(text)}
 
 
+def test_a_folder_that_takes_no_record_is_a_message_and_worth_a_retry():
+    Store().put("engines", b"a file where a folder must go")
+    with pytest.raises(Unavailable, match=r"Check that its disk has room.* Not a directory"):
+        engines.find_or_build(Store(), {}, write("engine"), wait_s=1)
+
+
+def test_a_build_stands_though_its_claim_cannot_be_released():
+    def build(folder):
+        write("engine")(folder)
+        (folder.parent / "heartbeat/in-the-way").mkdir(parents=True)
+
+    engine, _ = engines.find_or_build(Store(), {}, build, wait_s=1)
+    assert engines.find(Store(), engine.key) == engine
+
+
 def test_a_damaged_engine_is_built_again():
     store = Store()
     engine, _ = engines.find_or_build(store, {}, write("good"), wait_s=1)

@@ -56,6 +56,11 @@ def connect(url: str) -> S3Store:
     )
 
 
+def cause_of(error: Exception) -> str:
+    """obstore's message, without the dump that follows it."""
+    return redact(str(error).partition("\n\nDebug source")[0])
+
+
 def patiently(url: str, wait_s: float, request: Callable[[], T]) -> tuple[T, bool]:
     """The answer, and whether it sat out an outage: the caller may hold hours of work."""
     deadline, warned = time.monotonic() + wait_s, False
@@ -65,7 +70,7 @@ def patiently(url: str, wait_s: float, request: Callable[[], T]) -> tuple[T, boo
         except exceptions.AlreadyExistsError:
             raise
         except (exceptions.BaseError, OSError) as error:
-            why = redact(str(error).partition("\n\nDebug source")[0])
+            why = cause_of(error)
             for symptom, remedy in _REFUSALS.items():
                 if re.search(symptom, why):
                     raise BadInput(f"The store at {url} refuses us. {remedy}\n{why}") from None

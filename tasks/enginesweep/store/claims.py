@@ -64,7 +64,9 @@ def holding(store: Store, attempt: str) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        store.put(key, _RELEASED)
+        # Then it goes stale by itself, which must not cost the work that was done under it.
+        with contextlib.suppress(Unavailable):
+            store.put(key, _RELEASED)
 
 
 @contextmanager

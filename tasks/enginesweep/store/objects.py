@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import obstore
-from obstore.exceptions import AlreadyExistsError
+from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, S3Store
 
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import BadInput, EnginesweepError
+from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
 from enginesweep.core.records import FORMAT_VERSION, Record
 from enginesweep.host import settings
 from enginesweep.host.files import read_if_present, write_atomically
@@ -83,13 +83,24 @@ class Store:
 
     def ask(self, request: Callable[[LocalStore | S3Store], T]) -> T:
         if not self.is_remote:
-            return request(self._objects)
+            return self._ask_folder(request)
         answer, waited = bucket.patiently(
             self.location, self.wait_s, partial(request, self._objects)
         )
         if waited:
             self.outage_ended_s = time.monotonic()
         return answer
+
+    def _ask_folder(self, request: Callable[[LocalStore | S3Store], T]) -> T:
+        try:
+            return request(self._objects)
+        except AlreadyExistsError:
+            raise
+        except BaseError as error:
+            raise Unavailable(
+                f"Cannot use the store at {self.location}. Check that its disk has room, and that "
+                f"you may write there. {bucket.cause_of(error)}"
+            ) from None
 
     def create(self, key: str, record: Record) -> bool:
         """Writes the record unless the key is taken, and tells whether it did."""
