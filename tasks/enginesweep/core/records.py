@@ -70,6 +70,13 @@ class Plan(Record):
     """The champion or else the baseline, to be measured first. None if it cannot be."""
     warnings: tuple[str, ...] = ()
 
+    def hardware_of(self, candidate: Candidate, device: Device | None) -> Hardware:
+        """`hardware: local` has as many devices as the worker, once that is known."""
+        hardware = self.hardware[candidate.space]
+        if device and candidate.hardware == "local":
+            return hardware.model_copy(update={"devices": device.count})
+        return hardware
+
     def holds(self, candidate: Candidate) -> bool:
         """An option that the space has gained or lost since the rollback does not lift the hold."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job, Recipe
 from enginesweep.core.digest import digest
+from enginesweep.core.hardware import Device
 from enginesweep.core.records import Plan
 from enginesweep.core.space import Candidate, Options, Space
 from enginesweep.search.interface import Situation, Strategy
@@ -17,12 +18,12 @@ MAX_EXCLUDED = 20_000
 """A search gives up after this many excluded candidates, for a huge space may have no others."""
 
 
-def job_of(plan: Plan, candidate: Candidate) -> Job:
+def job_of(plan: Plan, candidate: Candidate, device: Device | None = None) -> Job:
     return Job(
         space=plan.sweep.spaces[candidate.space],
         options=candidate.options,
         model=plan.model,
-        hardware=plan.hardware[candidate.space],
+        hardware=plan.hardware_of(candidate, device),
         folder=Path(plan.folder),
         longest_request_tokens=plan.longest_request_tokens,
         plan=plan,

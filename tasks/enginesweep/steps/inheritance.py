@@ -134,12 +134,10 @@ def _levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
 
 
 def _repriced(plan: Plan, trial: Trial, level: Measurement) -> Measurement:
-    metrics, hardware = level.metrics, plan.hardware[trial.candidate.space]
+    metrics, hardware = level.metrics, plan.hardware_of(trial.candidate, trial.device)
     rate, share = metrics.get("output_tokens_per_s"), metrics.get("output_tokens_per_s_per_device")
     if not rate or not share:
         return level
-    if trial.device and trial.candidate.hardware == "local":
-        hardware = hardware.model_copy(update={"devices": trial.device.count})
     price = hardware.usd_per_replica_hour(round(rate / share))
     cost = None if price is None else price / 3600 / rate * 1e6
     return level.model_copy(update={"metrics": metrics | {"usd_per_million_tokens": cost}})

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.interface import Job
 from enginesweep.core.errors import EnginesweepError, Unavailable
-from enginesweep.core.hardware import Device
 from enginesweep.core.history import Inheritance, Reused, Stop
 from enginesweep.core.records import Pick, Plan, Trial
 from enginesweep.core.space import Candidate
@@ -24,15 +22,8 @@ from enginesweep.store.runs import Run
 log = logging.getLogger(__name__)
 
 
-def _job_on(plan: Plan, candidate: Candidate, device: Device | None) -> Job:
-    job = candidates.job_of(plan, candidate)
-    if device and job.space.hardware == "local":
-        return replace(job, hardware=job.hardware.model_copy(update={"devices": device.count}))
-    return job
-
-
 def devices_of(plan: Plan, trial: Trial) -> int:
-    job = _job_on(plan, trial.candidate, trial.device)
+    job = candidates.job_of(plan, trial.candidate, trial.device)
     return BACKENDS[trial.candidate.backend].recipe(job).devices
 
 
@@ -61,7 +52,7 @@ def _inherit(run: Run, queue: str, last_try: bool) -> None:
         if example := next((c for c in own if not candidates.objection(plan, c)), None):
             try:
                 device = devices.probe()
-                job = _job_on(plan, example, device)
+                job = candidates.job_of(plan, example, device)
                 toolchain, _ = BACKENDS[example.backend].find_toolchain(job, device)
             except EnginesweepError as error:
                 if isinstance(error, Unavailable) and not last_try:

@@ -42,9 +42,7 @@ def _overrun(
     plan, search = run.plan, run.plan.sweep.search
     device_hours = usd = 0.0
     for trial, seconds in spans:
-        hardware, devices = plan.hardware[trial.candidate.space], devices_of(trial)
-        if trial.device and trial.candidate.hardware == "local":
-            hardware = hardware.model_copy(update={"devices": trial.device.count})
+        hardware, devices = plan.hardware_of(trial.candidate, trial.device), devices_of(trial)
         device_hours += seconds / 3600 * devices
         usd += seconds / 3600 * (hardware.usd_per_replica_hour(devices) or 0)
     if search.max_device_hours and device_hours >= search.max_device_hours:

@@ -117,13 +117,10 @@ def measure_once(
 
 def _work(attempt: Attempt, quality: Quality | None) -> None:
     plan, candidate = attempt.run.plan, attempt.trial.candidate
-    job = candidates.job_of(plan, candidate)
-    backend = BACKENDS[job.space.backend]
     attempt.enter("prepare", "preparing")
     device = devices.probe()
     attempt.note(device=device)
-    if job.space.hardware == "local":
-        job = replace(job, hardware=job.hardware.model_copy(update={"devices": device.count}))
+    job, backend = candidates.job_of(plan, candidate, device), BACKENDS[candidate.backend]
     recipe = backend.recipe(job)
     # Figures from other hardware would get the wrong price.
     unfit = devices.mismatch(job.hardware, device)
