@@ -11,9 +11,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from enginesweep.search.heuristic import evidence, roofline
+from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.evidence import Evidence
-from enginesweep.search.heuristic.layout import Ints, Layout, Points, Trait, closeness, load_scale
+from enginesweep.search.heuristic.layout import Layout, Points
 from enginesweep.search.heuristic.roofline import TERMS, Constants, Floats
+from enginesweep.search.heuristic.traits import Trait, closeness
 
 # Standard deviations of logarithms, so 0.1 is about 10%.
 # fmt: off
@@ -123,7 +125,7 @@ class Belief:
         return found[0], np.concatenate([slopes, offsets], axis=-1)
 
     def _kernel(self, a: Points, b: Points) -> Floats:
-        load = closeness(load_scale(a), load_scale(b))
+        load = closeness(a.load_scale, b.load_scale)
         load = load * (a.workloads[:, None] == b.workloads[None, :])
         same_era = a.is_stale[:, None] == b.is_stale[None, :]
         total, together = self._known_spread**2 * load, (0.3 + 0.7 * load)

@@ -11,7 +11,8 @@ import numpy as np
 
 from enginesweep.core.metrics import LATENCIES
 from enginesweep.core.records import Measurement, Trial
-from enginesweep.search.heuristic.layout import Ints, Layout, Points
+from enginesweep.search.heuristic.coding import Ints
+from enginesweep.search.heuristic.layout import Layout, Points
 from enginesweep.search.heuristic.roofline import Figures, Floats
 from enginesweep.search.merit import merit
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from enginesweep.core.records import Trial
 from enginesweep.search.heuristic import meaning, roofline
-from enginesweep.search.heuristic.layout import Ints, Layout
+from enginesweep.search.heuristic.coding import Ints
+from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Floats
 
 _MEMORY_DOUBT = 0.025

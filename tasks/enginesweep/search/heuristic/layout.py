@@ -1,27 +1,24 @@
-"""Candidates as rows of small integers, so that thousands are judged at once.
-
-A row holds the position of the space, then for each option the position of its value.
-"""
+"""What rows of candidates mean to the physics: devices, prices, loads and the roofline's setup."""
 
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.fields import Scalar
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.shape import Shape
 from enginesweep.core.space import Candidate
 from enginesweep.search.heuristic import meaning
+from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.roofline import Floats, Setup
+from enginesweep.search.heuristic.traits import smooth_scale, traits_of
 from enginesweep.search.interface import Situation
-
-Ints = NDArray[np.intp]
 
 # What is not known gets typical figures, and a belief so wide that the first trial overrules them.
 _TYPICAL_SHAPE = Shape(
@@ -33,35 +30,6 @@ _TYPICAL_LINK_GB_S = 32
 _UNLIMITED = 1e18
 _OTHER_VENDORS = re.compile(r"\bMI\d|AMD|Instinct|Radeon|Gaudi|Intel|TPU", re.IGNORECASE)
 _COMPILED = re.compile(r"tensorrt|trtllm|neuron")
-_SMOOTH_OCTAVES = 2.0
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """A figure that depends on a row's space, and on at most one of its options."""
-
-    columns: Ints
-    table: Floats
-
-    def __call__(self, rows: Ints) -> Floats:
-        spaces = rows[:, 0]
-        return self.table[spaces, rows[np.arange(len(rows)), self.columns[spaces]]]
-
-
-@dataclass(frozen=True)
-class Trait:
-    """Something in which candidates differ. Spaces share it where their options mean the same."""
-
-    name: str
-    is_physical: bool
-    lookup: Lookup
-    likeness: Floats
-    """Between each two of its values, from 0 to 1."""
-    numbers: Floats
-    """Its values on a scale. NaN for words."""
-
-    def codes(self, rows: Ints) -> Ints:
-        return self.lookup(rows).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -74,63 +42,22 @@ class Points:
     request_rate: Floats
     is_stale: Floats
 
+    @property
+    def load_scale(self) -> Floats:
+        return smooth_scale(np.where(self.request_rate > 0, self.request_rate, self.users))
 
-class Layout:
+
+class Layout(Coding):
     def __init__(self, situation: Situation, seen: Iterable[Candidate] = ()) -> None:
-        """`seen` may have values that the file does not list, as a champion's can be."""
+        super().__init__(situation, seen)
         self.sweep, self.model = situation.sweep, situation.model
-        self.spaces = spaces = self.sweep.spaces
         self.shape = self.model.shape or _TYPICAL_SHAPE
-        self.hardware = list(situation.hardware) or [Hardware(family="cpu")] * len(spaces)
+        self.hardware = list(situation.hardware) or [Hardware(family="cpu")] * len(self.spaces)
+        self.traits = traits_of(self)
         self._prompt_tokens = situation.prompt_tokens
-        self._defaults = situation.defaults or [{}] * len(spaces)
-        self._sources = list(map(meaning.sources, spaces, self._defaults))
-        self._values = [
-            {
-                name: {as_text(value): value for value in values}
-                for name, values in s.options.items()
-            }
-            for s in spaces
-        ]
-        for candidate in seen:
-            for name, values in self._values[candidate.space].items():
-                value = candidate.options.get(name)
-                values.setdefault(as_text(value), value)
-        self._positions = [
-            {name: {text: n for n, text in enumerate(values)} for name, values in options.items()}
-            for options in self._values
-        ]
-        # One column more, which is always 0, for what no option decides.
-        self.width = 2 + max(len(space.options) for space in spaces)
-        self._depth = max([1, *(len(v) for options in self._values for v in options.values())])
-
-    def rows(self, candidates: Sequence[Candidate]) -> Ints:
-        rows = np.zeros((len(candidates), self.width), dtype=np.intp)
-        for row, candidate in zip(rows, candidates, strict=True):
-            positions = self._positions[candidate.space].items()
-            chosen = [where[as_text(candidate.options.get(name))] for name, where in positions]
-            row[: 1 + len(chosen)] = [candidate.space, *chosen]
-        return rows
-
-    def candidate(self, row: Ints) -> Candidate:
-        position, *chosen = row.tolist()
-        space = self.spaces[position]
-        pairs = zip(space.options.items(), chosen, strict=False)
-        return Candidate.of(position, space, {name: values[n] for (name, values), n in pairs})
-
-    def _lookup(self, sources: Sequence[Source], read: Callable[[int, Scalar], float]) -> Lookup:
-        columns = np.full(len(sources), self.width - 1, dtype=np.intp)
-        table = np.zeros((len(sources), self._depth))
-        for position, source in enumerate(sources):
-            values = [source.value]
-            if source.option is not None:
-                values = list(self._values[position][source.option].values())
-                columns[position] = 1 + list(self._values[position]).index(source.option)
-            table[position, : len(values)] = [read(position, value) for value in values]
-        return Lookup(columns, table)
 
     def _by_meaning(self, name: str, read: Callable[[int, Scalar], float]) -> Lookup:
-        return self._lookup([sources.get(name, Source()) for sources in self._sources], read)
+        return self.lookup([sources.get(name, Source()) for sources in self.sources], read)
 
     @functools.cached_property
     def _figures(self) -> dict[str, Lookup]:
@@ -147,7 +74,7 @@ class Layout:
             return peaks[found[1]] / peaks["bf16"] if found and known else 1
 
         def devices(position: int, value: Scalar) -> float:
-            is_stated = "devices" in self._sources[position]
+            is_stated = "devices" in self.sources[position]
             return meaning.number(value) or self.hardware[position].devices * is_stated
 
         defaults = {"tensor": 0, "pipeline": 1, "data": 1, "batch": _UNLIMITED}
@@ -214,9 +141,9 @@ class Layout:
                 Source(option=level)
                 if isinstance(level, str) and level in space.options
                 else Source(value=defaults.get(level) if isinstance(level, str) else level)
-                for space, defaults in zip(self.spaces, self._defaults, strict=True)
+                for space, defaults in zip(self.spaces, self.defaults, strict=True)
             ]
-            return self._lookup(sources, lambda _, value: meaning.number(value) or 1)
+            return self.lookup(sources, lambda _, value: meaning.number(value) or 1)
 
         ladder = []
         for index, workload in enumerate(self.sweep.workloads):
@@ -270,55 +197,3 @@ class Layout:
             users=points.users,
             request_rate=points.request_rate,
         )
-
-    @functools.cached_property
-    def traits(self) -> dict[str, Trait]:
-        count = len(self.spaces)
-        found: dict[str, list[Source]] = {
-            "hardware": [
-                Source(value=f"local/{s.queue}" if s.hardware == "local" else s.hardware)
-                for s in self.spaces
-            ],
-            "program": [Source(value=meaning.program(space)) for space in self.spaces],
-            "space": [Source(value=f"#{space.key}") for space in self.spaces],
-        }
-        for position, (space, sources) in enumerate(zip(self.spaces, self._sources, strict=True)):
-            explained = {source.option for source in sources.values()}
-            named = {f"option {n}": Source(option=n) for n in space.options if n not in explained}
-            tensor = sources.get("tensor")
-            for name, source in (sources | named).items():
-                if name != "devices" or (source.option and source != tensor):
-                    found.setdefault(name, [Source()] * count)[position] = source
-        traits = (self._trait(name, sources) for name, sources in found.items())
-        return {trait.name: trait for trait in traits if len(trait.numbers) > 1}
-
-    def _trait(self, name: str, sources: Sequence[Source]) -> Trait:
-        codes: dict[str, int] = {}
-        lookup = self._lookup(
-            sources, lambda _, value: codes.setdefault(as_text(value), len(codes))
-        )
-        is_physical = not name.startswith("option ")
-        numbers = np.array(
-            [float(t) if re.fullmatch(r"-?[\d]+\.?\d*", t) else np.nan for t in codes]
-        )
-        listed = np.sort(numbers[~np.isnan(numbers)])
-        if len(listed) and is_physical and listed[0] >= 1:
-            numbers = np.log2(numbers) / _SMOOTH_OCTAVES
-        elif len(listed):
-            # Nothing is known of the scale, but users space their values as they expect to matter.
-            ranks = np.searchsorted(listed, numbers) / max(len(listed) - 1, 2) * 2
-            numbers = np.where(np.isnan(numbers), np.nan, ranks)
-        likeness = np.nan_to_num(closeness(numbers, numbers))
-        np.fill_diagonal(likeness, 1)
-        return Trait(name, is_physical, lookup, likeness, numbers)
-
-
-def closeness(a: Floats, b: Floats) -> Floats:
-    """The Matern 3/2 kernel."""
-    distance = np.abs(a[:, None] - b[None, :]) * math.sqrt(3)
-    return (1 + distance) * np.exp(-distance)
-
-
-def load_scale(points: Points) -> Floats:
-    load = np.where(points.request_rate > 0, points.request_rate, points.users)
-    return np.log2(load) / _SMOOTH_OCTAVES

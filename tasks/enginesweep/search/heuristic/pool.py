@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from enginesweep.search.heuristic.layout import Ints, Layout
+from enginesweep.search.heuristic.coding import Ints
+from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Floats
 
 Promise = Callable[[Ints], Floats]

@@ -12,8 +12,9 @@ from enginesweep.core.records import Trial
 from enginesweep.core.space import Candidate
 from enginesweep.search.heuristic import cost, evidence, pool
 from enginesweep.search.heuristic.belief import Belief
+from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.failures import Odds
-from enginesweep.search.heuristic.layout import Ints, Layout
+from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants, Floats
 from enginesweep.search.interface import Converged, Situation
 from enginesweep.search.merit import merit

@@ -1,0 +1,82 @@
+"""Candidates as rows of small integers, so that thousands are judged at once.
+
+A row holds the position of the space, then for each option the position of its value.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.space import Candidate
+from enginesweep.search.heuristic import meaning
+from enginesweep.search.heuristic.meaning import Source
+from enginesweep.search.heuristic.roofline import Floats
+from enginesweep.search.interface import Situation
+
+Ints = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A figure that depends on a row's space, and on at most one of its options."""
+
+    columns: Ints
+    table: Floats
+
+    def __call__(self, rows: Ints) -> Floats:
+        spaces = rows[:, 0]
+        return self.table[spaces, rows[np.arange(len(rows)), self.columns[spaces]]]
+
+
+class Coding:
+    def __init__(self, situation: Situation, seen: Iterable[Candidate] = ()) -> None:
+        """`seen` may have values that the file does not list, as a champion's can be."""
+        self.spaces = spaces = situation.sweep.spaces
+        self.defaults = situation.defaults or [{}] * len(spaces)
+        self.sources = list(map(meaning.sources, spaces, self.defaults))
+        self._values = [
+            {
+                name: {as_text(value): value for value in values}
+                for name, values in s.options.items()
+            }
+            for s in spaces
+        ]
+        for candidate in seen:
+            for name, values in self._values[candidate.space].items():
+                value = candidate.options.get(name)
+                values.setdefault(as_text(value), value)
+        self._positions = [
+            {name: {text: n for n, text in enumerate(values)} for name, values in options.items()}
+            for options in self._values
+        ]
+        # One column more, which is always 0, for what no option decides.
+        self.width = 2 + max(len(space.options) for space in spaces)
+        self._depth = max([1, *(len(v) for options in self._values for v in options.values())])
+
+    def rows(self, candidates: Sequence[Candidate]) -> Ints:
+        rows = np.zeros((len(candidates), self.width), dtype=np.intp)
+        for row, candidate in zip(rows, candidates, strict=True):
+            positions = self._positions[candidate.space].items()
+            chosen = [where[as_text(candidate.options.get(name))] for name, where in positions]
+            row[: 1 + len(chosen)] = [candidate.space, *chosen]
+        return rows
+
+    def candidate(self, row: Ints) -> Candidate:
+        position, *chosen = row.tolist()
+        space = self.spaces[position]
+        pairs = zip(space.options.items(), chosen, strict=False)
+        return Candidate.of(position, space, {name: values[n] for (name, values), n in pairs})
+
+    def lookup(self, sources: Sequence[Source], read: Callable[[int, Scalar], float]) -> Lookup:
+        columns = np.full(len(sources), self.width - 1, dtype=np.intp)
+        table = np.zeros((len(sources), self._depth))
+        for position, source in enumerate(sources):
+            values = [source.value]
+            if source.option is not None:
+                values = list(self._values[position][source.option].values())
+                columns[position] = 1 + list(self._values[position]).index(source.option)
+            table[position, : len(values)] = [read(position, value) for value in values]
+        return Lookup(columns, table)
