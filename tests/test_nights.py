@@ -9,7 +9,7 @@ import pytest
 
 from enginesweep.core.records import Drift, Failure, now
 from enginesweep.host import devices
-from enginesweep.steps import configs, inheritance, picking
+from enginesweep.steps import configs, picking, terms
 from enginesweep.store import engines
 from enginesweep.store.runs import Run
 
@@ -220,7 +220,7 @@ def test_without_a_version_an_upgrade_or_a_week_voids_a_result(project, instant,
     assert not is_reused(project)
     instant()
     for days, holds in (6, True), (8, False):
-        monkeypatch.setattr(inheritance, "now", lambda days=days: now() + timedelta(days=days))
+        monkeypatch.setattr(terms, "now", lambda days=days: now() + timedelta(days=days))
         assert is_reused(project) == holds
 
 

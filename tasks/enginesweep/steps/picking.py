@@ -16,7 +16,7 @@ from enginesweep.host.secrets import redact
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import Converged, Situation
 from enginesweep.selection.ranking import rank
-from enginesweep.steps import aiming, candidates, configs, inheritance, spending
+from enginesweep.steps import aiming, candidates, configs, earlier, inheritance, spending, terms
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def devices_of(plan: Plan, trial: Trial) -> int:
 def _unjudged(run: Run, queue: str) -> list[int]:
     """The spaces of the queue whose earlier trials are still to be held against a worker."""
     sweep = run.plan.sweep
-    if not sweep.search.reuse or not inheritance.has_earlier_runs(run):
+    if not sweep.search.reuse or not earlier.has_earlier_runs(run):
         return []
     judged = run.judged_spaces()
     return [n for n, space in enumerate(sweep.spaces) if space.queue == queue and n not in judged]
@@ -45,7 +45,7 @@ def needs_worker(run: Run, queue: str) -> bool:
 def _inherit(run: Run, queue: str, last_try: bool) -> None:
     if not (positions := _unjudged(run, queue)):
         return
-    plan, found = run.plan, list(inheritance.earlier(run, run.plan))
+    plan, found = run.plan, list(earlier.trials(run, run.plan))
     for position in positions:
         own = [old.trial.candidate for old in found if old.trial.candidate.space == position]
         judged = Inheritance()
@@ -59,7 +59,7 @@ def _inherit(run: Run, queue: str, last_try: bool) -> None:
                     raise
                 continue  # A trial will meet the same trouble, and report it.
             picked = {pick.candidate.key for pick in run.picks()}
-            worker = inheritance.Worker(job, device, toolchain)
+            worker = terms.Worker(job, device, toolchain)
             judged = inheritance.judge(run, position, worker, found, picked)
         if count := len(run.add_inheritance(position, judged).reused):
             log.info("Results of earlier runs that still hold in spaces[%d]: %d", position, count)

@@ -12,7 +12,7 @@ from enginesweep.report.preview import Planned, Preview
 from enginesweep.search import STRATEGIES
 from enginesweep.search.heuristic.forecast import forecasts
 from enginesweep.search.interface import Situation
-from enginesweep.steps import candidates, inheritance, planning
+from enginesweep.steps import candidates, earlier, planning
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
@@ -26,10 +26,10 @@ def preview(request: planning.Request) -> Preview:
     store = Store.if_present()
     ledger = Ledger(store, request.sweep.name) if store else None
     plan = planning.draw_up(request, "preview", ledger, need_model=False)
-    search, earlier = plan.sweep.search, []
+    search, hints = plan.sweep.search, []
     if ledger and search.reuse:
-        earlier = inheritance.hints(Run(ledger.store, plan.sweep.name, plan.run), plan)
-    situations = [replace(candidates.situation_of(plan, q), stale=earlier) for q in plan.slots]
+        hints = earlier.hints(Run(ledger.store, plan.sweep.name, plan.run), plan)
+    situations = [replace(candidates.situation_of(plan, q), stale=hints) for q in plan.slots]
     situations = [candidates.aimed(plan, situation) for situation in situations]
     # Vizier is not installed just to list candidates.
     strategy = STRATEGIES["random" if search.strategy == "vizier" else search.strategy]
@@ -62,7 +62,7 @@ def preview(request: planning.Request) -> Preview:
         engine_checks=list(dict.fromkeys(filter(None, checks))),
         forecasts={forecast.candidate.key: forecast for forecast in predicted},
         promising=promising[:_PROMISING],
-        earlier_results=len(earlier),
+        earlier_results=len(hints),
     )
 
 
