@@ -36,9 +36,11 @@ def slot(project, run, last_try=False, number=0):
 
 
 @pytest.mark.slow
-def test_trials_and_their_confirmation_run_as_jobs(project, fleet):
+def test_trials_and_their_confirmation_run_as_jobs(project, fleet, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_RENTED", "aws://")
+    batch = BATCH | {"aws_conn_id": "rented"}
     space = project.by_speed(
-        [30, 2], batch=BATCH, baseline={"tpot": 30}, build=project.builder("s")
+        [30, 2], batch=batch, baseline={"tpot": 30}, build=project.builder("s")
     )
     sweep = project.write(space, promote={"mode": "apply"}).cli_json("run", "chat.yaml")
     assert (sweep["decision"], sweep["winner"]["options"]) == ("promoted", {"tpot": 2})
@@ -96,6 +98,14 @@ def test_a_wrong_job_queue_ends_the_run_with_its_name(project, fleet):
     result = project.cli("run", "chat.yaml", status=1)
     assert "AWS Batch refuses" in result.stdout + result.stderr
     assert "g6" in runs_of(Store(), "chat")[0].stops()[0].reason
+    assert fleet.jobs == []
+
+
+@pytest.mark.slow
+def test_a_missing_connection_is_not_replaced_by_the_workers_own_account(project, fleet):
+    run = project.write(project.space(batch=BATCH | {"aws_conn_id": "rented"})).start()
+    assert slot(project, run).wait(120) == 0
+    assert "Set AIRFLOW_CONN_RENTED" in run.stops()[0].reason
     assert fleet.jobs == []
 
 

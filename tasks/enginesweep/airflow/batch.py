@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 from airflow.providers.amazon.aws.hooks.batch_client import BatchClientHook
+from airflow.sdk.exceptions import AirflowNotFoundException
 from botocore.exceptions import BotoCoreError, ClientError
 
 from enginesweep.core.batch import Batch
@@ -72,7 +73,16 @@ class Job:
 
     @cached_property
     def _client(self) -> Any:
-        hook = BatchClientHook(aws_conn_id=self.place.aws_conn_id, region_name=self.place.region)
+        name = self.place.aws_conn_id
+        hook = BatchClientHook(aws_conn_id=name, region_name=self.place.region)
+        if name != hook.default_conn_name:
+            try:  # The hook would fall back to the worker's own account.
+                hook.get_connection(name)
+            except AirflowNotFoundException:
+                raise BadInput(
+                    f"Airflow has no connection '{name}'. Set AIRFLOW_CONN_{name.upper()}, or "
+                    "correct the space's 'batch.aws_conn_id'."
+                ) from None
         return hook.client
 
     def _key(self, attempt: int) -> str:

@@ -31,7 +31,9 @@ _STOP_DEADLINE_S = 30
 
 
 def airflow_settings(folder: Path) -> dict[str, str]:
-    return {
+    """Of the user's own Airflow variables, only connections pass: a sweep file may name them."""
+    connections = {k: v for k, v in os.environ.items() if k.startswith("AIRFLOW_CONN_")}
+    return connections | {
         "AIRFLOW_HOME": str(folder),
         "AIRFLOW__CORE__DAGS_FOLDER": str(settings.bundled("dags")),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
