@@ -162,6 +162,20 @@ def test_a_new_repo_is_kept_apart_and_only_proposes(project, hub, poll):
     assert own.sweep.search.max_device_hours == 2
 
 
+def test_a_release_that_the_file_no_longer_watches_does_not_run_as_its_own_model(
+    project, hub, poll
+):
+    poll()
+    hub.push("org/chat-2", weights())
+    poll()
+    (release,) = Watch(Store(), "chat").unstarted()
+    params = {"model": release.model, "revision": release.commit}
+    edited = sweep_file.load(project.write(model="org/chat", on_release=True).file)
+    with pytest.raises(BadInput, match="org/chat-2 was released, but is neither the model of chat"):
+        trigger.request(edited, params, release.dag_run_id)
+    assert trigger.request(edited, params, "manual__1").sweep.name == "chat"
+
+
 @pytest.mark.parametrize(
     ("files", "danger"),
     [

@@ -86,7 +86,7 @@ def plan(file: str, sweep: str) -> Reference:
             files = sweep_file.of_model(sweep_file.load_all(Path(file)), params.get("model"))
             if all(one.sweep.name != sweep for one in files):
                 return _NOT_CHOSEN
-        request = trigger.request(sweep_file.load(Path(file), sweep), params)
+        request = trigger.request(sweep_file.load(Path(file), sweep), params, dag_run.run_id)
         run_id = local_runs().get(sweep) or params.get("run")
         if params.get("run") and not Run(store, request.sweep.name, params["run"]).exists():
             raise BadInput(f"{request.sweep.name} has no run '{run_id}' to resume. Check the id.")

@@ -57,7 +57,7 @@ def add_form(dag: DAG) -> None:
     dag.params.update(_form())
 
 
-def request(file: SweepFile, params: Mapping[str, Any]) -> "Request":
+def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") -> "Request":
     from enginesweep.steps import releases
     from enginesweep.steps.planning import Request
 
@@ -76,4 +76,5 @@ def request(file: SweepFile, params: Mapping[str, Any]) -> "Request":
     budget = {name: params[name] for name in ("max_device_hours", "max_usd") if params.get(name)}
     search = file.sweep.search.model_copy(update=budget)
     file = replace(file, sweep=file.sweep.model_copy(update={"search": search}))
-    return Request(releases.for_repo(file, model), model, params.get("max_trials"), "scheduler")
+    file = releases.for_repo(file, model, dag_run_id)
+    return Request(file, model, params.get("max_trials"), "scheduler")

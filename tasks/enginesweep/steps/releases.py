@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from enginesweep.backends import BACKENDS
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import Problem, Unavailable
+from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.releases import matches
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.host import hub, hub_watch, settings
 from enginesweep.store.objects import Store
-from enginesweep.store.releases import Catalogue, Sighting, Watch
+from enginesweep.store.releases import RUN_ID_PREFIX, Catalogue, Sighting, Watch
 
 log = logging.getLogger(__name__)
 
@@ -86,11 +86,18 @@ def is_on_hub(file: SweepFile) -> bool:
     return bool(hub.REFERENCE.fullmatch(model)) and not is_local
 
 
-def for_repo(file: SweepFile, model: str | None) -> SweepFile:
+def for_repo(file: SweepFile, model: str | None, dag_run_id: str) -> SweepFile:
     """A repo that matches a pattern gets a sweep of its own, which only proposes."""
     sweep, repo = file.sweep, (model or "").partition("@")[0]
-    is_new = any(matches(pattern, repo) for pattern in sweep.on_release.new_repos)
-    if not is_new or repo.lower() == sweep.model.partition("@")[0].lower():
+    if not repo or repo.lower() == sweep.model.partition("@")[0].lower():
+        return file
+    if not any(matches(pattern, repo) for pattern in sweep.on_release.new_repos):
+        # A release can wait in a paused DAG while the file changes. Nobody chose its model.
+        if dag_run_id.startswith(RUN_ID_PREFIX):
+            raise BadInput(
+                f"{repo} was released, but is neither the model of {sweep.name} now, nor matches "
+                "its 'on_release'. To sweep it all the same, trigger a run with that model."
+            )
         return file
     name = f"{sweep.name}.{repo.replace('/', '--')}"
     name = name if len(name) <= 100 else f"{name[:91]}-{digest(name)[:8]}"
