@@ -87,6 +87,12 @@ def test_the_wheel_has_every_file_of_the_package_and_its_bundled_folders(wheel):
     assert wanted - contents(wheel).keys() == set()
 
 
+def test_an_editable_install_has_no_copy_of_the_bundled_files(tmp_path):
+    uv("pip", "install", "--no-deps", "--python", sys.executable, "--target", tmp_path, "-e", ROOT)
+    assert list(tmp_path.glob("*enginesweep*.pth"))
+    assert not (tmp_path / "enginesweep").exists()
+
+
 def test_init_gives_all_that_builds_the_images(installed, wheel, project, tmp_path):
     context = Path(compose_config(project.folder)["services"]["worker-cpu"]["build"]["context"])
     assert context == project.folder / ".source"

@@ -15,6 +15,7 @@ from enginesweep.airflow import local_service
 from enginesweep.core.errors import BadInput
 from enginesweep.core.notice import Notice
 from enginesweep.host import settings
+from enginesweep.host.ports import free_port
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import runs_of
 from stack import compose_config
@@ -82,6 +83,12 @@ def test_up_says_what_is_in_its_way(project, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flag = f"--airflow-port={taken.getsockname()[1]}"
         assert "is taken" in project.cli("up", flag, status=2).stderr
+    port = free_port()
+    with (
+        pytest.raises(BadInput, match=f"port {port} is taken"),
+        local_service.running(project.folder, port, port),
+    ):
+        pass
     monkeypatch.setitem(sys.modules, "flask", None)  # As without the extra.
     with (
         pytest.raises(BadInput, match=f"pip install mlflow=={version('mlflow-skinny')}"),

@@ -80,10 +80,12 @@ def _airflow_env(folder: Path, url: str, password_file: Path) -> dict[str, str]:
     }
 
 
-def _port(wanted: int | None, usual: int, flag: str) -> int:
-    if wanted and not ports.is_free(wanted):
+def _port(wanted: int | None, usual: int, flag: str, of_the_other: int | None) -> int:
+    if (port := wanted or usual) != of_the_other and ports.is_free(port):
+        return port
+    if wanted:
         raise BadInput(f"{flag}: port {wanted} is taken. Choose another, or leave the flag out.")
-    return wanted or (usual if ports.is_free(usual) else ports.free_port())
+    return ports.free_port()
 
 
 def _answer(url: str) -> bytes | None:
@@ -142,11 +144,11 @@ def running(configs: Path, airflow_port: int | None, mlflow_port: int | None) ->
         owners.reap_orphans()  # Of an `up` that was killed, which would still hold the ports.
         stack.callback(owners.reap_orphans)  # Of the tasks that are about to be ended.
 
-        airflow_port = _port(airflow_port, 8080, "--airflow-port")
+        airflow_port = _port(airflow_port, 8080, "--airflow-port", mlflow_port)
         airflow_url, mlflow_url = f"http://{LOOPBACK}:{airflow_port}", settings.tracking_uri()
         commands = {}
         if not mlflow_url.startswith(("http://", "https://")):
-            mlflow_port = _port(mlflow_port, 5000, "--mlflow-port")
+            mlflow_port = _port(mlflow_port, 5000, "--mlflow-port", airflow_port)
             mlflow_url = f"http://{LOOPBACK}:{mlflow_port}"
             commands["mlflow"] = _mlflow_server(mlflow_port)
         passwords = _secret_file(folder / "passwords.json", {USER: secrets.token_urlsafe(18)})
