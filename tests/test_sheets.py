@@ -214,6 +214,26 @@ def test_a_rate_in_another_unit(read, unit, cell):
     assert row.metrics == {"output_tokens_per_s": 1500}
 
 
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("Requests,Errors", "50,1", (50, 0.02, False)),
+        ("Requests,Successful requests", "50,30", (50, 0.4, False)),
+        ("Successes,Failures", "49,1", (50, 0.02, False)),
+        ("Errors,Success rate", "1,98%", (None, 0.02, False)),
+        ("Errors,Error rate", "1,0.02", (None, 0.02, False)),
+        ("Successes", "0", (None, 1, False)),
+        ("Errors", "0", (None, 0, False)),
+        ("Errors", "1", (None, None, True)),
+        ("Successful", "no", (None, None, True)),
+    ],
+)
+def test_counts_of_requests_tell_the_error_rate_or_bar_the_row(read, header, cells, expected):
+    (row,) = read(f"tokens/s,{header}\n9,{cells}\n").rows
+    assert (row.requests, row.metrics.get("error_rate"), bool(row.doubt)) == expected
+    assert not row.setup.options
+
+
 def test_a_success_rate_tells_the_errors(read):
     rows = read("tokens/s,Success rate\n1,100%\n3,61%\n").rows
     assert [row.metrics["error_rate"] for row in rows] == [0, 0.39]

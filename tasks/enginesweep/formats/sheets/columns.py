@@ -114,6 +114,8 @@ def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) 
         return Meaning(IGNORE, remark="row numbers" if are_numbers else "it has no header")
     if meaning.target == "hardware" and all(map(str.isdecimal, sample)) and meaning.is_weak:
         return Meaning("devices", is_weak=True)
+    if meaning.target == "successful_requests" and not any(c[0].isdecimal() for c in sample):
+        return Meaning("status", is_weak=True)  # Yes and no.
     if meaning.target == "load" and all(map(str.isdecimal, sample)):
         choices = ("concurrency", "request_rate")
         return Meaning(None, remark="it could count users or requests a second", choices=choices)

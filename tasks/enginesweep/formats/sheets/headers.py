@@ -36,6 +36,8 @@ _SYNONYMS = {
     "requests": "requests, number of requests, num requests, num prompts, total requests",
     "failed_requests": "failed requests, errors, failed, failures, error count, num errors,"
     " errored, errored requests, failure count",
+    "successful_requests": "successful requests, successful, successes, succeeded, success count,"
+    " completed requests, num completed requests",
     "success_rate": "success rate",
     "devices": "devices, gpus, num gpus, gpu count, number of gpus, num devices, num accelerators,"
     " gpu qty, device count, chips, cards",

@@ -31,7 +31,9 @@ _SURE_SIGNS = {
 }
 _SPELLINGS = {"sec": "s", "secs": "s", "msec": "ms", "μs": "us"}
 _BARE = TypeAdapter(list[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None])
-_COUNTS = ("concurrency", "requests", "failed_requests", "devices", "replicas")
+_COUNTS = ("concurrency", "devices", "replicas")
+_COUNTS += ("requests", "failed_requests", "successful_requests")
+_LARGEST_COUNT = 10**15
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -153,6 +155,8 @@ def parse(cells: Sequence[str], meaning: Meaning, mark: str | None) -> Column:
     for position, value in enumerate(column.values) if whole or target in SHARES else ():
         if value and whole and value % 1:
             column.faults[position] = "is not a whole number"
+        elif value and whole and value > _LARGEST_COUNT:
+            column.faults[position] = "is too large"
         elif value and not whole and value > 1:
             column.faults[position] = f"is above 1. For percentages, read it as {target}:%"
     return column

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.metrics import METRIC_NAMES, THROUGHPUTS
@@ -20,6 +20,7 @@ _FINE = {"", "ok", "success", "succeeded", "successful", "finished", "done", "co
 _FINE |= {"passed", "true", "yes", "\u2713", "\u2714", "\u2705"}
 _NAMES = ("model", "hardware", "backend")
 _LOADS = ("concurrency", "request_rate", "load", "input_tokens", "output_tokens")
+_OUTCOMES = ("success_rate", "failed_requests", "successful_requests")
 _SHOWN_FAULTS = 10
 
 _Numbers = dict[str, list[float | None]]
@@ -227,6 +228,32 @@ def _is_derived(row: Row) -> bool:
     )
 
 
+def _outcome(
+    sent: float | None,
+    error_rate: float | None,
+    success_rate: float | None,
+    failed: float | None,
+    succeeded: float | None,
+) -> tuple[float | None, float | None, str | None]:
+    """A row's requests, its error rate, and a doubt if there were errors at an unknown rate."""
+    if sent is None and failed is not None and succeeded is not None:
+        sent = failed + succeeded
+    if failed is None and sent and succeeded is not None:
+        failed = max(0, sent - succeeded)
+    if error_rate is not None:
+        return sent, error_rate, None
+    if succeeded == 0:
+        return sent, 1, None
+    if failed is not None and (sent or not failed):
+        return sent, min(1, failed / (sent or 1)), None
+    if success_rate is not None:
+        return sent, round(1 - success_rate, 9), None
+    doubt = (
+        failed and f"{failed:,.0f} of its requests failed, and no column says how many were sent"
+    )
+    return sent, None, doubt or None
+
+
 def _rows(
     table: Table, texts: Mapping[str, Sequence[str]], values: _Numbers, line_numbers: Sequence[int]
 ) -> list[Row]:
@@ -237,14 +264,11 @@ def _rows(
         users = [own or load[0] for own, load in zip(users, named, strict=True)]
         rates = [own or load[1] for own, load in zip(rates, named, strict=True)]
     requests = values.get("requests", nothing)
-    if "failed_requests" in values and "error_rate" not in values:
-        values["error_rate"] = [
-            failed and min(1, failed / (total or failed))
-            for failed, total in zip(values["failed_requests"], requests, strict=True)
-        ]
-    if "success_rate" in values and "error_rate" not in values:
-        shares = values["success_rate"]
-        values["error_rate"] = [None if share is None else round(1 - share, 9) for share in shares]
+    doubts: Iterable[str | None] = itertools.repeat(None)
+    if values.keys() & _OUTCOMES:
+        stated = (values.get(name, nothing) for name in ("requests", "error_rate", *_OUTCOMES))
+        outcomes = list(map(_outcome, *stated))
+        requests, values["error_rate"], doubts = map(list, zip(*outcomes, strict=True))
     names = [name for name in METRIC_NAMES if name in values]
     figures = zip(*(values[name] for name in names), strict=True)
     return list(
@@ -257,7 +281,7 @@ def _rows(
             values.get("input_tokens", nothing),
             values.get("output_tokens", nothing),
             (int(count) if count else None for count in requests),
-            itertools.repeat(None),
+            doubts,
             line_numbers,
         )
     )
