@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import os
 import re
 import zipfile
 
 import openpyxl
 import pytest
+import rich.console
+import rich.table
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +18,9 @@ from hypothesis import strategies as st
 from enginesweep.core.errors import BadInput
 from enginesweep.formats import sheets
 from enginesweep.formats.sheets import Hints, workbooks
+from enginesweep.report import exports
 from enginesweep.steps import sources
+from enginesweep.steps.comparing import Question, compare
 from sheet_samples import (
     CSV,
     HEADER,
@@ -95,6 +100,25 @@ def test_guidellms_csv_after_a_spreadsheet_has_saved_it(read, separator, mark):
     assert facts(read(text.getvalue())) == facts(read(TEXTS["guidellm.csv"]))
 
 
+def test_a_table_copied_from_a_terminal(read):
+    table = rich.table.Table(*HEADER)
+    for line in LINES:
+        table.add_row(*map(str, line))
+    rich.console.Console(file=(text := io.StringIO()), width=120).print(table)
+    assert "\u2503" in text.getvalue()
+    assert facts(read(text.getvalue())) == facts(read(CSV))
+
+
+def test_odd_names_reach_the_output(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / (name := os.fsdecode(b"~gr\xf6\xdfe.json"))).write_text(
+        '{"gpu": "L4 \\ud83d", "tokens/s": 9}'
+    )
+    (ranking,) = json.loads(b"".join(exports.as_json(compare(Question([name])))))["rankings"]
+    assert ranking["winner"]["source"] == "~gr\ufffd\ufffde.json"
+    assert ranking["winner"]["hardware"] == "L4 ?"
+
+
 def test_joined_files_each_bring_their_mark_and_header(read):
     second = "\ufeff" + joined(",", [[f" {cell.upper()}" for cell in HEADER], LINES[1]])
     assert facts(read(joined(",", [HEADER, LINES[0]]) + second)) == facts(read(CSV))
@@ -130,6 +154,9 @@ def test_what_is_only_partly_understood_is_said(read):
         ("a.csv", "tokens/s\n\u22123\n", "is negative"),
         ("a.json", '[{"tokens/s": 1},\n]', "a.json:2: .*no comma after a last item"),
         ("a.json", '{"completed": "all", "output_throughput": 1}', "'completed' is 'all'"),
+        ("a.json", '{"results": [{"tokens/s": 1}]}', "nested, as under 'results'"),
+        ("a.xls", "<table><tr><td>tokens/s</td></tr></table>", "is HTML or XML"),
+        ("a.csv", "tokens/s,users\n1,1e30\n", "'users' is too large"),
         ("a.yaml", "benchmarks:\n\t- a\n", "a.yaml:2: this is not valid YAML.*with spaces"),
         ("a.xlsx", workbook(HEADER, *LINES)[:-99], "cannot be read as a workbook"),
     ],
@@ -198,6 +225,9 @@ def test_a_file_past_a_limit_on_size_is_refused_unread(tmp_path, read):
             read(f"tokens/s{end}" + f"1{end}" * 600_000)
     with pytest.raises(BadInput, match="limit of 20,000,000 cells"):
         read(json.dumps([{f"key {n}": 1} for n in range(5000)]))
+    for wide in ("," * 20_000 + "\n1" * 1000, "\n1" + "," * 21_000_000):
+        with pytest.raises(BadInput, match="limit of 20,000,000 cells"):
+            read(f"gpu,tokens/s{wide}")
     with zipfile.ZipFile(content := io.BytesIO(workbook(HEADER, *LINES)), "a") as book:
         book.writestr("xl/large.xml", "")
         book.getinfo("xl/large.xml").file_size = workbooks.MAX_UNPACKED_BYTES

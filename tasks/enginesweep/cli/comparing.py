@@ -12,7 +12,7 @@ from enginesweep import tracking
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import NAME_PATTERN
-from enginesweep.formats.sheets import Hints
+from enginesweep.formats.sheets import Hints, path_of
 from enginesweep.host.files import write_atomically
 from enginesweep.report import comparison as shown
 from enginesweep.report import exports
@@ -109,12 +109,12 @@ def _check(outputs: Outputs, sources: Sequence[str]) -> None:
     paths = [path for path in (outputs.html, outputs.csv, outputs.markdown) if path]
     if paths.count(_STDOUT) + outputs.as_json > 1:
         raise BadInput("Only one output can go to stdout. Give the others a file.")
-    taken = [Path(source).expanduser().resolve() for source in sources]
+    taken = [path_of(source).resolve() for source in sources]
     for path in (path for path in paths if path != _STDOUT):
-        if path.is_dir() or path.expanduser().resolve() in taken:
+        if path.is_dir() or path_of(path).resolve() in taken:
             what = "a folder" if path.is_dir() else "a source, or another output"
             raise BadInput(f"{path} is {what}. Name a new file.")
-        taken.append(path.expanduser().resolve())
+        taken.append(path_of(path).resolve())
 
 
 def _write(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -125,7 +125,7 @@ def _write(path: Path, text: str, encoding: str = "utf-8") -> None:
         if path.exists() and not path.is_file():
             path.write_bytes(text.encode(encoding))  # A pipe or a device must not be replaced.
         else:
-            write_atomically(path.expanduser(), text.encode(encoding))
+            write_atomically(path_of(path), text.encode(encoding))
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Name another file.") from None
     log.info("Wrote %s", path)

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -18,13 +19,25 @@ from enginesweep.formats.sheets.tables import Table
 from enginesweep.formats.sheets.vllm import join_ladders
 from enginesweep.host import limits, settings
 
-__all__ = ["Hints", "check_hints", "examples", "is_tools_yaml", "join_ladders", "locate", "read"]
+__all__ = [
+    "Hints",
+    "check_hints",
+    "examples",
+    "is_tools_yaml",
+    "join_ladders",
+    "locate",
+    "path_of",
+    "read",
+]
 
 MAX_BYTES = 100_000_000
 STANDARD_INPUT = "-"
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+# A table that was copied from a terminal becomes one of Markdown.
+_BOX_WALLS, _BOX_LINES = re.compile("[\u2502\u2503\u2551]"), re.compile("[\u2500-\u257f]")
+_WEB_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|meta|table)\b", re.IGNORECASE)
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl")
 _MISSHAPEN = (TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, csv.Error)
 
@@ -34,9 +47,14 @@ def examples() -> dict[str, Path]:
     return {file.stem: file for folder in folders for file in (folder / "sheets").glob("*.csv")}
 
 
+def path_of(reference: str | Path) -> Path:
+    """`Path.expanduser` raises for a name such as `~$book.xlsx`, which is Excel's lock file."""
+    return Path(os.path.expanduser(reference))
+
+
 def locate(reference: str) -> list[str]:
     """The sheets that a reference stands for: a file, FILE#WORKSHEET, a folder or an example."""
-    path = Path(reference).expanduser()
+    path = path_of(reference)
     if path.is_dir():
         files = sorted(path.glob("[!.~]*"))
         # `vllm bench serve` repeats each result in PyTorch's format.
@@ -44,7 +62,7 @@ def locate(reference: str) -> list[str]:
         return [str(file) for file in files if file.suffix.lower() in _SUFFIXES and file.is_file()]
     if reference == STANDARD_INPUT or path.exists():
         return [str(path)]
-    if Path(reference.rpartition("#")[0]).expanduser().is_file():
+    if path_of(reference.rpartition("#")[0]).is_file():
         return [str(path)]
     return [reference] if reference in examples() else []
 
@@ -74,6 +92,7 @@ def _decoded(content: bytes, name: str) -> tuple[str, list[str]]:
         ]
     if not decoded.isascii():
         decoded = re.sub(f"[{tables.INVISIBLE}]", "", decoded).replace("\u00a0", " ")
+        decoded = _BOX_LINES.sub("-", _BOX_WALLS.sub("|", decoded))
     if not decoded or decoded.isspace():
         raise BadInput(f"{name}: is empty. Export it again.")
     return _COLOURS.sub("", decoded), warnings
@@ -87,23 +106,34 @@ def is_tools_yaml(path: Path) -> bool:
     return False
 
 
-def _of_records(name: str, found: Sequence[Any]) -> list[Table]:
+def _of_records(name: str, found: Sequence[Any], hints: Hints) -> list[Table]:
     if not found or not all(isinstance(record, dict) for record in found):
         return []
     for tool in (guidellm, vllm):
         if all(map(tool.recognises, found)):
             return [tool.table(name, found)]
-    return [records.as_table(name, found)]
+    table = records.as_table(name, found)
+    nested = [key for key, value in found[0].items() if isinstance(value, list | dict)]
+    if nested and not hints.header_score(table.header):
+        raise BadInput(
+            f"{name}: has no metric at its top level, and what is nested, as under {nested[0]!r}, "
+            "is not read. Save it as a list of flat records, one for each result."
+        )
+    return [table]
 
 
 def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
+    if _WEB_PAGE.match(content):
+        raise BadInput(
+            f"{name}: is HTML or XML, as a download of a sheet's page is. Export it as CSV or xlsx."
+        )
     try:
         if records.is_json(content):
-            return _of_records(name, records.of_json(name, content))
+            return _of_records(name, records.of_json(name, content), hints)
         if path.suffix.lower() in YAML_SUFFIXES:
-            return _of_records(name, records.of_yaml(name, content))
+            return _of_records(name, records.of_yaml(name, content), hints)
         if report := guidellm.report_of_csv(content):
-            return _of_records(name, [report])
+            return _of_records(name, [report], hints)
     except _MISSHAPEN as error:
         raise BadInput(
             f"{name} looks like a tool's result file, but its values do not: {error}. Use the "
@@ -119,6 +149,7 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
         name, _, worksheet = reference.rpartition("#") if "#" in reference else (name, "", "")
         path = Path(name) if worksheet else examples()[name]
     content = _content(path, name)
+    name = os.fsencode(name).decode(errors="replace")  # It may be in another encoding than UTF-8.
     if content.startswith(workbooks.SIGNATURES):
         found, warnings = workbooks.read(name, content, hints.header_score, worksheet), list[str]()
     else:

@@ -61,7 +61,10 @@ def of_yaml(name: str, content: str) -> list[Any]:
     """With libyaml alone: a report is large, and no line needs to be remembered."""
     import yaml
 
-    limits.require_bounded(content := _unfenced(content), name)
+    try:
+        limits.require_bounded(content := _unfenced(content), name)
+    except BadInput as error:
+        raise BadInput(f"{error} GuideLLM's JSON and CSV hold the same results.") from None
     try:
         return list(listed(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))))
     except yaml.YAMLError as error:

@@ -46,6 +46,14 @@ def limit_rows(name: str, lines: int, *, before_header: int = _HEADER_WITHIN_LIN
         raise BadInput(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
 
 
+def limit_cells(name: str, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise BadInput(
+            f"{name} is past the limit of {MAX_CELLS:,} cells, counting the empty ones. Delete the "
+            "columns and rows that are not in use, or split it."
+        )
+
+
 def as_cell(value: object) -> str:
     if value.__class__ is float:
         return repr(value).removesuffix(".0")
@@ -56,6 +64,7 @@ def tidy(cell: str) -> str:
     """Cells that look the same become the same: in width, accents and spacing."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).translate(_WITHOUT_INVISIBLE)
+        cell = cell.encode(errors="replace").decode()  # JSON can hold half an emoji.
     return " ".join(cell.split())
 
 
@@ -126,6 +135,7 @@ def of_blocks(
         best, position = _best_header(lines, score)
         if best:
             number, header = lines[position]
+            limit_cells(name, len(header) * len(lines))  # Short lines are filled up.
             table = Table(name, number, list(map(tidy, header)), lines[position + 1 :], separator)
             if earlier := _table_among(lines[:position], score):
                 table.warnings.append(
@@ -170,6 +180,7 @@ def of_text(name: str, text: str, score: Scorer) -> list[Table]:
 
     try:
         separator = max(["\t", ";", ",", "|", " "], key=merit)
+        limit_cells(name, 0 if separator == " " else text.count(separator))
         lines = list(split(f"{text}\n\n", separator))
     except csv.Error as error:
         raise BadInput(f"{name}: cannot be read: {error}. Is a quote left open?") from None
