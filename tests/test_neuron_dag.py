@@ -93,7 +93,7 @@ def test_entries_are_served_and_selected_and_a_second_run_compiles_nothing(proje
 
     (winner,) = [run for run in logged("cache.org--good") if run.params["batch_size"] == "4"]
     assert (winner.metrics["cache_hit"], winner.params["target"]) == (0, "trn1")
-    for name in ("compile_seconds", "engine_bytes", "w1/c4/output_tokens_per_s"):
+    for name in ("compile_s", "engine_bytes", "w1/c4/output_tokens_per_s"):
         assert winner.metrics[name] > 0
 
     assert len(optimum.events("export")) == 5

@@ -71,7 +71,7 @@ def test_a_run_is_a_parent_with_a_child_for_each_trial(project, client):
         "command v7",
         run.trial(2).device.name,
     )
-    assert slow.data.metrics["build_seconds"] > fast.data.metrics["build_seconds"] == 0
+    assert slow.data.metrics["build_s"] > fast.data.metrics["build_s"] == 0
     assert (slow.data.metrics["engine_reused"], fast.data.metrics["engine_reused"]) == (0, 1)
     assert fast.data.metrics["engine_bytes"] == len("whole engine of s")
     for measurement in run.trial(2).measurements:
@@ -104,7 +104,7 @@ def test_a_run_is_a_parent_with_a_child_for_each_trial(project, client):
     assert_names(
         fast,
         params="model model_commit backend hardware concurrency input_tokens output_tokens",
-        metrics="score start_seconds build_seconds engine_bytes engine_reused",
+        metrics="score start_s build_s engine_bytes engine_reused",
         tags=f"{ours} origin trial status engine_key toolchain device device_architecture host "
         f"measured_by token_source {' '.join(optional)}",
     )
@@ -185,6 +185,10 @@ def test_the_examples_of_the_docs(project, client):
     assert "77,636" in (project.folder / "report.html").read_text()
     assert (project.folder / "all.csv").read_text().count(",measured,") == 2
     assert "Added 2 rows" in imported
+    again = json.loads(project.cli("import", "results.xlsx", "--json").stdout)
+    assert again.keys() == {"experiment", "url", "added", "known", "sheets", "warnings"}
+    assert (again["added"], again["known"], again["url"]) == (0, 2, None)
+    assert not pages.unnamed("compare.md", again)
     for name, count in (("comparisons", 1), ("imports", 2)):
         assert len(client.search_runs([client.get_experiment_by_name(name).experiment_id])) == count
     exec(pages.example("compare.md", "import mlflow"), found := {})

@@ -5,7 +5,7 @@ The names in `__all__` are the public Python API. Every submodule may change in 
 
 # Every task and `--help` import this file, so it imports nothing of weight until it is called.
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from enginesweep.core.errors import BadInput, EnginesweepError
@@ -19,7 +19,7 @@ _Source = str | os.PathLike[str]
 
 
 def compare(
-    *sources: _Source | Sequence[_Source],
+    *sources: _Source | Iterable[_Source],
     objective: str | None = None,
     limits: Mapping[str, float] | None = None,
     traffic: str | float | None = None,
@@ -36,24 +36,19 @@ def compare(
     `attrs` holds the `goal`, the `warnings` and how the `sheets` were read, as in the JSON output.
     It writes nothing. Bad input raises `BadInput`; having no winner does not.
     """
-    from enginesweep.core.fields import listed
-    from enginesweep.formats.sheets import Hints
     from enginesweep.report import exports
-    from enginesweep.selection.traffic import Traffic
-    from enginesweep.steps import comparing
+    from enginesweep.steps import arguments, comparing
 
-    def as_lists(given: Mapping[str, object] | None) -> dict[str, list[str]]:
-        return {name: list(map(str, listed(values))) for name, values in (given or {}).items()}
-
-    texts = {name: str(value) for name, value in (constants or {}).items()}
-    question = comparing.Question(
-        [os.fspath(source) for given in sources for source in listed(given)],
-        objective,
-        limits or {},
-        prices or {},
-        None if traffic is None else Traffic.parse(str(traffic)),
-        as_lists(where),
-        as_lists(groups),
-        Hints.of(columns or {}, texts, decimal),
+    question = arguments.question(
+        sources,
+        objective=objective,
+        limits=limits,
+        traffic=traffic,
+        prices=prices,
+        where=where,
+        groups=groups,
+        columns=columns,
+        constants=constants,
+        decimal=decimal,
     )
     return exports.as_frame(comparing.compare(question))

@@ -184,8 +184,9 @@ def import_sheets(
     done = tracking.log_rows(Store(), experiment, [sheet.rows for sheet in sheets])
     if as_json:
         read = {"sheets": list(map(exports.readings, sheets)), "warnings": warnings}
-        terminal.print_json({"experiment": experiment, **vars(done), **read})
+        counts = {"added": done.added, "known": done.known}
+        terminal.print_json({"experiment": experiment, "url": done.url, **counts, **read})
     else:
         known = f" It already had {done.known:,}." if done.known else ""
         text = f"Added {done.added:,} rows to MLflow's experiment '{experiment}'.{known}"
-        terminal.console().print(text, done.address or "To see them: enginesweep up", sep="\n")
+        terminal.console().print(text, done.url or "To see them: enginesweep up", sep="\n")

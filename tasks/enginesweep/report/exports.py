@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _FLEET = ("replicas_needed", "machines_needed", "usd_per_month")
 _NO_FLEET = (None,) * len(_FLEET)
-_JUDGEMENT = ("score", "pareto", "why_no_score")
+_JUDGEMENT = ("score", "pareto", "why_no_score", "status")
 _LIKE_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[=+@-])')
 
@@ -61,7 +61,8 @@ def _own_values(
         if traffic:
             fleet = traffic.fleet(row)
             values += (fleet.replicas, fleet.machines, fleet.usd_per_month) if fleet else _NO_FLEET
-        values += place.score, place.is_pareto, ranking.why_not(place)
+        status = "ok" if place.is_trusted else "untrusted"
+        values += place.score, place.is_pareto, ranking.why_not(place), status
         yield place, values
 
 
@@ -124,7 +125,6 @@ def _setups(comparison: Comparison) -> tuple[list[str], dict[Setup, list[Any]]]:
 def _lines(comparison: Comparison, metrics: Sequence[str]) -> Iterator[tuple[Setup, list[Any]]]:
     for ranking in comparison.rankings:
         for place, values in _own_values(ranking, metrics, comparison.traffic):
-            values.append("ok" if place.is_trusted else "untrusted")
             yield place.row.setup, values
 
 
@@ -132,7 +132,7 @@ def as_frame(comparison: Comparison) -> "pandas.DataFrame":
     import pandas
 
     names, setups = _setups(comparison)
-    names += [*_own_names(METRIC_NAMES, comparison.traffic), "status"]
+    names += _own_names(METRIC_NAMES, comparison.traffic)
     lines = [setups[setup] + values for setup, values in _lines(comparison, METRIC_NAMES)]
     figures = (*METRIC_NAMES, "score", "usd_per_hour", "usd_per_month", "request_rate")
     counts = ("rank", "devices", "concurrency", "requests", "replicas_needed", "machines_needed")
@@ -171,7 +171,7 @@ def as_csv(comparison: Comparison) -> str:
     metrics = [n for n in METRIC_NAMES if n in known or n in comparison.goal.metrics]
     names, setups = _setups(comparison)
     starts = {setup: _csv_line(cells).removesuffix("\r\n") for setup, cells in setups.items()}
-    lines = [_csv_line([*names, *_own_names(metrics, comparison.traffic), "status"])]
+    lines = [_csv_line([*names, *_own_names(metrics, comparison.traffic)])]
     for setup, (*numbers, why_not, status) in _lines(comparison, metrics):
         # The JSON encoder writes numbers five times as fast as the csv module does.
         middle = _json(numbers)[1:-1].decode().replace("null", "")

@@ -118,6 +118,7 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         "trial": trial.number,
         "status": trial.status,
         "reason": trial.reason,
+        "why_no_score": stand(trial, plan.sweep).why_not,
         "failure": trial.failure.kind if trial.failure else None,
         "engine_key": trial.engine_key,
         "warnings": "\n".join(trial.warnings) or None,
@@ -129,20 +130,20 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
     if device:
         tags |= {"device": device.name, "device_architecture": device.architecture}
         tags |= {"host": device.host, "device_cpu_features": " ".join(device.cpu_features) or None}
-    metrics = _headline(plan, trial) | {"start_seconds": trial.start_s}
+    metrics = _headline(plan, trial) | {"start_s": trial.start_s}
     if trial.drift:
         metrics |= {"drift_kl": trial.drift.kl, "drift_agreement": trial.drift.agreement}
         metrics |= {"rouge1": trial.drift.rouge1, "reference_rouge1": trial.drift.reference_rouge1}
     if trial.engine:
-        metrics["build_seconds"] = trial.build_s
+        metrics["build_s"] = trial.build_s
         metrics["engine_bytes"] = trial.engine.size_bytes
         metrics["engine_reused"] = float(trial.engine_reused)
         facts = trial.engine.facts
         numbers = {name: v for name, v in facts.items() if type(v) in (int, float)}
-        metrics |= {name: float(v or 0) for name, v in numbers.items() if name != "compile_s"}
+        metrics |= {name: float(v or 0) for name, v in numbers.items()}
         if "compile_s" in facts:  # This trial compiled nothing if the engine was in the store.
             hit, compile_s = trial.engine_reused or facts.get("cache_hit"), facts["compile_s"]
-            metrics["compile_seconds"] = 0 if trial.engine_reused else float(compile_s or 0)
+            metrics["compile_s"] = 0 if trial.engine_reused else float(compile_s or 0)
             metrics["cache_hit"] = None if hit is None else float(hit)
         tags |= {name: facts.get(name) for name in ("cache_repo", "exported_from")}
     for measurement in trial.measurements:

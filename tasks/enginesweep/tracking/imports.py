@@ -25,10 +25,10 @@ _DERIVED = ("usd_per_million_tokens", "output_tokens_per_s_per_device")
 class Imported:
     added: int
     known: int
-    address: str | None
+    url: str | None
 
 
-def _identity(row: Row) -> str:
+def identity(row: Row) -> str:
     """Neither the file's name nor its layout, the precision that it was saved with, or a price."""
     figures = {
         name: f"{value:.6g}"
@@ -48,8 +48,8 @@ def log_rows(store: Store, name: str, sheets: Sequence[Sequence[Row]]) -> Import
     for rows in sheets:
         seen = Counter[str]()  # Two equal lines of one sheet are two results.
         for row in rows:
-            seen[identity := _identity(row)] += 1
-            if experiment.is_done(record := f"row-{identity}-{seen[identity]}"):
+            seen[key := identity(row)] += 1
+            if experiment.is_done(record := f"row-{key}-{seen[key]}"):
                 continue
             run_id = experiment.run_id(record, _run_name(row), now())
             # One that has ended came in through another store.
