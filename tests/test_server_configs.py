@@ -1,6 +1,7 @@
 """Editing configs in place: only the keys that we own change."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -156,6 +157,14 @@ def test_llama_server_changes_its_own_section_under_the_spellings_that_are_there
 def test_a_variable_that_shares_its_line_is_refused(line):
     with pytest.raises(BadInput, match="Give it one of its own"):
         edit(".env", line, {"N": 4})
+
+
+def test_an_edit_that_would_not_be_read_back_is_refused():
+    with pytest.raises(BadInput, match="A would not be read back"):
+        edit(".env", "A='never closed\n", {"N": " #"})
+    broken = replace(RELEASE, engine_file=Path("/two\nlines"))
+    with pytest.raises(BadInput, match="model would not be read back"):
+        render("llama-server", "a.ini", None, broken)
 
 
 def test_llama_server_knows_variables_by_their_content_and_refuses_a_second_model():

@@ -64,7 +64,16 @@ def set_variables(content: str, values: Mapping[str, str]) -> str:
         refuse_twin(name, present)
         line = f"{export}{name}={_quoted(values[name], '')}{newline}"
         content = _terminated(content, newline) + line
+    _require_read_back(variables(content), present | dict(values))
     return content
+
+
+def _require_read_back(found: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    for name in (name for name in {**wanted, **found} if found.get(name) != wanted.get(name)):
+        raise BadInput(
+            f"{name} would not be read back as it is meant. Look for a quote that is never closed, "
+            "or for a character in the value that the format cannot hold."
+        )
 
 
 def _sections(content: str) -> list[tuple[str, int, int]]:
@@ -106,7 +115,7 @@ def set_in_section(
         return entry["head"] + values[key] if (key := key_of.get(entry["name"])) else entry[0]
 
     own = _INI_ENTRY.sub(replace, content[start:end])
-    present = entries(own)
+    present = entries(content[start:end])
     if missing := [key for key in values if key not in map(key_of.get, present)]:
         for name in (name for name, key in key_of.items() if key in missing):
             refuse_twin(name, present)
@@ -114,4 +123,6 @@ def set_in_section(
         cut = own.find("\n", last_entry) + 1 or len(own)
         added = "".join(f"{key} = {values[key]}{newline}" for key in missing)
         own = _terminated(own[:cut], newline) + added + own[cut:]
+    wanted = {n: values[key_of[n]] if n in key_of else old for n, old in present.items()}
+    _require_read_back(entries(own), wanted | {key: values[key] for key in missing})
     return content[:start] + own + content[end:]

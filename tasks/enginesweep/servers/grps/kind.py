@@ -190,7 +190,9 @@ def _refresh(target: Target, content: str, release: Release) -> str:
     if (data := trees.read(content)) is None:
         newline = line_end(content)
         head = content if not content or content.endswith("\n") else content + newline
-        return head + _generate(target, release).replace("\n", newline)
+        generated = head + _generate(target, release).replace("\n", newline)
+        trees.parse(generated)  # What stood before it may have been an explicit null.
+        return generated
     index, entry = _entry(target, data)
     arguments = keys.as_read(entry["inferer_args"])
     tokens.require_fit(arguments, release.model)
