@@ -8,6 +8,7 @@ import pytest
 
 from enginesweep.core.errors import Unavailable
 from enginesweep.core.records import Claim
+from enginesweep.host import devices
 from enginesweep.store import claims, engines
 from enginesweep.store.objects import Store
 from support import wait_until
@@ -34,6 +35,15 @@ def test_a_new_toolchain_version_or_build_environment_builds_again(project):
     ):
         project.write(project.space(build=project.builder("s"), **keys)).sweep()
     assert project.builds() == ["s"] * 3
+
+
+def test_another_device_architecture_builds_again(project, monkeypatch):
+    here = devices.probe()
+    for architecture in ("x86_64", "aarch64", "x86_64"):
+        device = here.model_copy(update={"architecture": architecture})
+        monkeypatch.setattr(devices, "probe", lambda device=device: device)
+        project.run_trials(project.write(project.space(build=project.builder("s"))).start())
+    assert project.builds() == ["s"] * 2
 
 
 def test_a_build_that_failed_is_not_paid_for_twice_in_a_run(project):

@@ -196,12 +196,18 @@ def test_the_examples_of_the_docs(project, client):
 
 
 def test_the_alias_follows_a_rollback(project, client):
-    run = project.write(promote={"mode": "apply"}).sweep()
-    tracking.catch_up(run.store, "chat")
-    assert client.get_registered_model("chat").aliases == {"champion": 1}
-    roll_back(Ledger(run.store, "chat"))
-    tracking.catch_up(run.store, "chat")
-    assert client.get_registered_model("chat").aliases == {}
+    def aliases():
+        tracking.catch_up(run.store, "chat")
+        return client.get_registered_model("chat").aliases
+
+    for version in (1, 2):  # A new model is promoted with no rounds to wait for.
+        (project.folder / f"v{version}").mkdir()
+        promote = {"mode": "apply", "approve_new_model": False}
+        run = project.write(model=f"./v{version}", promote=promote).sweep()
+        assert aliases() == {"champion": version}
+    for left in ({"champion": 1}, {}):
+        roll_back(Ledger(run.store, "chat"))
+        assert aliases() == left
 
 
 def test_an_abandoned_or_deleted_run_does_not_hold_up_the_others(project, client):
