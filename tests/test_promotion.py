@@ -122,6 +122,24 @@ def test_a_champion_that_crashes_tonight_is_not_replaced_unasked(night, config):
     assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
 
 
+def test_a_champion_that_an_edit_of_its_space_has_slowed_is_not_replaced_unasked(night, config):
+    crown(night({"a": 2}))
+    outcome = night({"a": 40, "b": 5}, space={"env": {"EDITED": "1"}}).sweep().outcome()
+    assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
+    assert "not measured as it is deployed" in outcome.reason
+
+
+def test_a_rival_whose_toolchain_changes_before_the_rounds_is_not_replaced_unasked(project):
+    (version := project.folder / "version").write_text("1")
+    rival = project.by_speed([30], baseline={"tpot": 30}, version=["cat", "version"])
+    project.write(rival, project.by_speed([2]), promote={"mode": "apply"})
+    run = project.run_trials(project.start())
+    version.write_text("2")
+    confirming.confirm(run)
+    outcome = promotion.promote(run)
+    assert (outcome.decision, "toolchain of what is live" in outcome.reason) == ("proposed", True)
+
+
 def test_replacing_a_champion_whose_toolchain_is_gone_needs_approval(night, project):
     def space(version):
         (project.folder / "version").write_text(version)
@@ -290,6 +308,9 @@ def test_a_model_that_was_rolled_back_does_not_return_with_the_champions_options
     (project.folder / "next").mkdir()
     crown(night({"a": 2}))
     night({"a": 2}, model="./next", promote={"approve_new_model": False})
+    assert "so the old model would stay" in project.sweep().outcome().reason
+    server = {"set": {"model": "{model}"}}
+    night({"a": 2}, model="./next", promote={"approve_new_model": False}, server=server)
     assert project.sweep().outcome().decision == "promoted"
     roll_back(ledger())
     outcome = project.sweep().outcome()

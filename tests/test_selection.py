@@ -253,8 +253,7 @@ def pair(project, promote, **winner):
             number=n,
             candidate=Candidate.of(0, plan.sweep.spaces[0], {"n": n}),
             label=str(n),
-            measurements=[level(2, 100 * n)],
-            **common | own,
+            **common | {"measurements": [level(2, 100 * n)]} | own,
         )
         for n, own in ((1, {}), (2, winner))
     ]
@@ -281,6 +280,13 @@ def test_a_user_can_ask_to_approve_a_new_runtime_or_quantization(project, key, w
     assert pair(project, {key: True}).verdict == "promote"
     selection = pair(project, {key: True}, **winner)
     assert (selection.verdict, words in selection.reason) == ("propose", True)
+
+
+def test_figures_of_two_different_tools_promote_nothing_unasked(project):
+    other = level(2, 200).model_copy(update={"measured_by": "gptManagerBenchmark"})
+    selection = pair(project, {}, measurements=[other])
+    assert selection.verdict == "propose"
+    assert "measured by gptManagerBenchmark, and what is live by test" in selection.reason
 
 
 def test_a_sweep_whose_trials_mostly_never_ran_promotes_nothing_unasked(project):

@@ -216,6 +216,14 @@ def test_triton_gets_a_new_models_tokenizer_and_with_it_the_end_token():
     assert tokenizer(live_model=Model(id="org/other")) == "/s/chat/tokenizer-1/"
 
 
+def test_trtllm_serve_loses_an_earlier_models_tokenizer_and_keeps_the_users():
+    def tokenizer(path):
+        after = render("trtllm-serve", "a.yaml", f"tokenizer: {path}\n".encode(), SERVED)
+        return yaml.safe_load(after).get("tokenizer")
+
+    assert (tokenizer("/s/chat/tokenizer-0"), tokenizer("/mine")) == (None, "/mine")
+
+
 def test_grps_refuses_a_model_that_ends_with_another_token(tmp_path):
     def promoted(end_id):
         (tmp_path / "config.json").write_text(json.dumps({"eos_token_id": end_id}))

@@ -1,5 +1,6 @@
 """What makes it safe to edit production with nobody watching."""
 
+import re
 import shutil
 import signal
 import sys
@@ -15,11 +16,13 @@ import nights
 from enginesweep.core.decisions import Settlement
 from enginesweep.core.errors import BadInput, PromotionError
 from enginesweep.core.records import now
+from enginesweep.core.space import Candidate
 from enginesweep.host import settings
 from enginesweep.servers import KINDS
 from enginesweep.steps import (
     configs,
     confirming,
+    omissions,
     overdue,
     placing,
     planning,
@@ -34,6 +37,7 @@ from enginesweep.store.objects import Store
 from nights import ORIGINAL, approve, crown, ledger, live
 from releases import GRPS, NEURON, compiled, release, target
 from standins.production import Production
+from standins.webhook import Webhook
 
 config, night = pytest.fixture(nights.config), pytest.fixture(nights.night)
 slow = pytest.mark.slow
@@ -117,6 +121,49 @@ def test_plan_refuses_a_config_that_would_point_into_a_private_home(night, proje
     plan(engines="served")
     plan(path="{home}/values.yaml")
     plan(set={"engine.tag": "{tag}"})
+
+
+@pytest.mark.parametrize(
+    ("named", "left_out"),
+    [
+        (["{sweep}"], ["size", "tag"]),
+        (["--tag={tag}"], ["size"]),
+        (["{engine_dir}"], ["tag"]),
+        (["{engine_file}", "{tag}"], []),
+        ([], []),
+    ],
+)
+def test_a_swept_option_that_no_config_would_hold_is_named(project, named, left_out):
+    baseline, best = {"size": "s", "tag": "a"}, {"size": "m", "tag": "b"}
+    options = {name: [baseline[name], best[name]] for name in best}
+    space = project.space("{tag}", options=options, baseline=baseline, build=project.builder())
+    servers = [
+        {"kind": "file", "path": f"{n}.env", "set": {"A": text}} for n, text in enumerate(named)
+    ]
+    plan = project.write(space, promote={"servers": servers}).preview().plan
+    winner = Candidate.of(0, plan.sweep.spaces[0], best)
+    for said in (plan.warnings, omissions.of_winner(plan, winner)):
+        assert re.findall(r"'set' names \{(\w+)\}", " ".join(said)) == left_out
+    assert list(omissions.of_winner(plan, plan.incumbent)) == []
+
+
+@slow
+def test_the_options_of_another_program_are_not_written_unasked(project, config):
+    spaces = project.by_speed([60], baseline={"tpot": 60}), project.by_speed([2], "--name=other")
+    server = {"kind": "file", "path": "values.yaml", "set": {"tpot": "{tpot}"}}
+    promote = {"mode": "apply", "max_rounds": 20, "servers": [server]}
+    outcome = project.write(*spaces, workload={"requests": 2}, promote=promote).sweep().outcome()
+    assert (outcome.decision, config.read_text()) == ("proposed", ORIGINAL)
+    assert "its backend, 'serve' or 'env' is not that of what is live" in outcome.reason
+
+
+@slow
+def test_a_fault_of_our_own_leaves_no_unchecked_config_live(night, config, monkeypatch):
+    night({"a": 2}).sweep()
+    monkeypatch.setattr(reloading, "check", lambda *_: {}["status"])
+    with pytest.raises(KeyError):
+        approve()
+    assert (config.read_text(), ledger().settlement(1).state) == (ORIGINAL, "aborted")
 
 
 @slow
@@ -341,6 +388,27 @@ def test_another_host_repairs_a_promotion_only_if_it_has_the_same_files(
 
 
 @slow
+def test_a_forced_rollback_does_not_wait_for_a_host_that_was_cut_off(night, config):
+    crown(night({"a": 2}))
+    first = ledger().champion()
+    change = first.files[0].model_copy(update={"before": first.files[0].after, "after": b"b"})
+    ledger().begin(first.model_copy(update={"number": 2, "host": "gone", "files": (change,)}))
+    ledger().note_stage(2, 0)
+    with pytest.raises(PromotionError, match="cut off on gone"):
+        roll_back(ledger())
+    roll_back(ledger(), force=True)
+    assert (config.read_text(), ledger().settlement(2).state) == (ORIGINAL, "aborted")
+
+
+@slow
+def test_a_rollback_changes_nothing_while_the_bucket_is_out_of_reach(aws, night, project, config):
+    crown(night({"a": 2}))
+    aws.stop()
+    assert "does not answer" in project.cli("rollback", "chat", status=1).stderr
+    assert config.read_text() == live("a")
+
+
+@slow
 def test_a_promotion_that_another_host_has_written_off_undoes_itself(night, config, monkeypatch):
     night({"a": 2}).sweep()
     written_off = Settlement(state="aborted", reason="cut off")
@@ -446,3 +514,30 @@ def test_a_night_that_never_ran_is_noticed(night, monkeypatch):
     assert (missed.hour, timedelta() < missed - now() <= timedelta(days=1)) == (2, True)
     rarely = f"0 2 1 {(now().month + 5) % 12 + 1} *"
     assert overdue.missed_run(run.store, "chat", rarely) is None
+
+
+HOUSEKEEPING = """
+from datetime import timedelta
+from enginesweep.airflow import service_tasks, tasks
+from enginesweep.steps import overdue
+overdue.now = lambda now=overdue.now: now() + timedelta(hours=27)
+service_tasks.get_current_context = tasks.get_current_context = dict
+service_tasks.find_missed_nights.function()
+"""
+
+
+@slow
+def test_a_night_that_never_ran_is_notified(night, project, tmp_path, monkeypatch):
+    request = replace(night({"a": 2}, schedule="0 2 * * *").request(), origin="scheduler")
+    planning.start(Store(), request, "20260101-0")
+    (project.folder / "sweeps").mkdir()
+    shutil.copy(project.file, project.folder / "sweeps")
+    webhook = Webhook()
+    monkeypatch.setenv("ENGINESWEEP_WEBHOOK_URL", webhook.url)
+    monkeypatch.setenv("ENGINESWEEP_CONFIGS", str(project.folder))
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    _, errors = project.spawn(sys.executable, "-c", HOUSEKEEPING).communicate(timeout=300)
+    webhook.shutdown()
+    assert "AirflowFailException" in errors
+    (notice,) = webhook.received
+    assert (notice["status"], "has not begun" in notice["reason"]) == ("broken", True)

@@ -192,19 +192,40 @@ def _needs_approval(evidence: Evidence, winner: Trial) -> str | None:
         return f"only {tried} of {due} trials could be tried"
     if (live := next((t for t in trials if t.candidate == plan.incumbent), None)) is None:
         return None
-    if not same_workers(plan, winner, live):
-        return "it runs on other hardware than what is live"
-    promoted_with = evidence.champion.trial.toolchain if evidence.champion else None
-    if promoted_with and live.toolchain and promoted_with.version != live.toolchain.version:
-        return "the champion's toolchain is gone, and it was measured with the new one"
+    if unfair := _unfair(evidence, winner, live):
+        return unfair
     if plan.sweep.promote.approve_new_runtime and _runtime(winner) != _runtime(live):
         return f"it runs on {_runtime(winner)}, and what is live on {_runtime(live)}"
     if plan.sweep.promote.approve_new_quantization and (change := _new_precision(winner, live)):
         return f"its quantization is new ({change})"
+    return None
+
+
+def _unfair(evidence: Evidence, winner: Trial, live: Trial) -> str | None:
+    """Why beating this trial does not show that the winner beats what is deployed."""
+    plan, champion = evidence.plan, evidence.champion
+    if not same_workers(plan, winner, live):
+        return "it runs on other hardware than what is live"
+    if (ours := _measured_by(winner)) != (theirs := _measured_by(live)):
+        return f"it was measured by {ours}, and what is live by {theirs}"
+    promoted_with = champion.trial.toolchain if champion else None
+    if promoted_with and live.toolchain and promoted_with.version != live.toolchain.version:
+        return "the champion's toolchain is gone, and it was measured with the new one"
+    if champion and winner.number != live.number:
+        then = champion.space_key, champion.trial.footprint.get("server")
+        if then != (plan.sweep.spaces[live.candidate.space].key, live.footprint.get("server")):
+            return (
+                "the champion's space, or a file or program that it runs, has changed since its "
+                "promotion, so it was not measured as it is deployed"
+            )
     measured = [live, *(again for again in evidence.repeats if again.number == live.number)]
     if any(level.client_limited for trial in measured for level in trial.measurements):
         return "what is live was too fast for the load generator at some level"
     return None
+
+
+def _measured_by(trial: Trial) -> str:
+    return " and ".join(sorted({level.measured_by for level in trial.measurements}))
 
 
 def _runtime(trial: Trial) -> str:

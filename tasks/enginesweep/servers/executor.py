@@ -85,6 +85,5 @@ def ranks_caution(release: Release, flag: str, gpus: int | None) -> list[str]:
 def tokenizer_path(old: object, release: Release) -> str:
     """The user's own tokenizer stays for as long as the model does."""
     is_set = isinstance(old, str) and old and not old.startswith("${")
-    is_ours = f"/{release.sweep}/tokenizer-" in str(old)
-    keeps = is_set and not is_ours and not release.is_new_model
+    keeps = is_set and not release.is_a_copied_tokenizer(old) and not release.is_new_model
     return str(old) if keeps else f"{release.tokenizer_dir}/"

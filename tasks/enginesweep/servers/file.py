@@ -28,6 +28,10 @@ def _objection(target: Target, release: Release) -> str | None:
     return unfilled(release, *Settings(**target.server.settings).set.values())
 
 
+def _placeholders(target: Target, _backend: str) -> set[str]:
+    return names_in(*map(as_text, Settings(**target.server.settings).set.values()))
+
+
 def _format(target: Target) -> Literal["yaml", "json", "env"]:
     if (suffix := target.path.suffix.lower()) in (".yaml", ".yml", ".json"):
         return "json" if suffix == ".json" else "yaml"
@@ -60,4 +64,4 @@ def _cautions(target: Target, before: Files, _: Release) -> list[str]:
     ]
 
 
-KIND = Kind(Settings, _render, objection=_objection, cautions=_cautions)
+KIND = Kind(Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions)

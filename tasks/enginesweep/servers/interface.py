@@ -94,6 +94,10 @@ class Release:
         live = self.live_model or self.model
         return (live.id, live.commit) != (self.model.id, self.model.commit)
 
+    def is_a_copied_tokenizer(self, path: object) -> bool:
+        """Whether a promotion of this sweep put it there, and not the user."""
+        return f"/{self.sweep}/tokenizer-" in str(path)
+
     def values(self) -> Options:
         """What placeholders can name."""
         values: Options = {
@@ -134,6 +138,8 @@ class Kind:
     """The only backend that it can serve."""
     objection: Callable[[Target, Release], str | None] = lambda *_: None
     """Why it cannot run the candidate as that was measured. Reads no file."""
+    placeholders: Callable[[Target, str], set[str] | None] = lambda *_: None
+    """For a backend, if the user chooses what it is told: the names chosen. None if it gets all."""
     paths: Callable[[Target], Sequence[Path]] = lambda target: [target.path]
     cautions: Callable[[Target, Files, Release], Sequence[str]] = lambda *_: ()
     """What the user should know of the configs as they are, for `plan` and the report."""

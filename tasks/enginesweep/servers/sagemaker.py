@@ -16,7 +16,7 @@ from pydantic import Field
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, PromotionError, TrialFailure
 from enginesweep.core.fields import Amount, Name, Section, Value, as_text
-from enginesweep.core.placeholders import fill
+from enginesweep.core.placeholders import fill, names_in
 from enginesweep.core.text import line_end
 from enginesweep.host import children, owners
 from enginesweep.host.secrets import redact
@@ -70,6 +70,13 @@ def _objection(target: Target, release: Release) -> str | None:
     return unfilled(release, own.image, *own.set.values()) or (
         neuron_vllm.objection(target, release) if release.backend == "neuron" else None
     )
+
+
+def _placeholders(target: Target, backend: str) -> set[str] | None:
+    own = _settings(target)
+    uploaded = {"engine_dir"} if own.model_data else set()
+    named = names_in(own.image or "", *map(as_text, own.set.values()))
+    return None if backend == "neuron" else named | uploaded
 
 
 def _family(release: Release) -> str | None:
@@ -152,5 +159,6 @@ KIND = Kind(
     Settings,
     _render,
     objection=_objection,
+    placeholders=_placeholders,
     endpoint=Endpoint(lambda target: _call(target, "current", 0), _prepare, _switch),
 )

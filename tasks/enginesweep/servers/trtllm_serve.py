@@ -56,6 +56,9 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
         values["tokenizer"] = str(release.tokenizer_dir)
     content = edit_tree.set_values(content, values, whole=True)
     unset = [key for key in _OWNED if key not in values]
+    old_tokenizer = edit_tree.spellings(content, ["tokenizer"]).get("tokenizer")
+    if "tokenizer" not in values and release.is_a_copied_tokenizer(old_tokenizer):
+        unset.append("tokenizer")  # It is that of an earlier champion's model.
     # A null turns the graphs off, and so is not the same as leaving them to their defaults.
     if _GRAPHS not in values and (trees.read(content) or {}).get(_GRAPHS, {}) is None:
         unset.append(_GRAPHS)

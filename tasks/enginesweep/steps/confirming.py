@@ -143,6 +143,9 @@ def _fight(run: Run, challenger: Trial, rival: Trial | None, last_try: bool) -> 
         if not theirs.is_known:
             why = f"what is live failed when measured again: {theirs.why_not}"
             return Confirmation(result="unopposed", why=why)
+        if rival and theirs.trial.toolchain != rival.toolchain:
+            why = "the toolchain of what is live has changed since its trial"
+            return Confirmation(result="unopposed", why=why)
         scores.append((ours.score, theirs.score))
         if ruling := duel.rule(
             scores, sweep.goal, sweep.promote.min_gain, sweep.promote.max_rounds

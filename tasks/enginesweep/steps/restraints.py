@@ -9,7 +9,7 @@ from datetime import timedelta
 from enginesweep.core import text
 from enginesweep.core.decisions import FileChange, Promotion, Refusal
 from enginesweep.core.records import Trial, now
-from enginesweep.steps import configs
+from enginesweep.steps import configs, omissions
 from enginesweep.store.ledger import Ledger, freeze_of, other_ledgers
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, runs_of
@@ -66,6 +66,7 @@ def reasons(
                 yield f"{hosted[moved.server]} has been moved to {endpoints[moved.server]} since"
     for change in real:
         yield from _others_work(run, ledger, change)
+    yield from omissions.of_winner(plan, winner.candidate)
 
 
 def _lines(content: bytes | None) -> Counter[str]:

@@ -19,7 +19,7 @@ from enginesweep.host.files import read_if_present
 from enginesweep.search import shuffle
 from enginesweep.servers import KINDS
 from enginesweep.servers.interface import NoConfig, Release, Target
-from enginesweep.steps import candidates, fit
+from enginesweep.steps import candidates, fit, omissions
 
 _SAMPLE = 200
 _PLACED = Path("/placed-by-enginesweep")
@@ -49,6 +49,8 @@ def review_servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
             f"No candidate of spaces[{space}] can win, because of {target.server.path}: {why}."
             for space, why in objections.items()
         ]
+    for example in examples:
+        warnings += omissions.of_space(plan, example)
     return list(dict.fromkeys(warnings))
 
 

@@ -19,7 +19,7 @@ def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[s
     if (undone := ledger.champion()) is None:
         raise PromotionError(f"'{ledger.sweep}' has no promotion to undo.")
     plan = Run(ledger.store, ledger.sweep, undone.run).plan
-    with transaction.exclusive(ledger, plan):
+    with transaction.exclusive(ledger, plan, force=force):
         number, champions = ledger.next_number(), ledger.champions()
         if champions[-1:] != [undone]:
             raise PromotionError("The champion has just changed. See 'enginesweep history'.")

@@ -47,10 +47,12 @@ def _plan_of(ledger: Ledger, entry: Promotion) -> Plan:
 
 
 @contextlib.contextmanager
-def exclusive(ledger: Ledger, plan: Plan) -> Iterator[None]:
-    """Locks the sweep and its configs, and undoes any promotion to them that was cut off."""
+def exclusive(ledger: Ledger, plan: Plan, *, force: bool = False) -> Iterator[None]:
+    """Locks the sweep and its configs, and undoes any promotion to them that was cut off.
+
+    With `force`, it does not wait for the host on which that happened."""
     while True:
-        with _alone(ledger, plan):
+        with _alone(ledger, plan, force=force):
             cut_off = [
                 (other, _plan_of(other, entry))
                 for other in other_ledgers(ledger)
@@ -66,7 +68,7 @@ def exclusive(ledger: Ledger, plan: Plan) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _alone(ledger: Ledger, plan: Plan) -> Iterator[None]:
+def _alone(ledger: Ledger, plan: Plan, *, force: bool = False) -> Iterator[None]:
     """The file locks keep out this host's other stores, and the turns this store's other hosts."""
     with contextlib.ExitStack() as held:
         for name in sorted(map(digest, {ledger.sweep, *_all_paths(plan)})):
@@ -76,6 +78,8 @@ def _alone(ledger: Ledger, plan: Plan) -> Iterator[None]:
             )
             held.enter_context(claims.turn(ledger.store, f"promote-{name}", _LOCK_WAIT_S))
         if entry := ledger.unsettled():
+            if not force:
+                _require_own_or_abandoned(ledger, entry)
             _settle_cut_off(ledger, entry)
         yield
 
@@ -91,13 +95,16 @@ def _can_settle_here(ledger: Ledger, entry: Promotion) -> bool:
     )
 
 
-def _settle_cut_off(ledger: Ledger, entry: Promotion) -> None:
+def _require_own_or_abandoned(ledger: Ledger, entry: Promotion) -> None:
     until = entry.created_at + _ABANDONED_AFTER
     if now() < until and not _can_settle_here(ledger, entry):
         raise PromotionError(
             f"Entry {entry.number} was cut off on {entry.host}, whose configs this host does not "
             f"see. Run 'enginesweep status' there, or wait until {until:%Y-%m-%d %H:%M} UTC."
         )
+
+
+def _settle_cut_off(ledger: Ledger, entry: Promotion) -> None:
     plan = _plan_of(ledger, entry)
     with cancel.shield():
         for path in (Path(change.path).resolve() for change in entry.files):
@@ -182,6 +189,9 @@ def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
             trouble = _abort(ledger, plan, entry, reason, server_failed=not cancel.requested())
             message = " ".join([f"{reason}. The configs are as they were.", *trouble])
             raise PromotionError(message) from None
+        except Exception as error:  # Our own fault. It must not leave an unchecked config live.
+            _abort(ledger, plan, entry, _fault(error), server_failed=True)
+            raise
         if ledger.settle(entry.number, Settlement(state="committed")).state == "aborted":
             # Our heartbeat did not reach the store for a while.
             trouble = _abort(ledger, plan, entry, "cut off")
@@ -243,4 +253,11 @@ def _revive(
             reloading.check(plan, target, signs)
     except (EnginesweepError, OSError) as error:
         return [f"Check the server: after that, {redact(str(error)).rstrip('.')}."]
+    except Exception as error:
+        log.debug("Cannot check %s", target.path, exc_info=True)
+        return [f"Check the server: after that, {_fault(error)}."]
     return []
+
+
+def _fault(error: Exception) -> str:
+    return redact(f"enginesweep had a fault: {error!r}")
