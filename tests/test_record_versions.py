@@ -80,6 +80,16 @@ def test_a_later_quality_reference_fails_the_trial_by_name(project, monkeypatch)
     assert "fault in enginesweep" not in trial.reason
 
 
+def test_a_runs_later_copy_of_the_prompts_fails_the_trial_by_name(project):
+    (project.folder / "own.txt").write_text("the abc\n")
+    run = project.write(workload={"input_tokens": None, "prompts": "own.txt"}).start()
+    (file,) = run.store.path(run.key("prompts")).iterdir()
+    make_later(file)
+    (trial,) = project.run_trials(run).trials()
+    assert trial.failure.kind == "unavailable"
+    assert f"{file} {UPGRADE}" in trial.reason
+
+
 @pytest.mark.parametrize(
     "content",
     [b"", b"{", b"[]", b'{"id": "1"}', b'{"format_version": "1", "id": "1"}', b"\xff"],

@@ -98,6 +98,9 @@ def test_an_archive_is_downloaded_once_and_pinned_by_its_content(site, llama, tm
     assert (model.files, model.shape.layers) == (tuple(sorted(contents(llama))), 32)
     assert models.pin(f"{site.address}/m", tmp_path) == model
     assert [status for status, _ in site.seen] == [200, 304]
+    (note,) = settings.cache().rglob("last.json")
+    note.write_text(note.read_text().replace('"format_version":1', '"format_version":2'))
+    assert (models.pin(f"{site.address}/m", tmp_path), site.seen[-1][0]) == (model, 200)
 
     shutil.rmtree(settings.cache())  # As on another worker.
     assert contents(models.fetch(model, model.files)) == contents(llama)

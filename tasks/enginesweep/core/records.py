@@ -214,6 +214,12 @@ class Reference(Record):
     positions: tuple[Position, ...]
 
 
+class Memo(Record):
+    """What a vendor's benchmark has worked out once, such as the unquantized model's score."""
+
+    text: str
+
+
 class Setback(Record):
     """Why a run has no reference."""
 
@@ -262,6 +268,19 @@ class Trial(Record):
     drift: Drift | None = None
     artifacts: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+class Pin(Record):
+    """What a model's reference meant when its source last answered this host."""
+
+    model: Model
+
+
+class Mirror(Record):
+    """What a model's URL last sent this host."""
+
+    etag: str | None
+    commit: str
 
 
 class Link(Record):

@@ -85,7 +85,7 @@ def download(url: str, file: Path, etag: str | None = None) -> Download | None:
             return Download(sha256.hexdigest(), response.headers.get("ETag"))
     except urllib.error.HTTPError as error:
         error.close()
-        if error.code == 304:
+        if error.code == 304 and etag:
             return None
         if error.code >= 500 or error.code in (408, 429):
             raise Unavailable(f"{name} answered HTTP {error.code}.") from None

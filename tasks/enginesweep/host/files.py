@@ -5,6 +5,11 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+from typing import TypeVar
+
+from enginesweep.core.records import FORMAT_VERSION, Record
+
+R = TypeVar("R", bound=Record)
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -35,3 +40,12 @@ def read_if_present(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
+
+
+def read_cached(path: Path, kind: type[R]) -> R | None:
+    """None also if it is damaged or of a later release: its source can be asked again."""
+    try:
+        record = kind.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return record if record.format_version <= FORMAT_VERSION else None

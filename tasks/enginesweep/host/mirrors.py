@@ -3,7 +3,6 @@
 Neither source can list a model's files without sending them, so pinning one downloads it.
 """
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +12,9 @@ from pathlib import Path
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Access, Model
+from enginesweep.core.records import Mirror
 from enginesweep.host import archives, ngc, secrets, settings
-from enginesweep.host.files import read_if_present, write_atomically
+from enginesweep.host.files import read_cached, write_atomically
 from enginesweep.host.locks import locked
 
 _LANDMARKS = ("config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model")
@@ -74,19 +74,19 @@ def _publish(files: Path, folder: Path, what: str) -> None:
 def _from_url(url: str, access: Access) -> str:
     home = _home(url, access)
     with _draft(home, url) as draft:
-        last = json.loads(read_if_present(home / "last.json") or "{}")
-        etag = last["etag"] if last and (home / last["commit"]).is_dir() else None
+        last = read_cached(home / "last.json", Mirror)
+        etag = last.etag if last and (home / last.commit).is_dir() else None
         whole_url = secrets.credential(access.credential) or url
         if (got := archives.download(whole_url, draft / "download", etag)) is None:
-            return str(last["commit"])
+            assert last, "Only a request with an ETag is answered without content."
+            return last.commit
         commit = f"sha256-{got.sha256[:40]}"
         if not (home / commit).is_dir():
             (draft / "files").mkdir()
             archives.unpack(draft / "download", draft / "files", url)
             _publish(draft / "files", home / commit, url)
-        write_atomically(
-            home / "last.json", json.dumps({"etag": got.etag, "commit": commit}).encode()
-        )
+        note = Mirror(etag=got.etag, commit=commit)
+        write_atomically(home / "last.json", note.model_dump_json().encode())
     return commit
 
 

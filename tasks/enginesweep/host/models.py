@@ -11,8 +11,9 @@ from enginesweep.core.digest import digest, file_sha256
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import WEIGHT_SUFFIXES, Access, Inputs, Model
 from enginesweep.core.model_config import described
+from enginesweep.core.records import Pin
 from enginesweep.host import hub, mirrors, settings
-from enginesweep.host.files import write_atomically
+from enginesweep.host.files import read_cached, write_atomically
 
 METADATA_FILES = (
     "config.json",
@@ -57,7 +58,8 @@ def pin(
     if inputs.tokenizer:
         model = _with_tokenizer(model, inputs, inputs_folder or folder)
     if not model.folder:
-        write_atomically(_last_pin_file(reference, inputs), model.model_dump_json().encode())
+        note = Pin(model=model).model_dump_json().encode()
+        write_atomically(_last_pin_file(reference, inputs), note)
     return model
 
 
@@ -84,11 +86,8 @@ def _with_tokenizer(model: Model, inputs: Inputs, folder: Path) -> Model:
 
 def last_pin(reference: str, inputs: Inputs | None = None) -> Model | None:
     """What the reference meant when its source last answered this host."""
-    file = _last_pin_file(reference, inputs or Inputs())
-    try:
-        return Model.model_validate_json(file.read_bytes())
-    except (OSError, ValueError):
-        return None  # It is only a cache, which the next answer writes anew.
+    last = read_cached(_last_pin_file(reference, inputs or Inputs()), Pin)
+    return last.model if last else None
 
 
 def _last_pin_file(reference: str, inputs: Inputs) -> Path:

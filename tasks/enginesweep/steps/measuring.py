@@ -103,7 +103,7 @@ def serve(attempt: Attempt, recipe: Recipe, places: Places, hardware: Hardware) 
 def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
     if workload.prompts is None:
         return []
-    return prompts_file.load(run.store.local(run.key(f"prompts/{workload.name}.jsonl")))
+    return prompts_file.load(run.prompts_file(str(workload.name)))
 
 
 def _forms(own_prompts: list[OwnPrompt]) -> Sequence[Form]:

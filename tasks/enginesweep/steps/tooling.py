@@ -10,17 +10,17 @@ from pathlib import Path
 from enginesweep.backends.interface import Places, Rig, Tool
 from enginesweep.core.prompt import text_of
 from enginesweep.core.quality import Quality
-from enginesweep.core.records import Measurement
+from enginesweep.core.records import Measurement, Memo
 from enginesweep.core.workload import Workload
 from enginesweep.formats import prompts_file
-from enginesweep.host import devices, owners
+from enginesweep.host import devices
 from enginesweep.measure.lexicon import Lexicon
 from enginesweep.measure.prompts import Prompts
 from enginesweep.steps import building, ladder, review
 from enginesweep.steps.attempt import Attempt
-from enginesweep.store import engines
+from enginesweep.store import engines, objects
 
-_FILE = "reference.txt"
+_FILE = "memo.json"
 # For a model whose vocabulary is unknown. These are ordinary tokens in every usual one.
 _ANY_IDS = tuple(range(1000, 5000))
 
@@ -42,10 +42,7 @@ def _requests(attempt: Attempt, workload: Workload, count: int) -> list[tuple[li
         inputs = list(map(synthetic, shuffled(workload.input_tokens.spread(count), "input")))
     else:
         assert known.tokenizer, "The backend refuses own prompts without a tokenizer."
-        stored = run.store.get(run.key(f"prompts/{workload.name}.jsonl")) or b""
-        with owners.scratch() as folder:
-            (folder / "prompts.jsonl").write_bytes(stored)
-            own = itertools.cycle(prompts_file.load(folder / "prompts.jsonl"))
+        own = itertools.cycle(prompts_file.load(run.prompts_file(str(workload.name))))
         texts = [text_of(prompts.own(prompt)) for prompt in itertools.islice(own, count)]
         inputs = [known.tokenizer.encode(text).ids for text in texts]
     return list(zip(inputs, shuffled(workload.output_tokens.spread(count), "output"), strict=True))
@@ -63,11 +60,12 @@ def examine(
 
     def once(inputs: Mapping[str, object], compute: Callable[[], str]) -> str:
         def build(folder: Path) -> None:
-            (folder / _FILE).write_text(compute(), encoding="utf-8")
+            (folder / _FILE).write_text(Memo(text=compute()).model_dump_json(), encoding="utf-8")
 
         key = building.host_inputs(attempt) | {"stage": "reference", "options": dict(inputs)}
         stored, _ = engines.find_or_build(store, key, build, plan.sweep.timeouts.build_s)
-        return (engines.folder_of(store, stored) / _FILE).read_text(encoding="utf-8")
+        file = engines.folder_of(store, stored) / _FILE
+        return objects.parse(file.read_bytes(), Memo, str(file)).text
 
     require_alone = devices.watch(attempt.trial.device, attempt.env)
 

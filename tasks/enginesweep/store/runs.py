@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enginesweep.core.decisions import Confirmation, Outcome, Round, Selection
+from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.history import Inheritance, Reused, Stop
-from enginesweep.core.records import Pick, Plan, Trial
-from enginesweep.store.objects import Store
+from enginesweep.core.records import Pick, Plan, Record, Trial
+from enginesweep.store.objects import Store, parse
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Run:
 
     def add_plan(self, plan: Plan) -> None:
         self.store.create(self.key("plan.json"), plan)
+
+    def prompts_file(self, workload: str) -> Path:
+        """This run's copy of a workload's own prompts. Each line has the format's version."""
+        key = self.key(f"prompts/{workload}.jsonl")
+        if not (file := self.store.local(key)).exists():
+            raise EnginesweepError(f"{self.store.uri(key)} is missing. Start a new run.")
+        with file.open("rb") as lines:
+            parse(lines.readline(), Record, self.store.uri(key))
+        return file
 
     def picks(self) -> list[Pick]:
         """In order. Each was made in sight of all before it, so no two have the same candidate."""
