@@ -1,16 +1,21 @@
 """TensorRT Cloud's picks, and a whole sweep of its kind through the real DAG."""
 
 import json
+from collections import defaultdict
+from contextlib import suppress
 
 import pytest
 from mlflow import MlflowClient
+from pydantic import ValidationError
 
+from enginesweep.backends.tensorrt_llm import effective
+from enginesweep.backends.tensorrt_llm.options import Choices
 from enginesweep.core.records import Measurement, Trial, now
 from enginesweep.core.space import Candidate
 from enginesweep.host import settings, shapes
 from enginesweep.selection import picks
 from enginesweep.selection.ranking import rank
-from enginesweep.steps import picking
+from enginesweep.steps import aiming, candidates, picking
 from standins import ngc
 from standins.tensorrt_llm import Installation
 from tensorrt_support import LLAMA, cloud, profile, source, write
@@ -18,6 +23,7 @@ from tensorrt_support import LLAMA, cloud, profile, source, write
 pytest_plugins = ["tensorrt_fixtures"]
 
 TOKEN = "hf_planted0123456789"
+_OPTIONS = Choices.model_json_schema()["properties"]
 UNKNOWN = (
     "request_rate",
     "token_source",
@@ -105,6 +111,30 @@ def test_trials_in_flight_do_not_end_the_search_of_larger_sizes(project, llama):
     run = write(project, cloud(llama, build, search={"name": "heuristic"})).start()
     sizes = [picking.pick(run, "gpu", slot).candidate.options["tp_size"] for slot in range(4)]
     assert sizes == [1, 1, 1, 2]
+
+
+def _other_values(name):
+    """A spread of what the option's type takes."""
+    described = _OPTIONS[name]
+    listed = [value for kind in described.get("anyOf", ()) for value in kind.get("enum", ())]
+    for value in (*listed, None, True, False, 2, 0.5, "--max_batch_size 2"):
+        with suppress(ValidationError):
+            yield getattr(Choices.model_validate({name: value}), name)
+
+
+@pytest.mark.parametrize("qformat", ["fp8", "int4_awq"])
+def test_candidates_with_one_group_key_compete_for_one_pick(project, llama, qformat):
+    plan = write(project, cloud(llama)).start().plan
+    (space,), groups = plan.sweep.spaces, defaultdict(set)
+    base = {"qformat": qformat, "kv_cache_dtype": "fp8", "tp_size": 4}
+    for name in effective.DEFAULTS["engine"]:
+        for value in _other_values(name):
+            candidate = Candidate.of(0, space, base | {name: value})
+            settings = effective.settings(candidates.job_of(plan, candidate))
+            group = picks.quantization(settings), picks.size_rank(settings, plan.sweep)
+            groups[aiming.group_key(candidate)].add(group)
+    assert len(groups) > 10
+    assert {len(found) for found in groups.values()} == {1}
 
 
 def _files_with(secret, *folders):

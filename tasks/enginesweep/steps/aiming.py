@@ -29,17 +29,19 @@ def applies(sweep: Sweep) -> bool:
     return has_picks and sweep.search.strategy == "heuristic"
 
 
-def _better_sized(situation: Situation, candidate: Candidate) -> Iterator[Candidate]:
-    """The same options in each parallel size that picks prefer."""
+def _better_sized(situation: Situation, candidate: Candidate) -> Iterator[tuple[int, Options]]:
+    """The same options in each parallel size that picks prefer, with the space that has them."""
     sweep, own = situation.sweep, candidate.options
+    rank = picks.size_rank(own, sweep)
     for position, space in situation.spaces():
-        sizes = [name for name in _SIZES if name in space.options]
-        rest = {name: own.get(name) for name in space.options if name not in sizes}
-        if space.settings.get("picks") and all(rest[n] in space.options[n] for n in rest):
-            for row in itertools.product(*(space.options[name] for name in sizes)):
-                options = rest | dict(zip(sizes, row, strict=True))
-                if picks.size_rank(options, sweep) < picks.size_rank(own, sweep):
-                    yield Candidate.of(position, space, options)
+        if not space.settings.get("picks"):
+            continue
+        names = [name for name in _SIZES if name in space.options]
+        rest = {name: own.get(name) for name in space.options if name not in names}
+        if all(rest[name] in space.options[name] for name in rest):
+            for row in itertools.product(*(space.options[name] for name in names)):
+                if picks.size_rank(sizes := dict(zip(names, row, strict=True)), sweep) < rank:
+                    yield position, rest | sizes
 
 
 def on_other_checkpoints(sweep: Sweep, own: Options) -> Iterator[Candidate]:
@@ -50,6 +52,11 @@ def on_other_checkpoints(sweep: Sweep, own: Options) -> Iterator[Candidate]:
             for row in itertools.product(*(space.options[name] for name in names)):
                 options = space.point(0) | dict(zip(names, row, strict=True)) | own
                 yield Candidate.of(position, space, options)
+
+
+def group_key(candidate: Candidate) -> tuple[Scalar, ...]:
+    """All of a candidate that decides the quantization and the size that it really gets."""
+    return candidate.space, *map(candidate.options.get, (*_WEIGHTS, *_SIZES))
 
 
 def at_picks(
@@ -67,9 +74,14 @@ def at_picks(
     if not applies(sweep):
         return situation
 
+    groups: dict[tuple[Scalar, ...], tuple[str, int]] = {}
+
     def group(candidate: Candidate) -> tuple[str, int]:
-        settings = settings_of(candidate)
-        return picks.quantization(settings), picks.size_rank(settings, sweep)
+        # A pick asks about thousands of candidates, and their settings are slow to work out.
+        if (key := group_key(candidate)) not in groups:
+            settings = settings_of(candidate)
+            groups[key] = picks.quantization(settings), picks.size_rank(settings, sweep)
+        return groups[key]
 
     worked, failures = set[tuple[str, int]](), Counter[tuple[str, int]]()
     for trial in situation.history():
@@ -95,7 +107,7 @@ def at_picks(
     def admits(candidate: Candidate) -> bool:
         if picks.takes_part(candidate, sweep):
             twins = _better_sized(situation, candidate)
-            if is_beaten(candidate) or any(is_due(t.space, (*t.options.items(),)) for t in twins):
+            if is_beaten(candidate) or any(is_due(at, (*own.items(),)) for at, own in twins):
                 return False
         return situation.admits(candidate)
 
