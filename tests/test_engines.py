@@ -8,7 +8,7 @@ import pytest
 
 from enginesweep.core.errors import Unavailable
 from enginesweep.core.records import Claim
-from enginesweep.host import devices
+from enginesweep.host import devices, disk
 from enginesweep.store import claims, engines
 from enginesweep.store.objects import Store
 from support import wait_until
@@ -44,6 +44,27 @@ def test_another_device_architecture_builds_again(project, monkeypatch):
         monkeypatch.setattr(devices, "probe", lambda device=device: device)
         project.run_trials(project.write(project.space(build=project.builder("s"))).start())
     assert project.builds() == ["s"] * 2
+
+
+def test_an_edited_config_that_the_build_names_builds_again(project):
+    build = ["env", "CONFIG=build.yaml", *project.builder("s")]
+    project.write(project.space(build=build))
+    for text, builds in [("level: 1", 1), ("level: 1", 1), ("level: 2", 2)]:
+        (project.folder / "build.yaml").write_text(text)
+        project.run_trials(project.start())
+        assert len(project.builds()) == builds
+
+
+def test_a_build_needs_as_much_free_space_as_it_reads(project, monkeypatch):
+    read_bytes = disk.folder_bytes(project.model)
+    project.write(project.space(build=["env", "FROM={model_dir}", *project.builder("s")]))
+    monkeypatch.setenv("ENGINESWEEP_MIN_FREE", "1000B")
+    monkeypatch.setattr(disk, "free_bytes", lambda _: read_bytes + 999)
+    assert "The build needs about" in project.run_trials(project.start()).trial(1).reason
+    assert project.builds() == []
+    monkeypatch.setattr(disk, "free_bytes", lambda _: read_bytes + 1000)
+    project.run_trials(project.start())
+    assert project.builds() == ["s"]
 
 
 def test_a_build_that_failed_is_not_paid_for_twice_in_a_run(project):

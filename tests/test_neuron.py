@@ -93,6 +93,14 @@ def test_what_is_known_to_fail_is_not_compiled(model, hardware, shape, words):
     assert (reason is None) if words is None else (words in reason)
 
 
+def test_an_export_from_a_folder_names_the_weights_that_it_copies():
+    job = job_of(TINY, "local", entry())
+    on_hub = job.model.model_copy(update={"files": ("config.json", "model.safetensors")})
+    for folder, files in [(None, []), ("/models/tiny", list(on_hub.files))]:
+        model = on_hub.model_copy(update={"folder": folder})
+        assert list(backend.recipe(replace(job, model=model)).stages[0].model_files) == files
+
+
 def test_a_rule_can_be_waived():
     options = entry(1, 4096, 4)
     job = job_of(LLAMA_8B, "trn1.32xlarge", options, skip_checks=["tensor_parallel"])

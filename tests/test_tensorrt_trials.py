@@ -138,6 +138,34 @@ def test_an_engine_that_ran_out_of_memory_is_not_built_again(project, llama, trt
 
 
 @slow
+def test_a_checkpoint_that_failed_is_not_made_again_for_another_build(project, llama, trtllm):
+    trtllm.set(weights_take_gpus=2)
+    build = {"quantization": FORMATS[1], "max_batch_size": [8, 16]}
+    first, second = trials(project, cloud(llama, build))
+    assert first.engine_key != second.engine_key
+    assert "failed to build in trial 1: out of memory" in second.reason
+    assert [call["tool"] for call in trtllm.calls()] == ["quantize.py"]
+
+
+@slow
+def test_a_build_that_fails_does_not_stop_others_of_its_checkpoint(project, llama, trtllm):
+    trtllm.set(batch_too_large=4096)
+    done = trials(project, cloud(llama, {"max_batch_size": [4096, 8]}, benchmark=UNCHECKED))
+    assert [trial.status for trial in done] == ["failed", "ok"]
+
+
+@slow
+def test_a_checkpoint_that_ran_out_of_memory_is_tried_on_more_gpus(project, llama, one_x):
+    one_x.set(weights_take_gpus=2)
+    options = {"qformat": "fp8", "tp_size": [1, 2], "max_batch_size": [4, 8]}
+    space = {"trtllm_version": None, "toolchain": str(one_x.bin), "source": str(one_x.source)}
+    done = native(project, llama, space | {"options": options})
+    assert len({trial.engine_key for trial in done}) == 1
+    assert [trial.status for trial in done] == ["failed", "failed", "ok", "ok"]
+    assert len(one_x.calls("hf_ptq")) == 2
+
+
+@slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [

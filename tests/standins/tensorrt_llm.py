@@ -107,7 +107,16 @@ def checkpoint_config(model, args):
     }
 
 
+def _load_weights(state):
+    """The scripts spread the model over the GPUs that they see."""
+    gpus = len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    _require(
+        gpus >= state.get("weights_take_gpus", 1), "torch.OutOfMemoryError: CUDA out of memory."
+    )
+
+
 def _checkpoint(state, args):
+    _load_weights(state)
     _require(list(Path(args["model_dir"]).glob("*.safetensors")), "no weights in model_dir")
     config = checkpoint_config(_read(args["model_dir"]), args)
     folder = Path(args.get("output_model_dir") or args["output_dir"])
@@ -299,6 +308,7 @@ def _benchmark(state, args):
 
 
 def _model_optimizer(state, args):
+    _load_weights(state)
     folder = Path(args["export_path"])
     for file in Path(args["pyt_ckpt_path"]).iterdir():
         (folder / file.name).write_bytes(file.read_bytes())

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from enginesweep.backends.interface import Places, Stage
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records import Engine
+from enginesweep.core.records import Engine, Trial
 from enginesweep.core.space import Options
 from enginesweep.host import disk, models, owners
-from enginesweep.steps import room
+from enginesweep.steps import candidates, room
 from enginesweep.steps.attempt import Attempt
 from enginesweep.store import engines
 
@@ -78,7 +78,7 @@ def _obtain(attempt: Attempt, stages: Sequence[Stage]) -> tuple[Engine, bool]:
     if found := _find(attempt, engines.key_of(inputs)):
         return found, True
     attempt.stage = "build"
-    _refuse_to_fail_again(attempt)
+    _refuse_to_fail_again(attempt, stages)
     places = Places(attempt.trial.toolchain, str(models.fetch(plan.model, stage.model_files)))
     if earlier := stages[:-1]:
         input_dir = engines.folder_of(store, _obtain(attempt, earlier)[0])
@@ -110,10 +110,32 @@ def _expected_bytes(stage: Stage, places: Places) -> int:
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
-def _refuse_to_fail_again(attempt: Attempt) -> None:
-    """Within one run only: by the next night the cause may have been mended."""
+def _refuse_to_fail_again(attempt: Attempt, stages: Sequence[Stage]) -> None:
+    """Within one run only: by the next night the cause may have been mended.
+
+    The last of these stages is not in the store, so a failed build that needed it got no further.
+    """
     for earlier in attempt.run.trials():
-        failure, same = earlier.failure, earlier.engine_key == attempt.trial.engine_key
-        if same and failure and failure.stage == "build" and failure.kind != "unavailable":
+        failure = earlier.failure
+        if not failure or failure.stage != "build" or failure.kind == "unavailable":
+            continue
+        may_fit = failure.kind == "out_of_memory" and _may_have_more_memory(attempt, earlier)
+        if not may_fit and engine_key(attempt, stages) in _stage_keys(attempt, earlier):
             message = f"its engine failed to build in trial {earlier.number}: {earlier.reason}"
             raise TrialFailure(failure.kind, message, failure.log_tail)
+
+
+def _stage_keys(attempt: Attempt, earlier: Trial) -> list[str | None]:
+    """A trial records only the last. The others are known if its recipe still leads to that."""
+    then = replace(attempt, trial=earlier)
+    stages = candidates.recipe(attempt.run.plan, earlier.candidate).stages
+    keys: list[str | None] = [engine_key(then, stages[: at + 1]) for at in range(len(stages))]
+    return keys if earlier.engine_key in keys else [earlier.engine_key]
+
+
+def _may_have_more_memory(attempt: Attempt, earlier: Trial) -> bool:
+    """One checkpoint suits several parallel sizes and devices, and is made on the trial's own."""
+    pair = (attempt.trial, earlier)
+    ours, theirs = (candidates.recipe(attempt.run.plan, one.candidate).devices for one in pair)
+    sizes = [(one.device and one.device.memory_gib) or 0 for one in pair]
+    return ours > theirs or sizes[0] > sizes[1]
