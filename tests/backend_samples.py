@@ -42,7 +42,7 @@ def weightless_llama(folder):
 
 def tiny_gguf(folder):
     write_checkpoint(folder)
-    convert.convert(folder, folder / "model-f16.gguf")
+    convert.convert(folder, folder / "unquantized.gguf")
 
 
 def real_llama_cpp(folder, monkeypatch):

@@ -3,12 +3,13 @@
 A backend takes part through its entry in backend_samples.py.
 """
 
+import importlib.util
 import itertools
 import re
 import subprocess
 import sys
-import types
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,7 @@ from enginesweep.host import devices
 from enginesweep.steps import building, candidates, doctor
 from enginesweep.steps.attempt import Attempt
 from enginesweep.steps.trial import measure_once
+from llama_support import write_checkpoint
 from support import ROOT
 
 GUIDE = "adding-a-backend.md"
@@ -41,11 +43,14 @@ each_worker = pytest.mark.parametrize(
 )
 
 
-def register_the_example(monkeypatch):
-    module = types.ModuleType("enginesweep.backends.llama_lite")
+def register_the_example(folder, monkeypatch):
+    """From a file, since the JSON Schema takes its descriptions from the source."""
+    (file := folder / "llama_lite.py").write_text(pages.example(GUIDE, "BACKEND = Backend("))
+    spec = importlib.util.spec_from_file_location("enginesweep.backends.llama_lite", file)
+    module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setattr(backends, "llama_lite", module, raising=False)
-    exec(pages.example(GUIDE, "BACKEND = Backend("), vars(module))
+    spec.loader.exec_module(module)
     exec(pages.example(GUIDE, "BACKENDS = {"), registry := {})
     for name, backend in registry["BACKENDS"].items():
         monkeypatch.setitem(BACKENDS, name, backend)
@@ -61,11 +66,11 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture
-def sample(request, project, models, monkeypatch):
+def sample(request, project, models, tmp_path, monkeypatch):
     """It is the project's sweep."""
     chosen = SAMPLES[request.param]
     if chosen is EXAMPLE:
-        register_the_example(monkeypatch)
+        register_the_example(tmp_path, monkeypatch)
     project.model = models[chosen.model]
     project.write(chosen.space)
     return chosen
@@ -231,12 +236,13 @@ def test_a_toolchain_is_found_from_the_sweep_files_folder(sample, backend, proje
     job = candidates.job_of(plan, grid(plan)[0])
 
     def find(setting):
-        space = job.space.model_copy(update={"toolchain": setting})
+        space = job.space.model_copy(update={"toolchain": setting, "env": {"LIBRARIES": "here"}})
         return backend.find_toolchain(replace(job, space=space), device)[0]
 
     usual, wrapper = find(None), project.folder / "within"
     (project.folder / "bin").symlink_to(usual.folder)
-    wrapper.write_text(f'#!/bin/sh\nPATH="{usual.folder}:$PATH" exec "$@"\n')
+    # Like a build that needs LD_LIBRARY_PATH, it starts only with the space's `env`.
+    wrapper.write_text(f'#!/bin/sh\n[ "$LIBRARIES" ] && PATH="{usual.folder}:$PATH" exec "$@"\n')
     wrapper.chmod(0o755)
     assert find("bin").folder == str(project.folder / "bin")
     assert find(["./within"]).prefix == (str(wrapper),)
@@ -245,8 +251,8 @@ def test_a_toolchain_is_found_from_the_sweep_files_folder(sample, backend, proje
     assert raised.value.kind == "unavailable"
 
 
-def test_the_guides_sweep_plans(project, models, monkeypatch):
-    register_the_example(monkeypatch)
+def test_the_guides_sweep_plans(project, models, tmp_path, monkeypatch):
+    register_the_example(tmp_path, monkeypatch)
     assert "llama-lite" in schema.sweep_schema()["$defs"]["Space"]["properties"]["backend"]["enum"]
     project.file.write_text(pages.example(GUIDE, "workloads:"))
     (model := project.folder / "my-model").symlink_to(models[backend_samples.tiny_gguf])
@@ -258,5 +264,18 @@ def test_the_guides_sweep_plans(project, models, monkeypatch):
 
     model.unlink()
     model.symlink_to(models[backend_samples.weightless_llama])
-    with pytest.raises(BadInput, match=r"has no model-f16\.gguf"):
+    with pytest.raises(BadInput, match=r"has no unquantized\.gguf"):
         project.preview()
+
+
+@pytest.mark.slow
+def test_the_guides_commands_make_its_model(project, hub, tmp_path, monkeypatch):
+    write_checkpoint(tiny := tmp_path / "tiny")
+    files = {file.name: file.read_bytes() for file in tiny.iterdir()}
+    hub.push("HuggingFaceTB/SmolLM2-135M-Instruct", files)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    script = pages.example(GUIDE, "hf download")
+    subprocess.run(["sh", "-ec", script], cwd=project.folder, check=True)
+    register_the_example(tmp_path, monkeypatch)
+    project.file.write_text(pages.example(GUIDE, "workloads:"))
+    assert len(project.preview().candidates) == 4

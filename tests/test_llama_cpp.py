@@ -144,6 +144,10 @@ def test_the_setting_comes_before_path_and_a_prefix_works(programs, tmp_path, mo
         (tmp_path / name).symlink_to(programs.folder)
     monkeypatch.setenv("PATH", str(tmp_path / "path"), prepend=":")
     assert toolchain.find(None, tmp_path).folder == str(tmp_path / "path")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/llama-server").symlink_to(tmp_path / "path/llama-server")
+    monkeypatch.setenv("PATH", str(tmp_path / "links"), prepend=":")
+    assert Path(toolchain.find(None, tmp_path).folder).samefile(programs.folder)
     assert toolchain.find("set", tmp_path).folder == str(tmp_path / "set")
     assert toolchain.find(("env", "A=1"), tmp_path).cpu_features == programs.cpu_features != ()
 

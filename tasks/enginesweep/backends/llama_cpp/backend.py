@@ -145,7 +145,7 @@ def reference(job: Job) -> Options:
 
 
 def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
-    found = toolchain.find(Settings(**job.space.settings).toolchain, job.folder)
+    found = toolchain.find(Settings(**job.space.settings).toolchain, job.folder, **job.space.env)
     return found, toolchain.warnings(found, device)
 
 

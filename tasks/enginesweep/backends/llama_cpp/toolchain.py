@@ -32,14 +32,15 @@ def command(toolchain: Toolchain | None, program: str, /, *arguments: str, **env
     return Command([*prefix, program, *arguments], env, unset=("LLAMA_",), symptoms=_SYMPTOMS)
 
 
-def find(setting: str | tuple[str, ...] | None, folder: Path) -> Toolchain:
+def find(setting: str | tuple[str, ...] | None, folder: Path, /, **env: str) -> Toolchain:
+    """With a space's `env`, which may be what finds the libraries or the GPUs."""
     found = programs.locate(_NAME, "llama-server", setting, folder, FOLDER_VARIABLE)
     if found is None:
         # CUDA builds share the name, so the build string is pinned too.
         apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
         spec = f"{_NAME} =={_CONDA_VERSION} {'mps' if apple_silicon else 'cpu'}_*"
         found = Toolchain(name=_NAME, version="", folder=str(conda.installed(_NAME, spec)))
-    return _probe(found)
+    return _probe(found, **env)
 
 
 def is_downloaded() -> bool:
@@ -47,8 +48,8 @@ def is_downloaded() -> bool:
 
 
 @functools.cache
-def _probe(found: Toolchain) -> Toolchain:
-    output = children.run(command(found, "llama-server", "--version"), timeout_s=120)
+def _probe(found: Toolchain, /, **env: str) -> Toolchain:
+    output = children.run(command(found, "llama-server", "--version", **env), timeout_s=120)
     if not (version := re.search(r"^version: (.+)$", output, re.M)):
         raise TrialFailure("invalid", f"llama-server --version printed no version: {output[-200:]}")
     text = version[1].strip()
@@ -56,14 +57,14 @@ def _probe(found: Toolchain) -> Toolchain:
     records = Path(found.folder).parent.glob("conda-meta/llama.cpp-*.json") if found.folder else ()
     for record in records:
         text = f"{record.stem.removeprefix('llama.cpp-')} {text.partition(' ')[2]}"
-    return found.model_copy(update={"version": text, **_abilities(found)})
+    return found.model_copy(update={"version": text, **_abilities(found, env)})
 
 
-def _abilities(toolchain: Toolchain) -> dict[str, object]:
+def _abilities(toolchain: Toolchain, env: dict[str, str]) -> dict[str, object]:
     """The server lists them at this log level, before it finds that the model does not exist."""
     address = ("--host", LOOPBACK, "--port", str(free_port()))
     arguments = ("-lv", "4", "-m", "/nonexistent.gguf", *address)
-    with children.running(command(toolchain, "llama-server", *arguments)) as child:
+    with children.running(command(toolchain, "llama-server", *arguments, **env)) as child:
         child.wait(120)
         output = child.output()
     line = re.search(r"system_info:.*\| CPU :(.*)", output)
