@@ -1,4 +1,4 @@
-"""The flags of TensorRT-LLM's programs, as read in its source (0.17.0, 0.18.2 and 1.3.0rc3).
+"""The flags of TensorRT-LLM's programs. docs/tensorrt-llm.md says in which version each was read.
 
 Only those that enginesweep passes or a stand-in reads, so a new one is refused until it is added.
 test_tensorrt_schema.py holds them against the full lists, where those are at hand.
@@ -208,7 +208,7 @@ SERVE_TOOLS = {
     "hf_ptq.py": _tool(
         {
             "pyt_ckpt_path": _NEEDED,
-            "awq_block_size": _int(),
+            "awq_block_size": _int(0),
             "kv_cache_qformat": _value("fp8", "fp8 nvfp4 none"),
             "trust_remote_code": _SWITCH,
         },
