@@ -7,7 +7,7 @@ from collections import Counter
 import jsonschema
 import pytest
 
-from enginesweep.backends.tensorrt_llm import effective, engine, serve_config
+from enginesweep.backends.tensorrt_llm import effective, engine, extra, serve_config
 from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.formats import catalogue, sweep_file
 from enginesweep.host import shapes
@@ -225,6 +225,12 @@ def test_every_option_of_an_engine_is_a_flag_that_its_program_takes(project, lla
     space = {"backend": "tensorrt-llm", "trtllm_version": "0.18", "options": options}
     shown = project.write(space, model=str(llama), quality={}).preview()
     assert rehearse(shown, shown.candidates[0], shapes.config_of(LLAMA))
+
+
+def test_the_extra_arguments_that_are_allowed_are_gpt_manager_benchmarks_flags():
+    known = tensorrt_flags.ENGINE_TOOLS["gptManagerBenchmark"]["flags"]
+    assert [flag for flag in known if "there is no flag" in (extra.read(flag)[1] or "")] == []
+    assert {*extra.FLAGS.values(), *extra._WITHOUT_OPTION} <= known.keys()
 
 
 def test_trtllm_serve_knows_every_key_of_its_yaml():

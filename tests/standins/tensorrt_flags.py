@@ -87,6 +87,7 @@ _BUILD = _tool(
 _BENCHMARK = _tool(
     {
         "type": _value("inflight", "inflight static IFB V1"),
+        "api": _value("executor", "executor"),
         "max_num_samples": _int(100_000),
         "beam_width": _int(1),
         "warm_up": _int(2),
@@ -101,7 +102,13 @@ _BENCHMARK = _tool(
         "log_level": _value("warning", "verbose info warning error internal_error"),
     },
     _each("engine_dir dataset", _NEEDED),
-    _each("medusa_choices eagle_choices executor_lookahead_config", _value()),
+    _each(
+        """medusa_choices eagle_choices executor_lookahead_config request_lookahead_config
+        encoder_engine_dir lora_dir output_csv responses_json""",
+        _value(),
+    ),
+    _each("lora_host_cache_bytes lora_num_device_mod_layers", _int()),
+    _each("enable_batch_size_tuning enable_max_num_tokens_tuning", _bool("false")),
     _each("kv_host_cache_bytes cuda_graph_cache_size", _int(0)),
     _each(
         """concurrency max_batch_size max_num_tokens max_tokens_in_paged_kvcache sink_token_len
