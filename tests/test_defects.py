@@ -2,13 +2,15 @@
 
 import math
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from enginesweep.core.records import Reference, Reply
-from enginesweep.measure import defects, drift
+from enginesweep.core.records import Position, Reference, Reply
+from enginesweep.measure import defects, drift, probes
 from enginesweep.measure.drift import kl_divergence
 from enginesweep.measure.probes import FACTS
+from enginesweep.measure.stream import Sample
 from enginesweep.store import objects
 
 
@@ -77,6 +79,25 @@ def test_what_is_no_log_probability_does_not_pass_for_no_drift(observe, value):
     expected = observe("a", {"a": -0.1, "b": -3})
     found = drift.compare(expected, observe("!", {"a": value, "b": value}))
     assert (found.kl, found.agreement) == (None, 0)
+
+
+@pytest.mark.parametrize(("broken", "kl"), [(1, 0), (4, None)])
+def test_an_engine_that_overflows_at_some_positions_is_judged_by_its_tokens(broken, kl):
+    sound = [Position(prefix=str(n), token="a", logprobs={"a": -0.1}) for n in range(10)]
+    lost = [Position(prefix=str(n), token="!", logprobs=None) for n in range(broken)]
+    found = drift.compare(sound, [*lost, *sound[broken:]])
+    assert (found.kl, found.agreement) == (kl, 1 - broken / 10)
+
+
+@pytest.mark.parametrize("reason", ["stop", None])
+def test_a_reply_that_fills_the_cap_has_not_stopped_whatever_the_server_says(monkeypatch, reason):
+    samples = [
+        Sample(None, 48, finish_reason=reason, pieces=pieces, output_tokens=tokens)
+        for pieces, tokens in ((["Paris"], 2), (["Paris"], 48), (["and"] * 48, None))
+    ]
+    monkeypatch.setattr(probes, "generate", lambda *_: SimpleNamespace(samples=samples))
+    replies = probes.ask(Mock(), Mock(), ["a", "b", "c"])
+    assert [reply.stopped for reply in replies] == [True, False, False]
 
 
 def test_a_reference_with_an_impossible_token_can_be_read_again(observe):

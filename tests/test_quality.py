@@ -1,6 +1,7 @@
 """The quality gate: speed cannot outweigh it."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -118,6 +119,34 @@ def test_an_evaluator_gets_the_server_and_decides(sweep):
     well, other = sweep(["well", "nearly"], "--name={manner}", quality=quality).trials()
     assert (well.status, other.status) == ("ok", "rejected")
     assert "score 3 of 9" in other.reason
+
+
+def test_an_evaluator_that_cannot_start_costs_no_build_and_no_server(project):
+    (project.folder / "evaluate.sh").write_text("#!/bin/sh")  # Not executable.
+    space = project.space(build=project.builder("s"))
+    (trial,) = project.write(space, quality={"evaluator": ["./evaluate.sh"]}).sweep().trials()
+    assert "cannot start the evaluator './evaluate.sh'" in trial.reason
+    assert (trial.failure.kind, project.builds(), project.servers()) == ("unavailable", [], [])
+
+
+@pytest.mark.parametrize(("mishap", "kind"), [("sleep 60", "timed_out"), ("kill -9 $$", "crashed")])
+def test_an_evaluator_that_gave_no_verdict_is_asked_again_the_next_night(sweep, mishap, kind):
+    script = f'[ "$0" = well ] || [ -e once ] || {{ touch once; {mishap}; }}'
+    keys = {
+        "quality": {"evaluator": ["sh", "-c", script, "{served_name}"]},
+        "search": {"strategy": "grid"},
+        "timeouts": {"evaluator_s": 2},
+    }
+    _, first = sweep(["well", "nearly"], "--name={manner}", **keys).trials()
+    (again,) = sweep(["well", "nearly"], "--name={manner}", **keys).trials()
+    assert (first.failure.kind, again.label, again.status) == (kind, first.label, "ok")
+
+
+def test_another_tokenizer_gets_a_reference_of_its_own(sweep, project, tmp_path):
+    for name in ("first", "second"):
+        inputs = {"tokenizer": str(shutil.copytree(project.model, tmp_path / name))}
+        sweep(["nearly"], space={"reference": {"manner": "well"}}, inputs=inputs)
+    assert [server["tag"] for server in project.servers()].count("well") == 2
 
 
 def test_a_reference_that_no_longer_matches_its_own_record_is_recorded_again(project):

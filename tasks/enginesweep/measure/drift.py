@@ -26,6 +26,8 @@ OPENINGS = (
 _TOKENS_AN_OPENING = 16
 _SMALLEST_PROBABILITY = 1e-6
 _ROUNDING = 1e-3
+_MOST_UNSCORED_MISSES = 0.1
+"""The share of positions. A few are honest, for an end token comes without log-probabilities."""
 
 
 def _send(bench: Bench, dialect: Dialect, prompts: Sequence[str], tokens: int) -> Sequence[Sample]:
@@ -88,7 +90,9 @@ def compare(reference: Sequence[Position], observed: Sequence[Position]) -> Drif
     expected = {position.prefix: position for position in reference}
     pairs = [(expected[position.prefix], position) for position in observed]
     scored = [(a.logprobs, b.logprobs) for a, b in pairs if a.logprobs and b.logprobs]
-    usable = len(scored) >= len(pairs) / 2
+    # The mean would leave out just those positions at which an engine overflows.
+    misses = sum(bool(a.logprobs and not b.logprobs and a.token != b.token) for a, b in pairs)
+    usable = len(scored) >= len(pairs) / 2 and misses <= _MOST_UNSCORED_MISSES * len(pairs)
     return Drift(
         positions=len(pairs),
         kl=statistics.fmean(kl_divergence(a, b) for a, b in scored) if usable else None,

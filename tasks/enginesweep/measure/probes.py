@@ -11,7 +11,7 @@ from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.lexicon import Lexicon
 from enginesweep.measure.load import generate
 from enginesweep.measure.requests import Request
-from enginesweep.measure.stream import EMPTY
+from enginesweep.measure.stream import EMPTY, Sample
 
 QUESTIONS = (
     "What is the capital of France? Answer in one short sentence.",
@@ -43,6 +43,12 @@ def padded(question: str, tokens: int, lexicon: Lexicon) -> str:
     return f"{''.join(words).strip()}\n\n{question}".strip()
 
 
+def _has_stopped(sample: Sample) -> bool:
+    """Also by the count, since a server may give no finish reason, or the same for every reply."""
+    tokens = sample.output_tokens or len(sample.pieces)
+    return sample.finish_reason != "length" and tokens < sample.requested_output_tokens
+
+
 def ask(bench: Bench, dialect: Dialect, prompts: Sequence[str], users: int = 1) -> list[Reply]:
     """With several users, each asks twice, so that the batch stays full while it is answered."""
     asked = list(itertools.islice(itertools.cycle(prompts), max(len(prompts), 2 * users)))
@@ -53,7 +59,7 @@ def ask(bench: Bench, dialect: Dialect, prompts: Sequence[str], users: int = 1) 
         Reply(
             probe=index % len(prompts),
             pieces=tuple(sample.pieces),
-            stopped=sample.finish_reason != "length",
+            stopped=_has_stopped(sample),
             error=None if sample.error == EMPTY else sample.error,
         )
         for index, sample in enumerate(load.samples)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,18 @@ def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> li
     tokens = min(plan.prompt_tokens[workload], plan.longest_request_tokens - ANSWER_TOKENS)
     lexicon = review.lexicon_of(plan.model)
     return [probes.padded(q, tokens - dialect.added_tokens, lexicon) for q in probes.QUESTIONS]
+
+
+def require_evaluator(plan: Plan, quality: Quality) -> None:
+    """It runs last, so a slip in its name would otherwise cost every trial in full."""
+    for program in (quality.evaluator or ())[:1]:
+        folder = Path(plan.folder if Path(plan.folder).is_dir() else ".").absolute()
+        if not shutil.which(folder / program if "/" in program else program):
+            raise TrialFailure(
+                "unavailable",
+                f"this worker cannot start the evaluator '{program}'. Install it, make it "
+                "executable, or correct 'quality.evaluator'.",
+            )
 
 
 def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
@@ -163,10 +176,17 @@ class Gate:
         values = {"url": dialect.address, "served_name": dialect.model}
         arguments = [fill(word, values) for word in self.quality.evaluator]
         command = children.Command(arguments, folder=Path(plan.folder))
-        try:
-            log_file = self.attempt.artifacts / "evaluator.log"
-            children.run(command, plan.sweep.timeouts.evaluator_s, log_file)
-        except TrialFailure as failure:
+        timeout_s = plan.sweep.timeouts.evaluator_s
+        with children.running(command, self.attempt.artifacts / "evaluator.log") as child:
+            if (status := child.wait(timeout_s)) == 0:
+                return None
             self.bench.require_alive()
-            return f"quality: the evaluator refused it: {failure}"
-        return None
+            # Only an exit status is a verdict, and later runs do not question a verdict.
+            if status is None:
+                late = f"the evaluator did not end in {timeout_s:g} s. Raise 'timeouts.evaluator_s'"
+                raise TrialFailure("timed_out", late)
+            if not isinstance(death := child.death(status), TrialFailure):
+                raise death
+            if status < 0:
+                raise TrialFailure("crashed", f"the evaluator: {death}", death.log_tail)
+            return f"quality: the evaluator refused it: {death}"

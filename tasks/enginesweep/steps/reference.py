@@ -34,6 +34,7 @@ class Source:
             "stage": "reference",
             "model": plan.model.id,
             "commit": plan.model.commit,
+            "tokenizer": plan.model.tokenizer and plan.model.tokenizer.commit,
             "candidate": self.candidate.key,
             "toolchain": trial.toolchain and trial.toolchain.version,
             "architecture": trial.device and trial.device.architecture,

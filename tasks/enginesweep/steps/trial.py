@@ -131,6 +131,8 @@ def _work(attempt: Attempt, quality: Quality | None) -> None:
     attempt.note(toolchain=toolchain, settings=recipe.settings)
     attempt.warn(*warnings)
     attempt.note(footprint=footprint.of(job, recipe, toolchain, quality))
+    if quality and recipe.serve and not unfit:
+        gate.require_evaluator(plan, quality)
     building.fetch_inputs(attempt, recipe.stages)  # Before the lease, which a download would waste.
     if unfit or recipe.serve is None:
         with _leased(attempt, 0), _built(attempt, job, to_serve=False):
