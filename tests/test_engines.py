@@ -1,5 +1,6 @@
 """Engines are built once, are whole or absent, and outlive the measurements made with them."""
 
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +113,15 @@ def test_a_build_stands_though_its_claim_cannot_be_released():
 
     engine, _ = engines.find_or_build(Store(), {}, build, wait_s=1)
     assert engines.find(Store(), engine.key) == engine
+
+
+def test_an_engines_files_reach_the_disk_before_its_manifest(monkeypatch):
+    store, flushed = Store(), []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_ino))
+    engine, _ = engines.find_or_build(store, {}, write("engine"), wait_s=1)
+    folder = store.path(engines.prefix_of(engine))
+    names = ("claim.json", "files/engine.bin", "manifest.json", "heartbeat")
+    assert flushed == [(folder / name).stat().st_ino for name in names]
 
 
 def test_a_damaged_engine_is_built_again():

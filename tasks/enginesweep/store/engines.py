@@ -158,6 +158,8 @@ def _build(store: Store, key: str, attempt: int, inputs: dict[str, object], buil
             )
             if store.is_remote:
                 transfer.upload(store, f"{prefix}/files", files)
+            for file in files:
+                store.flush(f"{prefix}/files/{file.name}")
             ends = (f"engines/{key}/{attempt + 1}/claim.json", f"{prefix}/retired.json")
             if any(store.get(end) is not None for end in ends):
                 # Whoever took over has discarded our files, perhaps in the middle of the build.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import time
@@ -110,7 +111,18 @@ class Store:
         except AlreadyExistsError:
             # A request whose answer was lost is sent again, and then meets its own record.
             return self.is_remote and self.get(key) == content
+        self.flush(key)
         return True
+
+    def flush(self, key: str) -> None:
+        """Or a power cut could empty a file in the folder, and spare a config that relies on it."""
+        if self.is_remote:
+            return
+        try:
+            with self.path(key).open("rb") as file:
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise Unavailable(f"Cannot save {self.uri(key)}: {error.strerror}.") from None
 
     def settle(self, key: str, record: R) -> R:
         """Whichever record got the key: this one, or an earlier one."""
@@ -144,6 +156,7 @@ class Store:
     def put(self, key: str, content: bytes) -> None:
         """For what is not a record and may be replaced: artifacts and heartbeats."""
         self.ask(lambda objects: obstore.put(objects, key, content))
+        self.flush(key)
 
     def names(self, prefix: str) -> list[str]:
         """The keys and folders directly under a prefix, sorted."""
