@@ -21,7 +21,7 @@ END = b"data: [DONE]\n\n"
 def listener():
     with (
         socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
-        wire.TimedSocket((socket.AF_INET, socket.SOCK_STREAM, 0)),
+        wire.TimedSocket(),
     ):
         time.sleep(0.05)  # The kernel stamps packets from a moment after a socket has asked for it.
         listener.setblocking(False)
@@ -37,16 +37,15 @@ def exchange(listener, events=None, before=None, after=lambda: None):
 
     async def run():
         loop, url = asyncio.get_running_loop(), f"http://127.0.0.1:{listener.getsockname()[1]}"
-        async with stream.session() as http:
-            asking = asyncio.create_task(stream.send(http, url, b"{}", stream.Sample(None, 1)))
-            if before:
-                await before()
-            with (await loop.sock_accept(listener))[0] as connection:
-                await loop.sock_recv(connection, 1000)
-                replied_s = time.monotonic()
-                connection.sendall(HEAD + (events or token()) + END)
-                after()
-                return await asking, replied_s
+        asking = asyncio.create_task(stream.send(url, b"{}", stream.Sample(None, 1)))
+        if before:
+            await before()
+        with (await loop.sock_accept(listener))[0] as connection:
+            await loop.sock_recv(connection, 1000)
+            replied_s = time.monotonic()
+            connection.sendall(HEAD + (events or token()) + END)
+            after()
+            return await asking, replied_s
 
     return asyncio.run(run())
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import aiohttp
-
 from enginesweep.core.prompt import Chat, Form, Prompt
+from enginesweep.measure import exchange
 from enginesweep.measure.prompts import Prompts
 from enginesweep.measure.stream import Sample, send
 
@@ -62,23 +61,21 @@ class NoCompletion(Exception):
         self.refused = refused
 
 
-async def served_models(http: aiohttp.ClientSession, address: str) -> list[str]:
+async def served_models(address: str) -> list[str]:
     try:
-        async with http.get(f"{address}/v1/models", allow_redirects=False) as response:
-            return [str(entry["id"]) for entry in json.loads(await response.read())["data"]]
-    except (aiohttp.ClientError, OSError, ValueError, LookupError, TypeError):
+        listing = json.loads(await exchange.get(f"{address}/v1/models"))
+        return [str(entry["id"]) for entry in listing["data"]]
+    except (OSError, ValueError, LookupError, TypeError):
         return []
 
 
-async def negotiate(
-    http: aiohttp.ClientSession, address: str, model: str, forms: Sequence[Form], prompts: Prompts
-) -> Dialect:
+async def negotiate(address: str, model: str, forms: Sequence[Form], prompts: Prompts) -> Dialect:
     """The first form in which a real completion comes back, with every extra that is accepted."""
     failures: list[Sample] = []
 
     async def accepted(dialect: Dialect) -> Dialect | None:
         prompt = prompts.synthetic(_PROBE_TOKENS, as_ids=dialect.form == "ids")
-        sample = await send(http, dialect.url, dialect.body(prompt, 4), Sample(_PROBE_TOKENS, 4))
+        sample = await send(dialect.url, dialect.body(prompt, 4), Sample(_PROBE_TOKENS, 4))
         if sample.error and sample.http_status in _NOT_YET:
             raise NoCompletion(sample.error, refused=False)
         added = (sample.input_tokens or _PROBE_TOKENS) - _PROBE_TOKENS

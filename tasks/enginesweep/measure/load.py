@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import aiohttp
-
 from enginesweep.core.errors import EnginesweepError, TrialFailure
 from enginesweep.core.sweep import Timeouts
 from enginesweep.measure import stream
@@ -19,7 +17,7 @@ from enginesweep.measure.stream import Sample
 _TICK_S = 0.02
 # A start costs far more than a token. A crowd of starts in one turn of the event loop would leave
 # tokens unread until later ones had joined them, and the kernel keeps only the latest one's time.
-_STARTS_A_TURN = 4
+_STARTS_A_TURN = 16
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class Load:
 
 
 class _Sender:
-    def __init__(self, http: aiohttp.ClientSession, url: str, timeouts: Timeouts) -> None:
-        self.http, self.url, self.timeouts = http, url, timeouts
+    def __init__(self, url: str, timeouts: Timeouts) -> None:
+        self.url, self.timeouts = url, timeouts
         self.samples: list[Sample] = []
         self.open_requests = 0
         self.heard_s = time.monotonic()
@@ -61,7 +59,7 @@ class _Sender:
         self.open_requests += 1
         try:
             async with asyncio.timeout(self.timeouts.request_s):
-                await stream.send(self.http, self.url, request.body, sample, self._hear)
+                await stream.send(self.url, request.body, sample, self._hear)
         except TimeoutError:
             message = f"a request took over {self.timeouts.request_s:g} s (timeouts.request_s)"
             raise TrialFailure("timed_out", message) from None
@@ -114,8 +112,8 @@ def generate(
     """
 
     async def run() -> Load:
-        async with stream.session() as http, asyncio.TaskGroup() as group:
-            sender, done = _Sender(http, url, timeouts), asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            sender, done = _Sender(url, timeouts), asyncio.Event()
             group.create_task(sender.watch(done, require_alive))
             cpu_start_s = time.thread_time()
             if isinstance(pace, int):

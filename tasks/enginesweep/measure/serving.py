@@ -38,19 +38,18 @@ def await_completion(
     async def keep_asking() -> Dialect:
         nonlocal last_answer
         patience_s = time.monotonic() + _REFUSAL_GRACE_S
-        async with stream.session() as http:
-            while True:
-                listed = await served_models(http, address)
-                names = [name for name in likely_names if name in listed] or listed or likely_names
-                try:
-                    return await negotiate(http, address, names[0], forms, prompts)
-                except NoCompletion as error:
-                    last_answer = redact(str(error))
-                    if not error.refused:
-                        patience_s = time.monotonic() + _REFUSAL_GRACE_S
-                if time.monotonic() > patience_s:
-                    raise TrialFailure("invalid", f"the server gives no completion: {last_answer}")
-                await asyncio.sleep(0.2)
+        while True:
+            listed = await served_models(address)
+            names = [name for name in likely_names if name in listed] or listed or likely_names
+            try:
+                return await negotiate(address, names[0], forms, prompts)
+            except NoCompletion as error:
+                last_answer = redact(str(error))
+                if not error.refused:
+                    patience_s = time.monotonic() + _REFUSAL_GRACE_S
+            if time.monotonic() > patience_s:
+                raise TrialFailure("invalid", f"the server gives no completion: {last_answer}")
+            await asyncio.sleep(0.2)
 
     async def watched() -> Dialect:
         deadline_s = time.monotonic() + timeout_s
@@ -70,8 +69,8 @@ def ask(dialect: Dialect, prompt: str, max_tokens: int, timeout_s: float) -> str
 
     async def once() -> stream.Sample:
         body = dialect.with_normal_stopping().body(prompt, max_tokens)
-        async with asyncio.timeout(timeout_s), stream.session() as http:
-            return await stream.send(http, dialect.url, body, stream.Sample(None, max_tokens))
+        async with asyncio.timeout(timeout_s):
+            return await stream.send(dialect.url, body, stream.Sample(None, max_tokens))
 
     try:
         sample = asyncio.run(once())
@@ -104,8 +103,8 @@ class Server:
         """By who owns the socket. A container's socket is its runtime's, so else by its name."""
 
         async def names() -> list[str]:
-            async with asyncio.timeout(5), stream.session() as http:
-                return await served_models(http, self.address)
+            async with asyncio.timeout(5):
+                return await served_models(self.address)
 
         if ports.only_listener(self.port, self.child):
             return True

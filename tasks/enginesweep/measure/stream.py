@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import aiohttp
 import pydantic_core
 
-from enginesweep.measure import wire
+from enginesweep.measure.exchange import Exchange
 
 EMPTY = "the reply was empty"
 BURST_GAP_S = 0.0005
 """Tokens closer together than this were not made at that pace, but held back and let go at once."""
+_EXCERPT_BYTES = 300
 
 
 @dataclass(slots=True)
@@ -53,66 +53,73 @@ class Sample:
         return self.finished_s if unseen and self.finished_s else self.last_token_s
 
 
-def session() -> aiohttp.ClientSession:
-    # No limit, since aiohttp would queue all beyond 100 requests in the client. No keep-alive,
-    # since a connection that the server closes just as we reuse it would count as its error.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=wire.TimedSocket)
-    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=None))
-
-
 async def send(
-    http: aiohttp.ClientSession,
-    url: str,
-    body: bytes,
-    sample: Sample,
-    heard: Callable[[float], None] = lambda _now: None,
+    url: str, body: bytes, sample: Sample, heard: Callable[[float], None] = lambda _now: None
 ) -> Sample:
     """Fills in the sample. A request that fails is one error, and is never sent again."""
-    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-    times = wire.start_clock()
+    events, refusal = _Events(sample, heard), bytearray()
+
+    def take(block: bytes, arrived_s: float) -> bool:
+        if exchange.status == 200:
+            return events.take(block, arrived_s)
+        refusal.extend(block)
+        return len(refusal) >= _EXCERPT_BYTES
+
+    exchange = Exchange(url, body, take)
     try:
-        async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
-            sample.http_status = response.status
-            if response.status == 200:
-                sample.error = await _read_events(response, times, sample, heard)
-            else:
-                excerpt = (await response.content.read(300)).decode(errors="replace")
-                sample.error = f"HTTP {response.status}: {' '.join(excerpt.split())}"
-    except (aiohttp.ClientError, OSError) as error:
-        sample.error = f"the connection failed ({type(error).__name__})"
-    sample.sent_s, sample.ended_s = times.sent_s, time.monotonic()
+        await exchange.run()
+    except OSError as error:
+        sample.error = f"the connection failed ({str(error) or type(error).__name__})"
+    else:
+        sample.error = events.error()
+    if exchange.status not in (200, None):
+        excerpt = refusal[:_EXCERPT_BYTES].decode(errors="replace")
+        sample.error = f"HTTP {exchange.status}: {' '.join(excerpt.split())}"
+    sample.http_status = exchange.status
+    sample.sent_s, sample.ended_s = exchange.sent_s, time.monotonic()
     heard(sample.ended_s)
     return sample
 
 
-async def _read_events(
-    response: aiohttp.ClientResponse,
-    times: wire.Times,
-    sample: Sample,
-    heard: Callable[[float], None],
-) -> str | None:
-    finished = False
-    pending = b""
-    async for block in response.content.iter_any():
-        now = times.received_s or time.monotonic()
-        *lines, pending = (pending + block).split(b"\n")
+class _Events:
+    """Reads server-sent events into a sample."""
+
+    def __init__(self, sample: Sample, heard: Callable[[float], None]) -> None:
+        self._sample, self._heard = sample, heard
+        self._pending = b""
+        self._finished = False
+        self._fault: str | None = None
+
+    def take(self, block: bytes, now: float) -> bool:
+        """Tells whether the reply is over."""
+        *lines, self._pending = (self._pending + block).split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
                 data = line[5:].strip()
                 if data == b"[DONE]":
-                    return None if sample.events else EMPTY
-                heard(now)
+                    self._finished = True
+                    return True
+                self._heard(now)
                 try:
-                    finished |= _take_event(_parse(data), sample, now)
+                    self._finished |= _take_event(_parse(data), self._sample, now)
                 except _ServerError as error:
-                    return f"an error event: {error}"[:300]
+                    self._fault = f"an error event: {error}"[:300]
                 except (ValueError, AttributeError, TypeError, LookupError):
-                    return f"an event that is not the OpenAI API's: {data[:100]!r}"
+                    self._fault = f"an event that is not the OpenAI API's: {data[:100]!r}"
             elif line.startswith((b"error:", b"event: error", b"event:error")):
-                return f"an error event: {line[:200].decode(errors='replace').strip()}"
-    if not sample.events:
-        return EMPTY if finished else "the reply was not a stream of events"
-    return None if finished or pending.endswith(b"[DONE]") else "the stream was cut short"
+                self._fault = f"an error event: {line[:200].decode(errors='replace').strip()}"
+            if self._fault:
+                return True
+        return False
+
+    def error(self) -> str | None:
+        """What is wrong with the reply, once it has ended."""
+        if self._fault:
+            return self._fault
+        if not self._sample.events:
+            return EMPTY if self._finished else "the reply was not a stream of events"
+        is_whole = self._finished or self._pending.endswith(b"[DONE]")
+        return None if is_whole else "the stream was cut short"
 
 
 def _parse(data: bytes) -> Any:
