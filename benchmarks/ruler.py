@@ -29,7 +29,7 @@ HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # At 100 ms, 2% is 2 ms. A longer wait for the first token would make the test easier.
 TTFT_MS, TPOT_MS = 100, 20
 ACCURACY = [Shape(streams, max(8, 5 * streams), 128, 64) for streams in (1, 32, 256)]
-AGREEMENT = [Shape(1, 4, 32, 16), Shape(4, 8, 32, 16)]
+AGREEMENT = [Shape(1, 12, 32, 16), Shape(4, 16, 32, 16)]
 REPEATS = 3
 COST = Shape(64, 192, 128, 256)
 CHECKS = ("accuracy", "agreement", "cost")
@@ -100,18 +100,41 @@ def truth(noted: Sequence[Sequence[float]]) -> dict[str, float]:
     }
 
 
+def script(shape: Shape) -> dict[str, float]:
+    """What users would see who lose no time between requests.
+
+    The server's notes alone would not do: they include a slow client's pauses, and agree with it.
+    """
+    request_s = (TTFT_MS + (shape.output_tokens - 1) * TPOT_MS) / 1000
+    return {
+        "output_tokens_per_s": shape.streams * shape.output_tokens / request_s,
+        "ttft_mean_ms": TTFT_MS,
+        "tpot_mean_ms": TPOT_MS,
+    }
+
+
 def accuracy(address: str, tokenizer: Path, client: Client, shapes: Sequence[Shape]) -> Table:
     rows = []
     for shape in shapes:
         found = client(address, tokenizer, shape).metrics
-        # The probe and the warm-up came before.
-        for name, true in truth(records(address)[-shape.requests :]).items():
-            error = found[name] - true
-            allowed = max(0.02 * true, 2 if name.endswith("_ms") else 0)
-            met = abs(error) <= allowed and not found["client_limited"]
-            figures = f"{true:,.2f}", f"{found[name]:,.2f}", f"{error / true:+.2%}"
-            rows.append((str(shape.streams), NAMES[name], *figures, verdict(met)))
-    header = ("Streams", "Metric", "Server's clock", "enginesweep", "Error", "2% or 2 ms")
+        noted = truth(records(address)[-shape.requests :])  # The probe and the warm-up came before.
+        for name, planned in script(shape).items():
+            references, our = (planned, noted[name]), found[name]
+            slack = 2 if name.endswith("_ms") else 0
+            met = all(abs(our - true) <= max(0.02 * true, slack) for true in references)
+            figures = [f"{value:,.2f}" for value in (our, *references)]
+            errors = [f"{our / true - 1:+.2%}" for true in references]
+            judged = verdict(met and not found["client_limited"])
+            rows.append((str(shape.streams), NAMES[name], *figures, " / ".join(errors), judged))
+    header = (
+        "Streams",
+        "Metric",
+        "enginesweep",
+        "Script",
+        "Server's clock",
+        "Errors",
+        "2% or 2 ms",
+    )
     return Table(header, rows, all(row[-1] == "met" for row in rows))
 
 
@@ -119,23 +142,20 @@ def beside_log(client: Client, log: Callable[[], str]) -> Client:
     """Adds each latency as a share of llama-server's own timing of the same requests.
 
     That takes out the server's speed, which differs from run to run. Its timing leaves out queues,
-    so only a single stream can be compared.
+    so the first token can be compared only for a single stream.
     """
 
     def run(address: str, tokenizer: Path, shape: Shape) -> Report:
         report = client(address, tokenizer, shape)
-        if shape.streams > 1:
-            return report
 
         def mean_ms(label: str) -> float:
             times = re.findall(rf"{label} time = +([\d.]+) ms", log())
             return statistics.fmean(map(float, times[-shape.requests :]))
 
         prefill_ms, step_ms = mean_ms("prompt eval"), mean_ms("  eval") / (shape.output_tokens - 1)
-        shares = {
-            "ttft_share": 100 * report.metrics["ttft_mean_ms"] / prefill_ms,
-            "tpot_share": 100 * report.metrics["tpot_mean_ms"] / step_ms,
-        }
+        shares = {"tpot_share": 100 * report.metrics["tpot_mean_ms"] / step_ms}
+        if shape.streams == 1:
+            shares["ttft_share"] = 100 * report.metrics["ttft_mean_ms"] / prefill_ms
         return replace(report, metrics=report.metrics | shares)
 
     return run
@@ -155,7 +175,8 @@ def agreement(
                 continue
             values = [[run[name] for run in side] for side in runs]
             our, their = map(statistics.fmean, values)
-            noise = statistics.fmean((max(v) - min(v)) / statistics.fmean(v) for v in values)
+            # AIPerf's alone, so that an erratic client of ours cannot widen its own allowance.
+            noise = (max(values[1]) - min(values[1])) / their
             difference = our / their - 1
             figures = f"{our:,.1f}", f"{their:,.1f}", f"{difference:+.1%}", f"{noise:.1%}"
             met = abs(difference) <= max(0.05, noise)

@@ -29,6 +29,9 @@ def test_our_client_is_set_against_the_servers_own_notes(ruler, model_folder, mo
 
     # Two requests at once, each with its first token after 0.2 s and ten more in the next 0.3 s.
     monkeypatch.setattr(ruler, "records", lambda _: [[1, 1.2, 1.5, 11]] * 2)
+    monkeypatch.setattr(ruler, "TTFT_MS", 200)
+    monkeypatch.setattr(ruler, "TPOT_MS", 30)
+    shape = dataclasses.replace(shape, output_tokens=11)
     exact = {"output_tokens_per_s": 44, "ttft_mean_ms": 200, "tpot_mean_ms": 30}
     for wrong, met in [
         ({"ttft_mean_ms": 203.9, "tpot_mean_ms": 31.9, "output_tokens_per_s": 43.2}, True),
@@ -40,10 +43,35 @@ def test_our_client_is_set_against_the_servers_own_notes(ruler, model_folder, mo
         told = dataclasses.replace(report, metrics=exact | {"client_limited": False} | wrong)
         assert ruler.accuracy("", None, lambda *_, told=told: told, [shape]).met == met
 
+    # One user starts 25 ms late. The server's notes bear out the low figure; the script does not.
+    late = [[1, 1.2, 1.5, 11], [1.025, 1.225, 1.525, 11]]
+    monkeypatch.setattr(ruler, "records", lambda _: late)
+    told = dataclasses.replace(report, metrics=ruler.truth(late) | {"client_limited": False})
+    assert not ruler.accuracy("", None, lambda *_: told, [shape]).met
+
+
+def test_latencies_are_set_against_llama_servers_log_of_the_measured_requests(ruler):
+    def entry(prompt_ms, eval_ms):
+        return (
+            f"prompt eval time = {prompt_ms:10.2f} ms /    32 tokens\n"
+            f"       eval time = {eval_ms:10.2f} ms /    11 tokens\n"
+        )
+
+    report = ruler.Report({"ttft_mean_ms": 110, "tpot_mean_ms": 19}, [])
+    client = ruler.beside_log(lambda *_: report, lambda: entry(999, 999) + 2 * entry(100, 200))
+    alone, together = (client("", None, ruler.Shape(n, 2, 32, 11)).metrics for n in (1, 2))
+    assert (alone["ttft_share"], alone["tpot_share"], together["tpot_share"]) == (110, 95, 95)
+    assert "ttft_share" not in together
+
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "met"),
-    [([104, 104], [100, 100], True), ([94, 94], [100, 100], False), ([89, 99], [95, 105], True)],
+    [
+        ([104, 104], [100, 100], True),
+        ([94, 94], [100, 100], False),
+        ([89, 99], [95, 105], True),
+        ([60, 120], [100, 100], False),  # Our own noise is no excuse.
+    ],
 )
 def test_agreement_allows_five_percent_or_the_noise(ruler, ours, theirs, met):
     def client(values):
