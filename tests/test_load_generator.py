@@ -6,12 +6,14 @@ busy machine, and only have to tell the right figure from the wrong one.
 
 import itertools
 import json
+import re
 import signal
 import statistics
 import time
 
 import pytest
 
+import pages
 from enginesweep.measure import stream
 from enginesweep.measure.metrics import tpot_s
 from support import json_lines, wait_until
@@ -40,9 +42,18 @@ def test_no_opening_recurs_in_probes_warm_up_or_levels(project, form):
     trial = project.trial(*flags, workload={"concurrency": [4, 1, 8], "input_tokens": 32})
     prompts = [r["prompt"] if form == "ids" else r["prompt"].split() for r in project.requests()]
     assert len({prompt[0] for prompt in prompts}) == len(prompts) > 30
-    assert [m.api for m in trial.measurements] == [form] * 3
+    assert [(m.concurrency, m.api) for m in trial.measurements] == [(1, form), (4, form), (8, form)]
     assert [m.input_tokens_mean for m in trial.measurements] == [32] * 3
     assert all(m.metrics["ttft_min_ms"] >= 60 for m in trial.measurements)
+
+
+def test_a_repeat_does_the_same_work_in_other_words(project):
+    workload = {"input_tokens": {"mean": 30, "stdev": 5}, "concurrency": 1, "requests": 4}
+    project.write(project.by_speed([1, 2]), workload=workload)
+    project.run_trials(project.start())
+    first, second = ([r["prompt"] for r in project.requests() if r["tag"] == tag] for tag in "12")
+    assert list(map(len, first)) == list(map(len, second))
+    assert len({tuple(prompt[:3]) for prompt in first + second}) == 2 * len(first) > 8
 
 
 def test_prompts_share_exactly_the_declared_prefix(project):
@@ -160,6 +171,15 @@ def test_a_fast_server_that_sheds_load_loses_to_a_slow_one(project):
     assert run.trial(run.outcome().winner).candidate.options == {"tpot": 15}
 
 
+@pytest.mark.slow
+def test_the_sweep_goes_on_after_servers_that_never_give_a_completion(project):
+    dead = project.space("--fault", "{fault}", options={"fault": ["hang", "503"]})
+    run = project.write(dead, project.by_speed([-1, 2]), timeouts={"start_s": 4}).sweep()
+    kinds = sorted(trial.failure.kind for trial in run.trials() if trial.failure)
+    assert kinds == ["out_of_memory", "timed_out", "timed_out"]
+    assert run.trial(run.outcome().winner).candidate.options == {"tpot": 2}
+
+
 def test_an_error_rate_limit_allows_errors_up_to_it(project):
     space = project.space("--fault", "503", "--fault-every", 3, "--healthy-probes")
     for limit, decision in [(0.5, "proposed"), (0.1, "no_winner")]:
@@ -184,6 +204,7 @@ def test_a_stalled_client_is_flagged_at_that_level(project):
     stalled, calm = run.trial(1).measurements
     assert (stalled.client_limited, calm.client_limited) == (True, False)
     assert "client-limited" in run.trial(1).warnings[0]
+    assert (len(stalled.doubts), calm.doubts) == (1, ())  # A doubt keeps it out of the ranking.
 
 
 def test_cold_starts_stay_in_the_warm_up(project):
@@ -192,6 +213,16 @@ def test_cold_starts_stay_in_the_warm_up(project):
     for level in ("c2", "c6"):
         samples = json_lines(run.artifact_folder(1) / f"samples-w1-{level}.jsonl")
         assert max(s["first_token_s"] - s["sent_s"] for s in samples) < 0.3
+
+
+def test_raw_samples_have_the_documented_fields_and_give_the_metrics(project):
+    run = project.run_trials(project.write().start())
+    samples = json_lines(run.artifact_folder(1) / "samples-w1-c2.jsonl")
+    section = pages.prose(pages.ROOT / "docs/measurement.md").partition("## Raw samples")[2]
+    named = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (.*?) \|", section, re.M)))
+    assert set(named) == set(samples[0])
+    rate = sum(s["output_tokens"] for s in samples) / max(s["ended_s"] for s in samples)
+    assert metrics(run.trial(1))["output_tokens_per_s"] == pytest.approx(rate)
 
 
 def test_lengths_have_the_declared_mean_and_deviation(project):
