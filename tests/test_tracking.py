@@ -21,7 +21,7 @@ from enginesweep.core.metrics import METRIC_NAMES
 from enginesweep.formats.sheets import Hints
 from enginesweep.host.ports import free_port
 from enginesweep.report import html
-from enginesweep.steps import candidates, confirming, promotion, reporting
+from enginesweep.steps import confirming, picking, promotion, reporting
 from enginesweep.steps.comparing import Question, compare, priced_sheets
 from enginesweep.steps.rollback import roll_back
 from enginesweep.steps.trial import run_trial
@@ -149,7 +149,7 @@ def test_a_sweep_outlasts_a_stuck_server_and_no_run_in_mlflow_sways_it(
     project, client, monkeypatch
 ):
     run = project.write(project.by_speed([10, 2, 20]), promote={"mode": "apply"}).start()
-    run_trial(run, candidates.pick(run, "cpu", 0))
+    run_trial(run, picking.pick(run, "cpu", 0))
     experiment = client.get_experiment_by_name("chat").experiment_id
     for score in (float("nan"), 1e9):  # Unfinished, and of another workload.
         decoy = client.create_run(
@@ -162,7 +162,7 @@ def test_a_sweep_outlasts_a_stuck_server_and_no_run_in_mlflow_sways_it(
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{stuck.getsockname()[1]}")
         patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
         for slot in (1, 2):
-            assert run_trial(run, candidates.pick(run, "cpu", slot)).status == "ok"
+            assert run_trial(run, picking.pick(run, "cpu", slot)).status == "ok"
         confirming.confirm(run)
         promotion.promote(run)
     assert (len(runs(client, "trial")), run.trial(run.outcome().winner).label) == (1, "tpot=2")
