@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import functools
 import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -16,14 +15,18 @@ from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES
 from enginesweep.core.rows import LOAD_FIELDS, Setup, Sheet
 from enginesweep.report import wording
-from enginesweep.selection.comparison import Comparison, Place, Ranking
+from enginesweep.selection.comparison import Comparison, Ranking
 from enginesweep.selection.traffic import Traffic
 
 if TYPE_CHECKING:
     import pandas
 
-_FLEET = ("replicas_needed", "machines_needed", "usd_per_month")
-_NO_FLEET = (None,) * len(_FLEET)
+_BATCH_ROWS = 200
+_FLEET = {
+    "replicas_needed": "replicas",
+    "machines_needed": "machines",
+    "usd_per_month": "usd_per_month",
+}
 _JUDGEMENT = ("score", "pareto", "why_no_score", "status")
 _LIKE_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[=+@-])')
@@ -50,20 +53,32 @@ def _own_names(metrics: Sequence[str], traffic: Traffic | None) -> list[str]:
     return ["rank", *LOAD_FIELDS, *metrics, *(_FLEET if traffic else ()), *_JUDGEMENT]
 
 
-def _own_values(
+def _own_columns(
     ranking: Ranking, metrics: Sequence[str], traffic: Traffic | None
-) -> Iterator[tuple[Place, list[Any]]]:
-    """What differs from row to row. What a setup's rows share is rendered once, for speed."""
-    load_of = attrgetter(*LOAD_FIELDS)
-    for rank, place in enumerate(ranking.places, 1):
-        row = place.row
-        values = [rank if place.score else None, *load_of(row), *map(row.metrics.get, metrics)]
+) -> Iterator[tuple[list[Setup], list[list[Any]]]]:
+    """What differs from row to row, in batches: the rows' setups, and a column for each name.
+
+    For speed, what a setup's rows share is rendered once, and the rest a column at a time.
+    """
+    for start in range(0, len(ranking.places), _BATCH_ROWS):
+        places = ranking.places[start : start + _BATCH_ROWS]
+        rows = [place.row for place in places]
+        figures = [row.metrics for row in rows]
+        columns: list[list[Any]] = [
+            [rank if place.score else None for rank, place in enumerate(places, start + 1)],
+            *(list(map(attrgetter(name), rows)) for name in LOAD_FIELDS),
+            *([own.get(name) for own in figures] for name in metrics),
+        ]
         if traffic:
-            fleet = traffic.fleet(row)
-            values += (fleet.replicas, fleet.machines, fleet.usd_per_month) if fleet else _NO_FLEET
-        status = "ok" if place.is_trusted else "untrusted"
-        values += place.score, place.is_pareto, ranking.why_not(place), status
-        yield place, values
+            fleets = list(map(traffic.fleet, rows))
+            columns += ([own and getattr(own, name) for own in fleets] for name in _FLEET.values())
+        columns += (
+            [place.score for place in places],
+            [place.is_pareto for place in places],
+            list(map(ranking.why_not, places)),
+            ["ok" if place.is_trusted else "untrusted" for place in places],
+        )
+        yield [row.setup for row in rows], columns
 
 
 def readings(sheet: Sheet) -> dict[str, Any]:
@@ -74,22 +89,31 @@ def readings(sheet: Sheet) -> dict[str, Any]:
 _json = functools.partial(to_json, ensure_ascii=True, inf_nan_mode="null")
 
 
-def _ranking_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[bytes]:
+def _encoded(column: list[Any]) -> list[bytes]:
+    """Each value as JSON, from one call. Within a value there is never a line break."""
+    return _json(column, indent=0)[2:-2].split(b",\n")
+
+
+def _rows_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[list[bytes]]:
     names = _own_names(ranking.metrics, traffic)
+    template = b"%s" + "".join(f',"{name}":%s' for name in names).encode() + b"}"
     unknown = dict.fromkeys(name for name in METRIC_NAMES if name not in ranking.metrics)
     setups = (place.row.setup for place in ranking.leaders)
-    openings = {setup: _json(_of_setup(setup) | unknown)[:-1] + b"," for setup in setups}
-    rows = (
-        openings[place.row.setup] + _json(dict(zip(names, values, strict=True)))[1:]
-        for place, values in _own_values(ranking, ranking.metrics, traffic)
-    )
-    first, axes = next(rows), [ranking.throughput_axis, ranking.latency_axis]
+    openings = {setup: _json(_of_setup(setup) | unknown)[:-1] for setup in setups}
+    for own, columns in _own_columns(ranking, ranking.metrics, traffic):
+        rows = zip(map(openings.get, own), *map(_encoded, columns), strict=True)
+        yield [template % row for row in rows]
+
+
+def _ranking_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[bytes]:
+    batches = _rows_as_json(ranking, traffic)
+    first, axes = next(batches), [ranking.throughput_axis, ranking.latency_axis]
     about = {"model": ranking.model, "reason": wording.verdict(ranking)[1], "pareto_axes": axes}
     yield _json(about)[:-1]
-    yield b',\n"winner":' + (first if ranking.winner else b"null")
-    yield b',\n"nearest_miss":' + (first if ranking.nearest_miss else b"null")
-    yield b',\n"rows":[\n' + first
-    while batch := list(itertools.islice(rows, 500)):
+    yield b',\n"winner":' + (first[0] if ranking.winner else b"null")
+    yield b',\n"nearest_miss":' + (first[0] if ranking.nearest_miss else b"null")
+    yield b',\n"rows":[\n' + b",\n".join(first)
+    for batch in batches:
         yield b",\n".join([b"", *batch])
     yield b"]}"
 
@@ -122,10 +146,12 @@ def _setups(comparison: Comparison) -> tuple[list[str], dict[Setup, list[Any]]]:
     return names, values
 
 
-def _lines(comparison: Comparison, metrics: Sequence[str]) -> Iterator[tuple[Setup, list[Any]]]:
+def _lines(
+    comparison: Comparison, metrics: Sequence[str]
+) -> Iterator[tuple[Setup, tuple[Any, ...]]]:
     for ranking in comparison.rankings:
-        for place, values in _own_values(ranking, metrics, comparison.traffic):
-            yield place.row.setup, values
+        for setups, columns in _own_columns(ranking, metrics, comparison.traffic):
+            yield from zip(setups, zip(*columns, strict=True), strict=True)
 
 
 def as_frame(comparison: Comparison) -> "pandas.DataFrame":
@@ -133,7 +159,7 @@ def as_frame(comparison: Comparison) -> "pandas.DataFrame":
 
     names, setups = _setups(comparison)
     names += _own_names(METRIC_NAMES, comparison.traffic)
-    lines = [setups[setup] + values for setup, values in _lines(comparison, METRIC_NAMES)]
+    lines = [[*setups[setup], *values] for setup, values in _lines(comparison, METRIC_NAMES)]
     figures = (*METRIC_NAMES, "score", "usd_per_hour", "usd_per_month", "request_rate")
     counts = ("rank", "devices", "concurrency", "requests", "replicas_needed", "machines_needed")
     types = dict.fromkeys((*figures, "input_tokens", "output_tokens"), "float64")
