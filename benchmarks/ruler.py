@@ -1,7 +1,8 @@
 """Proves the load generator: `make benchmark-ruler`. Exits with 1 if a target is missed.
 
 Its figures are set against a scripted server's own clock, and against NVIDIA's AIPerf on the real
-llama-server. Then the two clients' CPU time is compared. Run it on an idle machine.
+llama-server. Then the two clients' CPU time is compared. Run it on an idle machine; it takes
+about ten minutes.
 """
 
 import argparse
@@ -29,8 +30,8 @@ HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # At 100 ms, 2% is 2 ms. A longer wait for the first token would make the test easier.
 TTFT_MS, TPOT_MS = 100, 20
 ACCURACY = [Shape(streams, max(8, 5 * streams), 128, 64) for streams in (1, 32, 256)]
-AGREEMENT = [Shape(1, 12, 32, 16), Shape(4, 16, 32, 16)]
-REPEATS = 3
+AGREEMENT = [Shape(1, 4, 32, 16), Shape(4, 8, 32, 16)]
+REPEATS = 10
 COST = Shape(64, 192, 128, 256)
 CHECKS = ("accuracy", "agreement", "cost")
 NAMES = {
@@ -147,6 +148,10 @@ def beside_log(client: Client, log: Callable[[], str]) -> Client:
 
     def run(address: str, tokenizer: Path, shape: Shape) -> Report:
         report = client(address, tokenizer, shape)
+        # Text may split into other tokens than it was made of, and a cache may spare some.
+        counts = re.findall(r"prompt eval time.*?/ +(\d+)", log())[-shape.requests :]
+        if abs(statistics.fmean(map(int, counts)) / shape.input_tokens - 1) > 0.05:
+            raise SystemExit(f"llama-server read prompts of {counts} tokens, for {shape}")
 
         def mean_ms(label: str) -> float:
             times = re.findall(rf"{label} time = +([\d.]+) ms", log())
@@ -176,7 +181,8 @@ def agreement(
             values = [[run[name] for run in side] for side in runs]
             our, their = map(statistics.fmean, values)
             # AIPerf's alone, so that an erratic client of ours cannot widen its own allowance.
-            noise = (max(values[1]) - min(values[1])) / their
+            # Unlike a range, a deviation does not grow with the number of runs.
+            noise = statistics.stdev(values[1]) / their
             difference = our / their - 1
             figures = f"{our:,.1f}", f"{their:,.1f}", f"{difference:+.1%}", f"{noise:.1%}"
             met = abs(difference) <= max(0.05, noise)

@@ -62,6 +62,8 @@ def test_latencies_are_set_against_llama_servers_log_of_the_measured_requests(ru
     alone, together = (client("", None, ruler.Shape(n, 2, 32, 11)).metrics for n in (1, 2))
     assert (alone["ttft_share"], alone["tpot_share"], together["tpot_share"]) == (110, 95, 95)
     assert "ttft_share" not in together
+    with pytest.raises(SystemExit, match="read prompts of"):
+        client("", None, ruler.Shape(1, 2, 40, 11))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +72,7 @@ def test_latencies_are_set_against_llama_servers_log_of_the_measured_requests(ru
         ([104, 104], [100, 100], True),
         ([94, 94], [100, 100], False),
         ([89, 99], [95, 105], True),
+        ([87, 97], [95, 105], False),  # Within the range, but not the deviation.
         ([60, 120], [100, 100], False),  # Our own noise is no excuse.
     ],
 )
