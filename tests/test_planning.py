@@ -111,7 +111,7 @@ def test_a_candidate_in_two_spaces_runs_once(project):
         ),
         (
             {"promote": {"servers": [{"kind": "file", "path": "bad.json", "set": {"a": 1}}]}},
-            "not one valid JSON",
+            "not valid JSON",
         ),
         (
             {"promote": {"servers": [{"kind": "file", "path": "a.toml", "set": {"a": 1}}]}},
@@ -132,7 +132,7 @@ def test_bad_input_gives_status_2_before_anything_is_built(project):
         result = project.cli(command, "chat.yaml", "--json", status=2)
         assert "Shorten them" in result.stderr
         assert "Shorten them" in json.loads(result.stdout)["error"]
-    assert "one of these names: " in project.cli("run", "quikstart", status=2).stderr
+    assert "Did you mean 'quickstart'" in project.cli("run", "quikstart", status=2).stderr
     assert project.builds() == project.servers() == []
 
 

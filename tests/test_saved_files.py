@@ -239,6 +239,9 @@ def test_a_quoted_concurrency_of_a_cloud_sweep_is_a_number(read):
         ("sweep", "0.05", "0,05", ":19: .* needs a number, but got '0,05'"),
         ("sweep", "prompt: Какой это статус, ", "", ":22: quality.prompts.1.: the key 'prompt'"),
         ("sweep", "mean: 512", "mean: 2.000", ":13: .* may mean 2 or 2000"),
+        ("sweep", "[a, b]", "[3.9, 3.10]", ':11: .* a number or a version. Write 3.1, or "3.10"'),
+        ("sweep", "[a, b]}", '["3.10"]}\n    priority: [{tag: 3.10}]', ":12: .* or a version"),
+        ("sweep", 'tag: "{tag}"', "tag: 1.20", ":25: .* 1.20 may be a number or a version"),
         ("sweep", "空はなぜ青い", "Answer this: why", ":21: .* put the text in quotes"),
         ("sweep", "values.yaml", '"C:\\Users\\me"', ":25: not valid YAML: .*escape"),
         ("sweep", "org/model", '"\\ud83d"', ":1: .* half of an escaped character"),
@@ -248,6 +251,7 @@ def test_a_quoted_concurrency_of_a_cloud_sweep_is_a_number(read):
         ("cloud", '"random"', '"Random"', ":10: .* Did you mean 'random'"),
         ("cloud", "64, 128", "64 128", ":15: .* is not JSON: it has a space. Add a comma"),
         ("cloud", '    "hardware', '// ours\n"hardware', ":10: .* Line 9 is a comment"),
+        ("cloud", "{", "// ours\n{", ":3: .* Line 1 is a comment"),
         ("cache", "batch_size", "Batch_Size", ":3: .* Did you mean 'batch_size'"),
         ("cache", "4096", '"4,096"', ":3: .* needs a whole number, but got '4,096'"),
         ("hardware", "H100: {", "h100: {", ":1: .* Did you mean 'H100'"),
@@ -285,8 +289,8 @@ def test_typography_within_a_sentence_is_kept(read, text):
 @pytest.mark.parametrize(
     ("kind", "old", "new", "warning"),
     [
-        ("sweep", "[a, b]", "[3.9, 3.10]", ":11: .* 3.10 is passed on as the number 3.1. Write"),
-        ("sweep", 'tag: "{tag}"', "tag: 1.20", ':25: .* or "1.20" if it is a version'),
+        ("sweep", "[a, b]", "[0.85, 0.90]", ":11: .* 0.90 is passed on as the number 0.9. Write"),
+        ("sweep", 'tag: "{tag}"', "tag: ", ":25: .*set.tag: has no value, so null is passed on"),
         ("sweep", "[a, b]", '[3.9, 3.0, "3.10"]', None),
         ("cloud", "requests_config", "Requests_Config", ":32: .* mean 'requests_config'"),
     ],
@@ -370,6 +374,36 @@ def test_the_limits_are_exact():
         limits.require_bounded(within)
         with pytest.raises(BadInput, match=r"^line 1: "):
             limits.require_bounded(past)
+
+
+@pytest.mark.parametrize(
+    ("kind", "place", "most", "entry"),
+    [
+        ("sweep", "spaces", 256, lambda _: DATA["sweep"]["spaces"][1]),
+        ("sweep", "spaces.1.options", 128, lambda n: (f"o{n}" if n > 1 else "tag", 1)),
+        ("sweep", "spaces.1.options.tag", 2000, int),
+        ("sweep", "workloads", 32, lambda _: DATA["sweep"]["workloads"][0]),
+        ("sweep", "workloads.0.concurrency", 64, int),
+        ("cloud", "sweep_config.trtllm_build.max_batch_size", 2000, int),
+        ("cloud", "sweep_config.trtllm_build.multidevice", 64, lambda n: {"tp_size": n}),
+        ("cloud", "sweep_config.benchmark.perf_configs", 32, lambda _: {}),
+        ("cache", "org/model", 256, lambda n: {"batch_size": n}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_list_may_be_as_long_as_its_limit_and_no_longer(read, kind, place, most, entry):
+    def with_entries(count):
+        changed = holder = copy.deepcopy(DATA[kind])
+        *above, key = (int(part) if part.isdigit() else part for part in place.split("."))
+        for part in above:
+            holder = holder[part]
+        entries = [entry(n + 1) for n in range(count)]
+        holder[key] = dict(entries) if key == "options" else entries
+        return json.dumps(changed)
+
+    assert read(kind, with_entries(most))
+    with pytest.raises(BadInput, match=f"{place.split('.')[-1]}: .* limit of {most:,} entries"):
+        read(kind, with_entries(most + 1))
 
 
 def test_a_huge_or_endless_file_is_not_read(tmp_path):

@@ -20,7 +20,12 @@ SECRET_NAME = re.compile(
 )
 """Environment variables whose values must never be stored or shown."""
 
-_Values = Annotated[tuple[Value, ...], Field(min_length=1)]
+# The search compares each value with every other, and climbs along each option.
+MAX_VALUES = 2000
+MAX_OPTIONS = 128
+MAX_SPACES = 256
+
+_Values = Annotated[tuple[Value, ...], Field(min_length=1, max_length=MAX_VALUES)]
 
 
 class Space(Section):
@@ -42,7 +47,7 @@ class Space(Section):
     """The price of the whole machine. Default: the catalogue's."""
     options: dict[
         str, Annotated[_Values, BeforeValidator(listed, json_schema_input_type=Value | _Values)]
-    ] = Field(default={})
+    ] = Field(default={}, max_length=MAX_OPTIONS)
     """A list is swept, a single value is fixed."""
     baseline: dict[str, Value] | None = None
     """What is live today: tried first, and the first champion."""

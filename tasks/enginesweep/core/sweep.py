@@ -14,8 +14,8 @@ from enginesweep.core.promote import Promote
 from enginesweep.core.quality import Quality
 from enginesweep.core.releases import OnRelease, shorthand
 from enginesweep.core.search import Search
-from enginesweep.core.space import Candidate, Options, Space
-from enginesweep.core.workload import Level, Workload
+from enginesweep.core.space import MAX_SPACES, Candidate, Options, Space
+from enginesweep.core.workload import MAX_WORKLOADS, Level, Workload
 
 
 class Timeouts(Section):
@@ -56,8 +56,8 @@ class Sweep(Section):
     """A Hub id[@revision], a local folder or GGUF file, an archive's URL, or an ngc:// address."""
     inputs: Inputs = Inputs()
     output: Output | None = None
-    spaces: Annotated[tuple[Space, ...], Field(min_length=1)]
-    workloads: Annotated[tuple[Workload, ...], Field(min_length=1)]
+    spaces: Annotated[tuple[Space, ...], Field(min_length=1, max_length=MAX_SPACES)]
+    workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=MAX_WORKLOADS)]
     goal: Goal = Goal()
     search: Search = Search()
     quality: Annotated[

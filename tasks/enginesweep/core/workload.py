@@ -13,6 +13,8 @@ from enginesweep.core.fields import Amount, Count, Integer, Name, Number, Scalar
 
 # Warm-up sends every prompt length once, which is affordable only for a limited number of them.
 MAX_DISTINCT_LENGTHS = 32
+MAX_WORKLOADS = 32
+MAX_LEVELS = 64
 
 
 class Lengths(Section):
@@ -56,8 +58,10 @@ def _users(value: Any) -> int | str:
 _Users = Annotated[
     int | str, PlainValidator(_users, json_schema_input_type=Count | Literal[_BATCH_OPTIONS])
 ]
-_Concurrencies = Annotated[tuple[_Users, ...], Field(min_length=1)]
-_Rates = Annotated[tuple[Annotated[Amount, Field(le=10_000)], ...], Field(min_length=1)]
+_Concurrencies = Annotated[tuple[_Users, ...], Field(min_length=1, max_length=MAX_LEVELS)]
+_Rates = Annotated[
+    tuple[Annotated[Amount, Field(le=10_000)], ...], Field(min_length=1, max_length=MAX_LEVELS)
+]
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def _explain(error: ErrorDetails) -> tuple[Place, str]:
         return place[:-1], f"the key '{place[-1]}' is missing. Add it."
     if kind in ("too_short", "string_too_short"):
         return place, "is empty. Give at least one value."
+    if kind == "too_long":
+        return place, f"has more than the limit of {context['max_length']:,} entries. List fewer."
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return place, f"{got} is not allowed. {suggest(str(error['input']), choices)}"

@@ -13,7 +13,7 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Place, Problem, nearest, suggest
 from enginesweep.core.model import Model
 from enginesweep.core.quality import ANSWER_TOKENS, SHORT_PROBE_TOKENS
-from enginesweep.core.space import Options
+from enginesweep.core.space import MAX_SPACES, Options
 from enginesweep.core.sweep import Sweep
 from enginesweep.formats import catalogue
 from enginesweep.formats.document import Document
@@ -114,6 +114,8 @@ def _sweep(source: Document, model: str, name: str) -> Translation:
             raise Problem(f"is not a plain model id: {exporting.PLAIN_RULE}. Correct it.")
         if not isinstance(listed, list) or not listed:
             raise Problem('needs a list of entries, such as [{"batch_size": 1, ...}]. Write one.')
+        if len(listed) > MAX_SPACES:
+            raise Problem(f"has more than the limit of {MAX_SPACES} entries. List fewer.")
     entries: dict[str, _Entry] = {}
     warnings: list[str] = []
     for index in range(len(listed)):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from enginesweep.backends import BACKENDS
 from enginesweep.core.errors import BadInput, Place, Problem, nearest, suggest
-from enginesweep.core.fields import Name, Scalar, WrittenFloat, listed, refuse_unknown_keys
+from enginesweep.core.fields import Name, Scalar, WrittenFloat, refuse_unknown_keys
 from enginesweep.core.promote import Server
 from enginesweep.core.space import Options, Space
 from enginesweep.core.sweep import Sweep
@@ -186,30 +186,36 @@ def _native(source: Document) -> SweepFile:
         with source.blaming("spaces", index):
             warnings += BACKENDS[space.backend].review_space(space)
         if BACKENDS[space.backend].Choices is None:
-            options = data["spaces"][index].get("options")
-            warnings += _lost_spellings(options, source, "spaces", index, "options")
+            for key in ("options", "baseline", "priority", "reference"):
+                values = data["spaces"][index].get(key) or {}
+                warnings += _review_untyped(values, source, "spaces", index, key)
     for index, server in enumerate(sweep.promote.servers):
         with source.blaming("promote", "servers", index):
             kind = _registered("kind of server", server.kind, KINDS, "kind")
             servers.append(Server.model_validate(_with_settings(server, kind.Settings)))
-        values = server.settings.get("set")
-        warnings += _lost_spellings(values, source, "promote", "servers", index, "set")
+        for key in ("set", "fill"):
+            values = server.settings.get(key) or {}
+            warnings += _review_untyped(values, source, "promote", "servers", index, key)
     promote = sweep.promote.model_copy(update={"servers": tuple(servers)})
     with source.blaming():  # Again, now that each space has its queue.
         sweep = Sweep.model_validate(dict(sweep) | {"spaces": spaces, "promote": promote})
     return SweepFile(sweep, source, tuple(warnings))
 
 
-def _lost_spellings(values: Any, source: Document, *place: str | int) -> Iterator[str]:
-    """Where no type says whether 3.10 is a number or a version."""
-    for name, written in values.items() if isinstance(values, dict) else ():
-        for value in listed(written):
-            if isinstance(value, WrittenFloat) and re.fullmatch(r"\d+\.\d+0", value.text):
-                yield source.message(
-                    (*place, name),
-                    f"{value.text} is passed on as the number {float(value)}. Write that, or "
-                    f'"{value.text}" if it is a version.',
-                )
+def _review_untyped(written: Any, source: Document, *place: str | int) -> Iterator[str]:
+    """Warnings for values that go to a user's own program, whose types we do not know."""
+    if isinstance(written, dict | list):
+        for key, value in written.items() if isinstance(written, dict) else enumerate(written):
+            yield from _review_untyped(value, source, *place, key)
+    elif written is None:
+        yield source.message(place, "has no value, so null is passed on. Give it one.")
+    elif isinstance(written, WrittenFloat) and re.fullmatch(r"\d+\.\d+0", written.text):
+        text, number = written.text, float(written)
+        remedy = f'Write {number}, or "{text}" if it is a version.'
+        if number >= 1:
+            raise BadInput(source.message(place, f"{text} may be a number or a version. {remedy}"))
+        # Below 1 it is nearly always a share, such as 0.90 of the memory.
+        yield source.message(place, f"{text} is passed on as the number {number}. {remedy}")
 
 
 def _registered(what: str, name: str, registry: Mapping[str, T], *place: str) -> T:

@@ -20,6 +20,7 @@ Node = Any
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_COMMENT = re.compile(r"\s*/[/*]")
 _ODD_SPACE = "[\xa0\u2000-\u200a\u202f\u3000]"
 _INVISIBLE = "[\u200b\u200e\u200f\u2060\ufeff]"
 # What web pages, word processors and input methods put in the place of YAML's own signs.
@@ -71,11 +72,13 @@ def _compose(content: str, path: Path, is_json: bool) -> Node:
 
 def _remedy(rows: list[str], first: int, last: int, is_json: bool) -> str:
     """A parser often stumbles only on the line after the slip."""
-    for index in dict.fromkeys(n for n in (last, last - 1, first) if 0 <= n < len(rows)):
+    # It takes a foreign comment for text, which may run on for any number of lines.
+    comments = [n for n, row in enumerate(rows[:last]) if is_json and _COMMENT.match(row)]
+    for index in dict.fromkeys(n for n in (*comments, last, last - 1, first) if 0 <= n < len(rows)):
         row, where = rows[index], f"Line {index + 1}"
         if row.lstrip().startswith("```"):
             return f"{where} is the fence of a Markdown block. Remove it."
-        if row.lstrip().startswith(("//", "/*")):
+        if _COMMENT.match(row):
             return f"{where} is a comment of another language. Remove it."
         if re.match(r" *\t", row):
             return f"{where} is indented with a tab. Use spaces."

@@ -21,7 +21,11 @@ from enginesweep.backends.tensorrt_llm import options
 from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.fields import Count, Integer, Number, Reference, Section, Word, listed
 from enginesweep.core.model import NGC_TARGET
+from enginesweep.core.space import MAX_VALUES
+from enginesweep.core.workload import MAX_WORKLOADS
 
+_MAX_TUPLES = 64
+"""Each quantization is paired with each set of parallel sizes."""
 _Target = Annotated[str, Field(pattern=f"^{NGC_TARGET}$")]
 _Natural = Annotated[Integer, Field(ge=0)]
 
@@ -128,7 +132,8 @@ def _one(model: type[BaseModel], name: str) -> Any:
 
 
 def _swept(one: Any, to_list: Any = listed) -> Any:
-    return Annotated[tuple[one, ...], Field(min_length=1), BeforeValidator(to_list)], (None,)
+    bounds = Field(min_length=1, max_length=MAX_VALUES)
+    return Annotated[tuple[one, ...], bounds, BeforeValidator(to_list)], (None,)
 
 
 class _Recipe(Section):
@@ -136,10 +141,14 @@ class _Recipe(Section):
     recipe_name: Literal["trtllm_trtcloud"] = "trtllm_trtcloud"
     trtllm_model_family: Word | None = None
     quantization: Annotated[
-        tuple[Quantization, ...], Field(min_length=1), BeforeValidator(listed)
+        tuple[Quantization, ...],
+        Field(min_length=1, max_length=_MAX_TUPLES),
+        BeforeValidator(listed),
     ] = ()
     multidevice: Annotated[
-        tuple[MultiDevice, ...], Field(min_length=1), BeforeValidator(listed)
+        tuple[MultiDevice, ...],
+        Field(min_length=1, max_length=_MAX_TUPLES),
+        BeforeValidator(listed),
     ] = ()
 
 
@@ -202,7 +211,7 @@ class Benchmark(Section):
     run_summarize_py: bool = False
     do_test_run: bool = True
     dynamic_runtime_config: Dynamic = Dynamic()  # type: ignore[valid-type]
-    perf_configs: tuple[PerfConfig, ...] = ()
+    perf_configs: Annotated[tuple[PerfConfig, ...], Field(max_length=MAX_WORKLOADS)] = ()
 
 
 class Hardware(Section):
