@@ -33,14 +33,14 @@ class Endpoint:
         endpoint: str,
         variant: str | None,
         region: str | None,
-        connection: str | None,
+        aws_conn_id: str | None,
         poll_s: float,
     ) -> None:
         self.name, self.variant, self.poll_s = endpoint, variant, poll_s
-        self.hook = SageMakerHook(connection, region_name=region)  # type: ignore[no-untyped-call]
-        self.s3 = S3Hook(aws_conn_id=connection, region_name=region)
-        if connection:  # The hooks would fall back to the worker's own account.
-            self.hook.get_connection(connection)
+        self.hook = SageMakerHook(aws_conn_id, region_name=region)  # type: ignore[no-untyped-call]
+        self.s3 = S3Hook(aws_conn_id=aws_conn_id, region_name=region)
+        if aws_conn_id:  # The hooks would fall back to the worker's own account.
+            self.hook.get_connection(aws_conn_id)
 
     def current(self) -> str:
         return str(self.hook.describe_endpoint(self.name)["EndpointConfigName"])

@@ -35,7 +35,7 @@ class Settings(Section):
     variant: Name | None = None
     """The production variant to refresh, if it has several."""
     region: Name | None = None
-    connection: Name | None = None
+    aws_conn_id: Name | None = None
     """An Airflow connection from AIRFLOW_CONN_<ID>. Default: the worker's AWS credentials."""
     model_data: Annotated[str, Field(pattern=r"^s3://[^/\s]+(/\S*)?$")] | None = None
     """The prefix that engines are uploaded under."""
@@ -116,7 +116,7 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
 
 def _call(target: Target, action: str, timeout_s: float, **arguments: Any) -> str:
     own = _settings(target)
-    request = own.model_dump(include={"endpoint", "variant", "region", "connection", "poll_s"})
+    request = own.model_dump(include={"endpoint", "variant", "region", "aws_conn_id", "poll_s"})
     connections = {k: v for k, v in os.environ.items() if k.startswith("AIRFLOW_CONN_")}
     with owners.scratch() as folder:
         exchange = folder / "exchange.json"
