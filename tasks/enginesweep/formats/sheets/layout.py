@@ -53,7 +53,7 @@ def with_whole_header(table: Table) -> Table:
 
 def body_of(table: Table, warnings: list[str]) -> list[Line]:
     """The lines of data, each as wide as the header."""
-    width, body, short = len(table.header), [], []
+    width, body, short = len(table.header), list[Line](), []
     # What a spreadsheet puts before the data: row numbers, or the edge of a Markdown table.
     margin = sum(1 for _ in itertools.takewhile(lambda h: not h.strip("#0123456789"), table.header))
     folded = functools.cache(lambda cell: tidy(cell).casefold())

@@ -31,8 +31,8 @@ _SURE_SIGNS = {
 }
 _SPELLINGS = {"sec": "s", "secs": "s", "msec": "ms", "μs": "us"}
 _BARE = TypeAdapter(list[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None])
-_COUNTS = ("concurrency", "devices", "replicas")
-_COUNTS += ("requests", "failed_requests", "successful_requests")
+_COUNTS = {"concurrency", "devices", "replicas"}
+_COUNTS |= {"requests", "failed_requests", "successful_requests"}
 _LARGEST_COUNT = 10**15
 
 
