@@ -92,7 +92,7 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
 
 
 def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
-    from enginesweep.steps import transaction  # It loads aiohttp, which `plan` can do without.
+    from enginesweep.steps import transaction  # `plan` starts sooner without it.
 
     with terminal.command(as_json=as_json), terminal.progress(), ExitStack() as locks:
         requests, store = _requests(file, model, max_trials), Store()

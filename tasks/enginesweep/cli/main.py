@@ -23,6 +23,7 @@ app = typer.Typer(
 class _Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         """An unset shell variable must not turn `--remote "$URL"` into a run on this machine."""
+        parameter: Any  # Typer keeps the class that `BadParameter` takes private.
         for parameter in self.params:
             value = ctx.params.get(parameter.name)
             if isinstance(value, str) and not value.strip():
