@@ -48,7 +48,8 @@ def require_bounded(content: str, name: object = None) -> None:
         return
 
     # ruamel is far slower, but reads some files that libyaml does not.
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     with suppress(YAMLError, *RUAMEL_SLIPS):
         _measure(YAML(typ="safe", pure=True).parse(content), where)
