@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 _FENCED = re.compile(
     r"(?:<!-- tested by (?P<test>\S+) -->\s*?)?^ *```(?P<language>[^\n]*)\n(?P<text>.*?)^ *```$",

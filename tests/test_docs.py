@@ -39,6 +39,10 @@ HOST = {
     "workloads": [{"input_tokens": 64, "output_tokens": 16, "concurrency": 1}],
 }
 """The sweep that a fragment is put into."""
+OF_THIS_HOST = re.compile(
+    "^The Hub is not asked|model's files are out of reach|is not on this host|must reach the store"
+)
+"""Warnings that are about where a sweep is planned, and not about the sweep."""
 HOST_SERVER = {"kind": "llama-server", "path": "models.ini", "check": "http://127.0.0.1:8000"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -117,6 +121,7 @@ def require_clean_plans(monkeypatch):
             model, spaces = shown.plan.model, shown.plan.sweep.spaces
             assert model.commit or not model.id.startswith(OPEN_MODELS)
             assert {entry.candidate.space for entry in shown.candidates} == set(range(len(spaces)))
+            assert [text for text in shown.plan.warnings if not OF_THIS_HOST.search(text)] == []
             # TensorRT-LLM's options depend on each other, so a grid of them has holes.
             assert [why for c, why in shown.excluded if c.backend != "tensorrt-llm"] == []
 
@@ -254,17 +259,68 @@ def test_a_wrong_fragment_would_be_noticed(tmp_path, monkeypatch):
         load_fragment("search: {max_trails: 3}", tmp_path, monkeypatch)
 
 
-@each_page
-def test_every_block_has_a_test(page):
+def examples_read_by(test):
+    """The page and the words of each `pages.example` in a test, or in what it names of its file."""
+    file, _, name = test.partition("::")
+    defined = {}
+    for node in ast.parse((ROOT / "tests" / Path(file).name).read_text("utf-8")).body:
+        if isinstance(node, ast.FunctionDef):
+            defined[node.name] = node
+        elif isinstance(node, ast.Assign):
+            defined[ast.unparse(node.targets[0])] = node.value
+    assert name in defined, f"there is no test {test}"
+    unvisited = dict(defined)
+    waiting = [unvisited.pop(name)]
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            match node:
+                case ast.Call(ast.Attribute(ast.Name("pages"), "example"), arguments):
+                    yield [ast.literal_eval(defined.get(ast.unparse(a), a)) for a in arguments]
+                case ast.Name(used) | ast.arg(used) if used in unvisited:
+                    waiting.append(unvisited.pop(used))
+
+
+def require_tested(page):
     for block in pages.blocks(page):
         if block.test:
-            file, _, name = block.test.partition("::")
-            tree = ast.parse((ROOT / "tests" / Path(file).name).read_text())
-            tests = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-            assert name in tests, f"{block}: there is no test {block.test}"
+            read = [words for name, words in examples_read_by(block.test) if name == page.name]
+            assert any(words in block.text for words in read), f"{block}: its test never reads it"
+        elif block.language == "text":
+            assert not re.match(r"(\$ )?enginesweep \w", block.text), f"{block}: mark it as sh"
         else:
-            checked = ("yaml", "json", "text", *SHELLS)
-            assert block.language in checked, f"{block}: name its test above it"
+            assert block.language in ("yaml", "json", *SHELLS), f"{block}: name its test above it"
+    unseen = re.search(
+        r"^[ >]*(```|~~~|<pre|<!-- tested by).*|\n\n    +\S.*", pages.prose(page), re.M
+    )
+    assert not unseen, f"{page.name}: {unseen[0].strip()!r} belongs to no block of three backticks"
+
+
+@each_page
+def test_every_block_has_a_test(page):
+    require_tested(page)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("```python\npass\n```", "name its test"),
+        ("```\nenginesweep plan\n```", "name its test"),
+        ("```text\n$ enginesweep plna\n```", "mark it as sh"),
+        ("~~~sh\nenginesweep plna\n~~~", "belongs to no block"),
+        ("Run:\n\n    enginesweep plna", "belongs to no block"),
+        ("<!-- tested by test_docs.py::test_gone -->\n```python\npass\n```", "there is no test"),
+        (
+            "<!-- tested by test_sweep_file.py::test_the_documented_prompts_file -->\n"
+            "```jsonl\n{}\n```",
+            "never reads it",
+        ),
+    ],
+    ids=range(7),
+)
+def test_an_untested_example_would_be_noticed(tmp_path, content, message):
+    (page := tmp_path / "sweep-file.md").write_text(content)
+    with pytest.raises(AssertionError, match=message):
+        require_tested(page)
 
 
 def variables_in(paths):

@@ -85,7 +85,9 @@ def _try(plan: Plan, target: Target, release: Release, place: Place) -> Iterator
         unknown = isinstance(error, NoConfig) and (elsewhere or not plan.model.commit)
         if not unknown and not isinstance(error, Unavailable):
             raise Problem(f"cannot edit {target.path}: {error}", (*place, "path")) from None
-        yield f"Not checked: {target.path}, since {error}"
+        is_unread = unknown and not plan.model.commit
+        why = "the model's files are out of reach." if is_unread else error
+        yield f"Not checked: {target.path}, since {why}"
 
 
 def _require_readable_copies(target: Target, release: Release, place: Place) -> None:
