@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import nights
-from enginesweep.backends import command
+from enginesweep.backends import BACKENDS, command
 from enginesweep.core.errors import PromotionError
 from enginesweep.core.records import now
 from enginesweep.steps import confirming, picking, promotion, pruning
@@ -139,7 +139,7 @@ def test_settings_that_followed_a_dropped_workload_are_not_reused(night, project
         )
 
     short = WORKLOAD | {"requests": 2}
-    monkeypatch.setattr(command, "recipe", with_context)
+    monkeypatch.setitem(BACKENDS, "command", replace(command.BACKEND, recipe=with_context))
     workloads = [short, short | {"input_tokens": 500}, short | {"input_tokens": 20}]
     project.run_trials(night({"a": 2}, workloads=workloads).start())
     assert picking.pick(night({"a": 2}, workloads=workloads[:2]).start(), "cpu", 0) is None
