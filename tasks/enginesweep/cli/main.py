@@ -278,4 +278,7 @@ def schema() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # Most of what a command allocates is modules, which stay.
-    app(prog_name="enginesweep")
+    try:
+        app(prog_name="enginesweep")
+    finally:
+        gc.freeze()  # Or Python would search them all for cycles, only to exit.
