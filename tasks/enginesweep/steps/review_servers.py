@@ -86,7 +86,7 @@ def _try(plan: Plan, target: Target, release: Release, place: Place) -> Iterator
         if not unknown and not isinstance(error, Unavailable):
             raise Problem(f"cannot edit {target.path}: {error}", (*place, "path")) from None
         is_unread = unknown and not plan.model.commit
-        why = "the model's files are out of reach." if is_unread else error
+        why = "the model's files are out of reach." if is_unread else str(error)
         yield f"Not checked: {target.path}, since {why}"
 
 
