@@ -210,6 +210,29 @@ def test_the_alias_follows_a_rollback(project, client):
         assert aliases() == left
 
 
+@pytest.mark.slow
+def test_the_alias_names_the_champion_after_its_model_was_deleted(project, client, caplog):
+    def entry_of_alias():
+        tracking.catch_up(run.store, "chat")
+        return client.get_model_version_by_alias("chat", "champion").tags["ledger_entry"]
+
+    for entry in ("1", "2"):
+        (project.folder / entry).mkdir()
+        promote = {"mode": "apply", "approve_new_model": False}
+        run = project.write(model=f"./{entry}", promote=promote).sweep()
+        assert entry_of_alias() == entry
+        if entry == "1":
+            client.delete_registered_model("chat")
+    roll_back(Ledger(run.store, "chat"))
+    assert entry_of_alias() == "1"  # Version 1 is by now the second promotion's.
+    client.delete_model_version("chat", "2")
+    assert entry_of_alias() == "1"
+    client.delete_registered_model("chat")
+    roll_back(Ledger(run.store, "chat"))
+    tracking.catch_up(run.store, "chat")
+    assert "MLflow at" not in caplog.text
+
+
 def test_an_abandoned_or_deleted_run_does_not_hold_up_the_others(project, client):
     abandoned, deleted = project.write().start(), project.start()
     tracking.log_progress(abandoned)

@@ -1,7 +1,8 @@
 """A sweep's runs, trials and champions in its MLflow experiment and registered model."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from enginesweep.core.decisions import Outcome, Promotion
 from enginesweep.core.records import Trial
@@ -114,34 +115,56 @@ def _register_champions(experiment: Experiment) -> None:
     """Aliases have no compare-and-set, so the alias is only ever a copy of the ledger."""
     client, ledger = experiment.client, Ledger(experiment.store, experiment.name)
     head = ledger.head()
-    versions = {e.number: _version(experiment, e) for e in ledger.committed() if not e.undoes}
+    versions = {
+        e.number: experiment.linked(f"versions/{e.number}", partial(_version, experiment, e))
+        for e in ledger.committed()
+        if not e.undoes
+    }
     if champion := ledger.champion():
-        client.set_registered_model_alias(experiment.name, ALIAS, versions[champion.number])
+        version = versions[champion.number]
+        if not _is_version_of(experiment, version, champion):
+            version = _version(experiment, champion)
+        client.set_registered_model_alias(experiment.name, ALIAS, version)
     elif versions:
-        client.delete_registered_model_alias(experiment.name, ALIAS)
+        with _unless_deleted():
+            client.delete_registered_model_alias(experiment.name, ALIAS)
     ledger.note_mirrored(head)
 
 
+@contextlib.contextmanager
+def _unless_deleted() -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+
+
+def _is_version_of(experiment: Experiment, version: str, promotion: Promotion) -> bool:
+    """A user may have deleted it. If that was with its model, another may now have its number."""
+    with _unless_deleted():
+        tags = experiment.client.get_model_version(experiment.name, version).tags
+        return bool(tags.get("ledger_entry") == str(promotion.number))
+    return False
+
+
 def _version(experiment: Experiment, promotion: Promotion) -> str:
+    """Finds or creates it."""
     from mlflow.exceptions import MlflowException
 
     client, name, trial = experiment.client, experiment.name, promotion.trial
-
-    def find_or_create() -> str:
-        run = Run(experiment.store, name, promotion.run)
-        run_id, origin = _child(experiment, run, trial)
-        with contextlib.suppress(MlflowException):  # It exists, or the next call says why not.
-            client.create_registered_model(name, description=f"The champions of the sweep {name}.")
-        for version in client.search_model_versions(f"run_id = '{run_id}'"):
-            if version.tags.get("ledger_entry") == str(promotion.number):
-                return str(version.version)
-        own = origin | {"ledger_entry": promotion.number}
-        tags = fields.texts(fields.of_trial(run.plan, trial).params | own)
-        # The engine stays in the store. The trial's artifacts hold its manifest.
-        source = client.get_run(run_id).info.artifact_uri
-        created = client.create_model_version(
-            name, source, run_id, tags, description=promotion.reason
-        )
-        return str(created.version)
-
-    return experiment.linked(f"versions/{promotion.number}", find_or_create)
+    run = Run(experiment.store, name, promotion.run)
+    run_id, origin = _child(experiment, run, trial)
+    with contextlib.suppress(MlflowException):  # It exists, or the next call says why not.
+        client.create_registered_model(name, description=f"The champions of the sweep {name}.")
+    for version in client.search_model_versions(f"run_id = '{run_id}'"):
+        if version.tags.get("ledger_entry") == str(promotion.number):
+            return str(version.version)
+    own = origin | {"ledger_entry": promotion.number}
+    tags = fields.texts(fields.of_trial(run.plan, trial).params | own)
+    # The engine stays in the store. The trial's artifacts hold its manifest.
+    source = client.get_run(run_id).info.artifact_uri
+    created = client.create_model_version(name, source, run_id, tags, description=promotion.reason)
+    return str(created.version)
