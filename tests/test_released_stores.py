@@ -1,0 +1,130 @@
+"""What a release has stored opens, whole, in every later one."""
+
+import json
+import pkgutil
+import platform
+import re
+from importlib import import_module
+
+import pytest
+
+import enginesweep
+import stored
+from enginesweep.core import decisions, history, records
+from enginesweep.host import settings
+from enginesweep.steps.delivery import Delivery
+from enginesweep.store import releases
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+
+KINDS = {
+    r"/plan\.json": records.Plan,
+    r"/picks/\d+\.json": records.Pick,
+    r"/trials/\d+\.json": records.Trial,
+    r"/references/\w+\.json": records.Setback,
+    r"/manifest\.json": records.Engine,
+    r"/claim\.json": records.Claim,
+    r"/retired\.json": records.Retirement,
+    r"/files/reference\.json": records.Reference,
+    r"/files/memo\.json": records.Memo,
+    r"/earlier/\d+\.json": history.Inheritance,
+    r"/stops/\w+\.json": history.Stop,
+    r"/selection\.json": decisions.Selection,
+    r"/rounds/[\d-]+\.json": decisions.Round,
+    r"/confirmations/\d+\.json": decisions.Confirmation,
+    r"/outcome\.json": decisions.Outcome,
+    r"/refusal\.json": decisions.Refusal,
+    r"/intent\.json": decisions.Promotion,
+    r"/settlement\.json": decisions.Settlement,
+    r"/pardon\.json": decisions.Pardon,
+    r"^freezes/.*": decisions.Freeze,
+    r"/delivery\.json": Delivery,
+    r"/patterns/\w+\.json": releases.Catalogue,
+    r"^releases/.*/models/.*": releases.Sighting,
+    r"/(stages/\d+|mirrored)\.json": records.Record,
+}
+CACHES = {records.Pin, records.Mirror}
+"""They lie outside the store, and one that cannot be read is fetched again."""
+
+
+@pytest.fixture(params=stored.ARCHIVES, ids=lambda archive: archive.name)
+def released(request, tmp_path, project):
+    stored.unpack(request.param, tmp_path)
+    assert settings.store().is_dir()
+    return tmp_path
+
+
+def stored_records():
+    for key in (entry.key for entry in Store().entries()):
+        if re.match(r"sweeps/[^/]+/mlflow/", key):
+            yield key, records.Link
+        elif kind := next((k for end, k in KINDS.items() if re.search(f"{end}$", key)), None):
+            yield key, kind
+        else:
+            assert re.search(r"/(artifacts|files|uses|prompts)/|/heartbeat$", key)
+
+
+def lost(old, new, place=""):
+    """The places of `old` that `new` lacks or has otherwise. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        pairs = [(key, old[key], new.get(key, "(absent)")) for key in old]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = list(zip(range(len(old)), old, new, strict=True))
+    else:
+        same = new == (pytest.approx(old) if isinstance(old, float) else old)
+        return [] if same else [f"{place}: {old!r} became {new!r}"]
+    return [loss for key, *both in pairs for loss in lost(*both, f"{place}/{key}")]
+
+
+@pytest.mark.usefixtures("released")
+def test_every_record_opens_with_all_that_it_holds():
+    store = Store()
+    for key, kind in stored_records():
+        old, new = json.loads(store.get(key)), store.require(key, kind).model_dump(mode="json")
+        del old["format_version"]
+        assert lost(old, new, key) == []
+
+
+def test_the_fixtures_have_the_current_version_and_every_kind_of_record(tmp_path):
+    for module in pkgutil.walk_packages(enginesweep.__path__, "enginesweep."):
+        if module.name.split(".")[1] in ("core", "store", "steps"):
+            import_module(module.name)
+    assert f"format-{records.FORMAT_VERSION}.tar.gz" in [path.name for path in stored.ARCHIVES]
+    for archive in stored.ARCHIVES:
+        stored.unpack(archive, tmp_path)
+    ours = {k for k in records.Record.__subclasses__() if k.__module__.startswith("enginesweep.")}
+    assert ours - {kind for _, kind in stored_records()} == CACHES
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", stored.SHOWN)
+def test_commands_still_show_what_they_showed(released, project, command):
+    then = json.loads((released / f"shown/{command}.json").read_text())
+    now = json.loads(project.cli(*stored.SHOWN[command], "--json").stdout)
+    assert lost(then, now) == []
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("released")
+def test_its_champion_can_be_rolled_back(project):
+    values = project.folder / "values.yaml"
+    assert values.read_bytes() == b"# By hand.\r\nengine:\r\n  size: 5\r\n"
+    project.cli("rollback", "chat")
+    assert values.read_bytes() == b"# By hand.\r\nengine:\r\n  size: 40\r\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="its engines are for x86-64")
+def test_the_next_night_knows_its_champion_and_builds_nothing(released, project, hub, monkeypatch):
+    stored.install_programs(released / "bin", monkeypatch)
+    commit = hub.heads[stored.MODEL] = Ledger(Store(), "chat").champion().model.commit
+    files = {file.name: file.read_text() for file in project.model.iterdir()}
+    hub.commits[commit] = files | {"model.safetensors": "weights"}
+    builds = project.builds()
+    # Else the night would reuse the stored results too, and ask for no engine.
+    sweep = json.loads(project.file.read_text())
+    project.file.write_text(json.dumps(sweep | {"search": sweep["search"] | {"reuse": False}}))
+    night = project.cli_json("run", "chat.yaml")
+    assert (night["decision"], night["winner"]["options"]) == ("kept", {"size": 5})
+    assert night["winner"]["engine_reused"]
+    assert project.builds() == builds
