@@ -482,15 +482,19 @@ def test_a_kill_after_each_step_is_repaired_also_when_the_repair_is_killed(night
         while not is_live_after_repair():
             shutil.rmtree(project.folder / "served", ignore_errors=True)
             assert killed("promote", steps := steps + 1)
-        assert (steps, engine_in(config).read_text()) == (14, "whole engine of s")
+        assert (steps, engine_in(config).read_text()) == (20, "whole engine of s")
 
-        # A rollback that is cut off is finished, and never undone.
-        for step in range(1, 11):
-            assert killed("rollback", step)
-            assert not is_live_after_repair()
-            ledger().lift_hold(ledger().latest())
-            project.sweep()
-            approve()
+        # Once its intent is stored, a rollback that is cut off is finished, and never undone.
+        had_begun = []
+        while killed("rollback", len(had_begun) + 1):
+            had_begun.append(ledger().latest().undoes is not None)
+            assert is_live_after_repair() != had_begun[-1]
+            if had_begun[-1]:
+                ledger().lift_hold(ledger().latest())
+                project.sweep()
+                approve()
+        assert had_begun == sorted(had_begun)
+        assert had_begun.count(True) >= 10
 
 
 @slow
