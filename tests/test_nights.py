@@ -194,7 +194,7 @@ def test_an_edited_script_config_or_evaluator_voids_a_result(nights, project, in
     for file in (*files, other, log):
         file.write_text("old")
     serve = ["sh", "serve.sh", "{port}", "--config=tpot-{tpot}.yaml", "out.log"]
-    nights(space={"serve": serve}, quality={"evaluator": ["python", "judge.py", "{url}"]})
+    nights(space={"serve": serve}, quality={"evaluator": [sys.executable, "judge.py", "{url}"]})
     instant()
     for file in (*files, other, log):
         file.write_text("edited")
