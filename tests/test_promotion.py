@@ -129,6 +129,16 @@ def test_a_champion_that_an_edit_of_its_space_has_slowed_is_not_replaced_unasked
     assert "not measured as it is deployed" in outcome.reason
 
 
+def test_a_champion_whose_script_was_edited_is_not_replaced_unasked(night, project, config):
+    space = {"env": {"TUNING": "tuning.sh"}}
+    (script := project.folder / "tuning.sh").write_text("threads=8")
+    crown(night({"a": 2}, space=space))
+    script.write_text("threads=1")
+    outcome = night({"a": 40, "b": 5}, space=space).sweep().outcome()
+    assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
+    assert "not measured as it is deployed" in outcome.reason
+
+
 def test_a_rival_whose_toolchain_changes_before_the_rounds_is_not_replaced_unasked(project):
     (version := project.folder / "version").write_text("1")
     rival = project.by_speed([30], baseline={"tpot": 30}, version=["cat", "version"])

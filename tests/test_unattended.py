@@ -147,6 +147,25 @@ def test_a_swept_option_that_no_config_would_hold_is_named(project, named, left_
     assert list(omissions.of_winner(plan, plan.incumbent)) == []
 
 
+@pytest.mark.parametrize(
+    ("keys", "left_out"),
+    [
+        ({"set": {"A": "{sweep}"}}, ["tag"]),
+        ({"set": {"A": "{tag}"}}, []),
+        ({"set": {"A": "{sweep}"}, "image": "chat:{tag}"}, []),
+    ],
+)
+def test_an_endpoint_holds_the_build_and_what_its_variables_or_image_name(project, keys, left_out):
+    baseline, best = {"size": "s", "tag": "a"}, {"size": "m", "tag": "b"}
+    options = {name: [baseline[name], best[name]] for name in best}
+    space = project.space("{tag}", options=options, baseline=baseline, build=project.builder())
+    server = {"kind": "sagemaker", "path": "live.json", "endpoint": "chat", "model_data": "s3://b"}
+    plan = project.write(space, promote={"servers": [server | keys]}).preview().plan
+    winner = Candidate.of(0, plan.sweep.spaces[0], best)
+    for said in (plan.warnings, omissions.of_winner(plan, winner)):
+        assert re.findall(r"'set' names \{(\w+)\}", " ".join(said)) == left_out
+
+
 @slow
 def test_the_options_of_another_program_are_not_written_unasked(project, config):
     spaces = project.by_speed([60], baseline={"tpot": 60}), project.by_speed([2], "--name=other")
