@@ -1,6 +1,7 @@
 """Children, ports, leases and deadlines."""
 
 import signal
+import socket
 import sys
 
 import pytest
@@ -120,6 +121,18 @@ def test_a_server_stopped_from_outside_is_retried_and_not_blamed(project):
         run_trial(run, picking.pick(run, "cpu", 0), last_try=False)
     assert run.trials() == []
     assert project.run_trials(run).trial(1).failure.kind == "unavailable"
+
+
+def test_a_free_port_is_not_given_out_again_by_us_or_to_an_outgoing_connection():
+    offered = [ports.free_port() for _ in range(500)]
+    assert len(set(offered)) == len(offered)
+    assert max(offered) < 32768  # Where Linux starts to number connections; macOS does at 49152.
+
+
+def test_a_free_port_is_found_when_the_usual_ones_are_taken(monkeypatch):
+    with socket.create_server((ports.LOOPBACK, 0)) as taken:
+        monkeypatch.setattr(ports, "_FOR_SERVERS", [taken.getsockname()[1]] * 200)
+        socket.create_server((ports.LOOPBACK, ports.free_port())).close()
 
 
 @pytest.fixture

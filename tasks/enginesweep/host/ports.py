@@ -1,7 +1,9 @@
 """Free ports, and who listens on them."""
 
 import contextlib
+import random
 import socket
+from collections import deque
 
 import psutil
 
@@ -10,11 +12,26 @@ from enginesweep.host.children import Child
 
 LOOPBACK = "127.0.0.1"
 
+# The kernel's own choice could go to any outgoing connection while the server is still starting.
+# These are below that range, and below Kubernetes' node ports.
+_FOR_SERVERS = range(20_000, 30_000)
+_offered: deque[int] = deque(maxlen=1000)
+
 
 def free_port() -> int:
-    """A port that is free now. Another process may yet take it first, hence `only_listener`."""
+    """A port that is free now. Another server may yet take it first, hence `only_listener`."""
+    # Not the module's generator, which a library may have seeded alike in every worker.
+    for port in random.SystemRandom().sample(_FOR_SERVERS, 100):
+        if port not in _offered:
+            with contextlib.suppress(OSError):
+                _offered.append(_bind(port))
+                return port
+    return _bind(0)
+
+
+def _bind(port: int) -> int:
     with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+        probe.bind((LOOPBACK, port))
         return int(probe.getsockname()[1])
 
 
