@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-install test-deployment lint format benchmarks benchmark-ruler benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-install test-deployment lint format benchmarks benchmark-load-generator benchmark-search benchmark-scale up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -34,13 +34,13 @@ test: .venv/.group-test .venv/.extras
 	$(BIN)/pytest -m "not slow"
 
 test-slow: .venv/.group-test .venv/.extras
-	$(BIN)/pytest -m slow --ignore tests/test_installed.py --ignore tests/test_deployment.py
+	$(BIN)/pytest -m slow --ignore tests/e2e/test_installed.py --ignore tests/e2e/test_deployment.py
 
 test-install: .venv/.group-test .venv/.extras
-	$(BIN)/pytest tests/test_installed.py
+	$(BIN)/pytest tests/e2e/test_installed.py
 
 test-deployment: .venv/.group-test .venv/.extras
-	$(BIN)/pytest tests/test_deployment.py
+	$(BIN)/pytest tests/e2e/test_deployment.py
 
 lint: .venv/.group-lint .venv/.group-test .venv/.extras
 	$(BIN)/ruff check .
@@ -63,8 +63,8 @@ benchmarks: install
 	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/aiperf
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/aiperf/bin/python aiperf==0.13.0
 
-benchmark-ruler: install .venv/aiperf/bin/aiperf
-	$(BIN)/python benchmarks/ruler.py --aiperf .venv/aiperf/bin/aiperf
+benchmark-load-generator: install .venv/aiperf/bin/aiperf
+	$(BIN)/python benchmarks/load_generator.py --aiperf .venv/aiperf/bin/aiperf
 
 benchmark-search: install
 	$(BIN)/python benchmarks/search.py --tasks $(TASKS)

@@ -8,9 +8,9 @@ import random
 import statistics
 from dataclasses import dataclass
 
-from enginesweep.core.goal import Goal
-from enginesweep.core.promote import Promote
-from enginesweep.selection import duel
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.promote import Promote
+from enginesweep.selection import paired_test
 
 CANDIDATES = 20
 
@@ -40,16 +40,16 @@ def simulate(true_gain: float, noise: float, nights: int = 1000, seed: int = 0) 
         sought = [1] if true_gain else range(1, CANDIDATES)
         led += order[0] in sought and scores[order[0]] / scores[0] - 1 > settings.min_gain
         champion = [scores[0]]
-        for challenger in order[: duel.MAX_CHALLENGERS]:
+        for challenger in order[: paired_test.MAX_CHALLENGERS]:
             lead = scores[challenger] / statistics.geometric_mean(champion) - 1
             if challenger == 0 or lead <= settings.min_gain:
                 break
-            rounds: list[duel.Round] = []
+            rounds: list[paired_test.Round] = []
             ruling = None
             while ruling is None:
                 champion.append(measure(0))
                 rounds.append((measure(challenger), champion[-1]))
-                ruling = duel.rule(rounds, Goal(), settings.min_gain, settings.max_rounds)
+                ruling = paired_test.rule(rounds, Goal(), settings.min_gain, settings.max_rounds)
             played += len(rounds)
             if ruling.result == "wins":
                 promoted += challenger in sought

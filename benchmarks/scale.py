@@ -20,8 +20,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).absolute().parents[1] / "tests"))
 
 from enginesweep.airflow.rest import Deployment
-from stack import WORKERS, Stack
-from support import Project, wait_until, write_tokenizer
+from support.project import Project, wait_until, write_tokenizer
+from support.stack import WORKERS, Stack
 
 
 def cpu_s_by_service(stack: Stack) -> Counter[str]:

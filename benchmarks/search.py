@@ -21,10 +21,10 @@ import search_tasks
 from search_tasks import Task
 
 from enginesweep.core.errors import EnginesweepError
-from enginesweep.core.records import Trial
+from enginesweep.core.records.run import Trial
 from enginesweep.search import STRATEGIES
-from enginesweep.search.interface import Converged, Situation, Strategy
-from enginesweep.selection.ranking import stand
+from enginesweep.search.interface import Converged, SearchState, Strategy
+from enginesweep.selection.ranking import score_trial
 
 WITHIN = 0.02
 BASELINES = ("optuna-tpe", "optuna-gp", "optuna-gp-3")
@@ -42,7 +42,7 @@ class Replay:
 
 
 def _worth(task: Task, trial: Trial) -> float:
-    score = stand(trial, task.sweep).score
+    score = score_trial(trial, task.sweep).score
     return 0 if score is None else score if task.sweep.goal.maximises else 1 / score
 
 
@@ -61,7 +61,7 @@ def replay(
     sweep = task.sweep.model_copy(update={"search": search})
     trials, curve, untried = [], [0.0], set(task.candidates)
     while untried and len(trials) < most and (may_stop or curve[-1] < 1 - WITHIN):
-        situation = Situation(
+        state = SearchState(
             sweep,
             task.model,
             "gpu",
@@ -72,7 +72,7 @@ def replay(
             may_stop=may_stop,
         )
         try:
-            candidate = next(filter(situation.admits, strategy(situation)))
+            candidate = next(filter(state.admits, strategy(state)))
         except Converged:
             break
         untried.remove(candidate.key)

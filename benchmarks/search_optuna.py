@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import optuna
 from optuna.distributions import CategoricalDistribution, IntDistribution
 
-from enginesweep.core.space import Candidate
-from enginesweep.search.interface import Situation
+from enginesweep.core.config.space import Candidate
+from enginesweep.search.interface import SearchState
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -50,8 +50,8 @@ class Baseline:
             for knob, value in self._parameters[candidate.key].items()
         )
 
-    def __call__(self, situation: Situation) -> Iterator[Candidate]:
-        goal, trials = situation.sweep.goal, situation.history()
+    def __call__(self, state: SearchState) -> Iterator[Candidate]:
+        goal, trials = state.sweep.goal, state.history()
         sign = 1 if goal.maximises else -1
         told = {}
         for trial in trials:

@@ -14,10 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from enginesweep.core.records import Failure, Measurement, Pick, Trial, now
+from enginesweep.core.records.run import Failure, Measurement, Pick, Trial, now
 from enginesweep.formats import sweep_file
 from enginesweep.search import shuffle
-from enginesweep.steps import picking, planning
+from enginesweep.steps.pick import task as pick_task
+from enginesweep.steps.plan import task as plan_task
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 
@@ -70,7 +71,9 @@ def pick_seconds(folder: Path, strategy: str) -> list[float]:
         "search": {"strategy": strategy, "max_trials": RESULTS + PICKS, "stop_early": False},
     }
     (file := folder / f"{strategy}.yaml").write_text(json.dumps(sweep))
-    plan = planning.draw_up(planning.Request(sweep_file.load(file)), "1", None, need_model=False)
+    plan = plan_task.make_plan(
+        plan_task.Request(sweep_file.load(file)), "1", None, need_model=False
+    )
     run, noise = Run(Store(folder / "store"), strategy, plan.run), random.Random(0)
     run.add_plan(plan)
     drawn = shuffle.draw(0, plan.sweep.spaces[0], seed=1)
@@ -80,7 +83,7 @@ def pick_seconds(folder: Path, strategy: str) -> list[float]:
     seconds = []
     for slot in range(RESULTS, RESULTS + PICKS):
         began_s = time.process_time()
-        picking.pick(run, "gpu", slot)
+        pick_task.pick(run, "gpu", slot)
         seconds.append(time.process_time() - began_s)
     return seconds
 

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enginesweep.core.config.goal import LIMIT_NAMES, Goal
+from enginesweep.core.config.space import Candidate, Space
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput
-from enginesweep.core.goal import LIMIT_NAMES, Goal
 from enginesweep.core.hardware import PRECISIONS, Hardware
 from enginesweep.core.model import Model
-from enginesweep.core.records import Failure, Measurement, Trial, now
-from enginesweep.core.shape import Shape
-from enginesweep.core.space import Candidate, Space
-from enginesweep.core.sweep import Sweep
-from enginesweep.steps import ladder
+from enginesweep.core.model_shape import Shape
+from enginesweep.core.records.run import Failure, Measurement, Trial, now
+from enginesweep.steps.trial import load_levels
 
 Row = dict[str, str]
 
@@ -61,7 +61,7 @@ class Task:
         rows, measurements = self.rows[candidate.key], []
         for row in rows:
             measurements.append(self.measurement(row))
-            if ladder.ends(self.sweep, measurements[-1]):
+            if load_levels.ends(self.sweep, measurements[-1]):
                 break
         known = {"number": number, "candidate": candidate, "label": self.sweep.label(candidate)}
         if any(not level.doubts for level in measurements):

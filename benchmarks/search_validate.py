@@ -26,7 +26,7 @@ from enginesweep.search.heuristic import evidence, roofline
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants
 from enginesweep.search.heuristic.strategy import heuristic
-from enginesweep.search.interface import Situation
+from enginesweep.search.interface import SearchState
 
 MIN_ROWS = 16
 _NEUTRAL = Constants(
@@ -68,7 +68,7 @@ def unused_landscapes(path: Path) -> Iterator[Task]:
 
 def _misfit(task: Task) -> Callable[[Constants], np.ndarray]:
     """The logarithm of measured over predicted, for the task's rows within twice its limits."""
-    layout = Layout(Situation(task.sweep, task.model, "gpu", hardware=task.hardware))
+    layout = Layout(SearchState(task.sweep, task.model, "gpu", hardware=task.hardware))
     trials = [task.trial(0, candidate) for candidate in task.candidates.values()]
     known = evidence.gather(layout, trials, ())
     setup, untouched = layout.setup(known.points), np.zeros((len(roofline.TERMS), 1))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from standins.hub import Hub
-from support import ROOT, Project, write_tokenizer
+from support.project import ROOT, Project, write_tokenizer
 
 # Property tests draw the same examples on every run. `--hypothesis-profile explore` draws new ones.
 _ANY_MACHINE = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))

@@ -16,17 +16,17 @@ import pytest
 import typer
 import yaml
 
-import pages
 from enginesweep.cli.main import app
+from enginesweep.core.config.promote import Server
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, Unavailable
-from enginesweep.core.promote import Server
-from enginesweep.core.sweep import Sweep
 from enginesweep.formats import catalogue, document, notifiers_file, sweep_file
 from enginesweep.formats.schema import sweep_schema
-from enginesweep.host import models
-from enginesweep.steps.planning import Request
-from enginesweep.steps.preview import preview
-from pages import PAGES, ROOT
+from enginesweep.models import resolve
+from enginesweep.steps.plan.preview import preview
+from enginesweep.steps.plan.task import Request
+from support import pages
+from support.pages import PAGES, ROOT
 
 CONFIGS = ROOT / "include/configs"
 OPEN_MODELS = "HuggingFaceTB/"
@@ -105,14 +105,14 @@ def load_fragment(text, folder, monkeypatch):
 @pytest.fixture
 def require_clean_plans(monkeypatch):
     """Gated models are planned as with the Hub out of reach, from the table of shapes."""
-    pin = models.pin
+    pin = resolve.pin
 
     def pin_if_open(reference, *arguments, **keys):
         if not reference.startswith(OPEN_MODELS):
             raise Unavailable("The Hub is not asked.")
         return pin(reference, *arguments, **keys)
 
-    monkeypatch.setattr(models, "pin", pin_if_open)
+    monkeypatch.setattr(resolve, "pin", pin_if_open)
 
     def require(path):
         previews = [preview(Request(file)) for file in sweep_file.load_all(path)]
@@ -263,7 +263,7 @@ def examples_read_by(test):
     """The page and the words of each `pages.example` in a test, or in what it names of its file."""
     file, _, name = test.partition("::")
     defined = {}
-    for node in ast.parse((ROOT / "tests" / Path(file).name).read_text("utf-8")).body:
+    for node in ast.parse((ROOT / "tests" / file).read_text("utf-8")).body:
         if isinstance(node, ast.FunctionDef):
             defined[node.name] = node
         elif isinstance(node, ast.Assign):
@@ -310,7 +310,7 @@ def test_every_block_has_a_test(page):
         ("Run:\n\n    enginesweep plna", "belongs to no block"),
         ("<!-- tested by test_docs.py::test_gone -->\n```python\npass\n```", "there is no test"),
         (
-            "<!-- tested by test_sweep_file.py::test_the_documented_prompts_file -->\n"
+            "<!-- tested by formats/test_sweep_file.py::test_the_documented_prompts_file -->\n"
             "```jsonl\n{}\n```",
             "never reads it",
         ),

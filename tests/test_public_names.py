@@ -15,15 +15,15 @@ import pandas
 import pytest
 
 import enginesweep
-import pages
-from enginesweep.core.decisions import Outcome
-from enginesweep.core.history import Stop
-from enginesweep.core.records import Drift, Engine, Failure, Measurement, Toolchain, Trial
-from enginesweep.core.space import Candidate
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.reuse import Stop
+from enginesweep.core.records.run import Drift, Engine, Failure, Measurement, Toolchain, Trial
 from enginesweep.report import exports
 from enginesweep.selection.traffic import Traffic
-from enginesweep.steps.comparing import Question, compare
+from enginesweep.steps.compare.task import Question, compare
 from enginesweep.tracking import fields, imports
+from support import pages
 
 STATISTICS = ["min", "mean", "p50", "p90", "p95", "p99"]
 METRICS = {f"{kind}_{statistic}_ms" for kind in ("ttft", "tpot", "e2e") for statistic in STATISTICS}

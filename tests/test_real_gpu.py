@@ -10,10 +10,10 @@ from contextlib import ExitStack
 import pytest
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records import Toolchain
+from enginesweep.core.records.run import Toolchain
 from enginesweep.formats import catalogue
-from enginesweep.host import devices, nvidia
-from support import ROOT, alive, wait_until
+from enginesweep.host.devices import detect, lease, nvidia
+from support.project import ROOT, alive, wait_until
 
 pytestmark = [
     pytest.mark.gpu,
@@ -30,8 +30,8 @@ def _one_gpu(monkeypatch):
     wait_until(lambda: not nvidia.inventory().occupants, timeout_s=30)
 
 
-def lease():
-    return devices.lease(devices.probe(), 1, Toolchain(name="tools", version="1"), timeout_s=5)
+def leased():
+    return lease.hold(detect.probe(), 1, Toolchain(name="tools", version="1"), timeout_s=5)
 
 
 def occupy(project, env=None):
@@ -46,8 +46,8 @@ def on_the_gpu(project, *flags, **keys):
 
 
 def test_the_probe_and_the_lease_agree_with_the_cuda_driver(project):
-    device = devices.probe()
-    with lease() as own:
+    device = detect.probe()
+    with leased() as own:
         server, (seen,) = occupy(project, env=os.environ | own)
         server.kill()
     assert own == {nvidia.VARIABLE: seen["id"]}
@@ -56,11 +56,11 @@ def test_the_probe_and_the_lease_agree_with_the_cuda_driver(project):
 
 
 def test_the_catalogue_describes_it():
-    device = devices.probe()
+    device = detect.probe()
     listed = catalogue.sheet_for(device)
     assert f"sm_{listed.compute_capability}" == device.architecture
     assert listed.memory_gib == pytest.approx(device.memory_gib, rel=0.02)
-    assert devices.mismatch(listed, device) is None
+    assert detect.mismatch(listed, device) is None
 
 
 def test_a_foreign_process_blocks_trials_and_fails_the_doctor(project):
@@ -70,11 +70,11 @@ def test_a_foreign_process_blocks_trials_and_fails_the_doctor(project):
 
     stranger, _ = occupy(project)
     with pytest.raises(Unavailable, match=r"Another process is using GPU .* would spoil"):
-        ExitStack().enter_context(lease())
+        ExitStack().enter_context(leased())
     assert processes(status=1) == ["failed"]
     assert alive([stranger.pid])
     stranger.kill()
-    with lease():
+    with leased():
         pass
     assert processes(status=0) == ["ok"]
 
@@ -113,6 +113,6 @@ def test_a_killed_trials_server_leaves_the_gpu_before_the_next_lease(project):
     worker.wait()
     assert alive(project.pids())
     assert nvidia.inventory().occupants
-    with lease():
+    with leased():
         assert not alive(project.pids())
         assert not nvidia.inventory().occupants

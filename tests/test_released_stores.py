@@ -9,24 +9,26 @@ from importlib import import_module
 import pytest
 
 import enginesweep
-import stored
-from enginesweep.core import decisions, history, records
+from enginesweep.core.records import decisions
+from enginesweep.core.records import reuse as history
+from enginesweep.core.records import run as records
 from enginesweep.host import settings
-from enginesweep.steps.delivery import Delivery
+from enginesweep.steps.publish.ngc_upload import Delivery
 from enginesweep.store import releases
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
+from support import stored
 
 KINDS = {
     r"/plan\.json": records.Plan,
     r"/picks/\d+\.json": records.Pick,
     r"/trials/\d+\.json": records.Trial,
-    r"/references/\w+\.json": records.Setback,
+    r"/references/\w+\.json": records.ReferenceFailure,
     r"/manifest\.json": records.Engine,
     r"/claim\.json": records.Claim,
     r"/retired\.json": records.Retirement,
     r"/files/reference\.json": records.Reference,
-    r"/files/memo\.json": records.Memo,
+    r"/files/memo\.json": records.CachedText,
     r"/earlier/\d+\.json": history.Inheritance,
     r"/stops/\w+\.json": history.Stop,
     r"/selection\.json": decisions.Selection,
@@ -36,11 +38,11 @@ KINDS = {
     r"/refusal\.json": decisions.Refusal,
     r"/intent\.json": decisions.Promotion,
     r"/settlement\.json": decisions.Settlement,
-    r"/pardon\.json": decisions.Pardon,
+    r"/pardon\.json": decisions.HoldLifted,
     r"^freezes/.*": decisions.Freeze,
     r"/delivery\.json": Delivery,
     r"/patterns/\w+\.json": releases.Catalogue,
-    r"^releases/.*/models/.*": releases.Sighting,
+    r"^releases/.*/models/.*": releases.SeenCommit,
     r"/(stages/\d+|mirrored)\.json": records.Record,
 }
 CACHES = {records.Pin, records.Mirror}

@@ -37,7 +37,8 @@ def compare(
     It writes nothing. Bad input raises `BadInput`; having no winner does not.
     """
     from enginesweep.report import exports
-    from enginesweep.steps import arguments, comparing
+    from enginesweep.steps.compare import arguments
+    from enginesweep.steps.compare import task as compare_task
 
     question = arguments.question(
         sources,
@@ -51,4 +52,4 @@ def compare(
         constants=constants,
         decimal=decimal,
     )
-    return exports.as_frame(comparing.compare(question))
+    return exports.as_frame(compare_task.compare(question))

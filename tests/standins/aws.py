@@ -7,7 +7,7 @@ import urllib.request
 import boto3
 from moto.server import ThreadedMotoServer
 
-from enginesweep.host.ports import free_port
+from enginesweep.host.processes.ports import free_port
 
 
 class Aws:

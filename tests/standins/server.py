@@ -111,8 +111,8 @@ async def complete(request):
 
 async def answer(request, body, tokens, chat):
     is_probe = len(tokens) == 8 and body["max_tokens"] == 4
-    spared = is_probe and args.healthy_probes
-    fault = args.fault if not spared and next(counter) % args.fault_every == 0 else None
+    reused_result_for = is_probe and args.healthy_probes
+    fault = args.fault if not reused_result_for and next(counter) % args.fault_every == 0 else None
     if fault == "503":
         return web.json_response({"error": {"message": "overloaded"}}, status=503)
     if fault == "hang" or (not is_probe and must_hang()):
@@ -136,8 +136,10 @@ async def answer(request, body, tokens, chat):
         return response
     if args.talks and not is_probe and "ignore_eos" not in body:
         await asyncio.sleep(0.05 if chat else 0)
-        spared = {"long": len(tokens) < 250, "busy": open_requests < 8}.get(args.only_when)
-        manner, limit = None if spared else args.talks, body["max_tokens"]
+        reused_result_for = {"long": len(tokens) < 250, "busy": open_requests < 8}.get(
+            args.only_when
+        )
+        manner, limit = None if reused_result_for else args.talks, body["max_tokens"]
         pieces = (
             speech.answer(manner) if chat else speech.continuation(body["prompt"], manner, limit)
         )

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import pytest
 
-import stored
-from enginesweep.core.records import FORMAT_VERSION
+from enginesweep.core.records.run import FORMAT_VERSION
 from enginesweep.host import settings
-from enginesweep.steps import delivery, promotion
+from enginesweep.steps.promote import task as promote_task
+from enginesweep.steps.publish import ngc_upload
 from enginesweep.store.objects import Store
-from neuron_support import QUICK, TINY, entry, push_model
 from standins import neuron_ls, ngc, optimum_cli
-from support import ROOT, Project
-from tensorrt_support import cloud, write
+from support import stored
+from support.neuron import QUICK, TINY, entry, push_model
+from support.project import ROOT, Project
+from support.tensorrt import cloud, write
 
-pytest_plugins = ["tensorrt_fixtures"]
+pytest_plugins = ["support.tensorrt_worker"]
 
 _POLL = """
 from pathlib import Path
@@ -82,7 +83,7 @@ def test_nights_of_a_deployment(folder, hub, model_folder, tmp_path, monkeypatch
     project.cli("freeze", "--reason", "a holiday")
     night([40, 20, 60, -1])
     project.cli("unfreeze")
-    promotion.refuse(promotion.last_finished(Store(), "chat")[0], "admin")
+    promote_task.refuse(promote_task.last_finished(Store(), "chat")[0], "admin")
     project.cli("prune", "--quota", "0", status=1)  # What is live stays.
     night([40, 5])
     project.cli("promote", "chat")
@@ -102,7 +103,7 @@ def test_tensorrt(project, llama, trtllm, tmp_path, monkeypatch):
     project.file = project.folder / "tensorrt.yaml"
     output = {"target": "acme/engines:v1", "nvapi_token": ngc.KEY}
     write(project, cloud(llama, benchmark={"run_summarize_py": True}, build_output=output))
-    assert delivery.deliver(project.sweep())
+    assert ngc_upload.deliver(project.sweep())
 
 
 def test_neuron(project, hub, tmp_path, monkeypatch):

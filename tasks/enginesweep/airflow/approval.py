@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from enginesweep.airflow import tasks
 from enginesweep.airflow.discovery import local_runs
 from enginesweep.core.errors import PromotionError
-from enginesweep.core.notice import Notice
+from enginesweep.core.notification import Notice
 
 if TYPE_CHECKING:
     from enginesweep.store.runs import Run
@@ -37,9 +37,9 @@ def _run(reference: Any) -> "Run":
 
 
 def _open_proposal(reference: Any) -> "Run":
-    from enginesweep.steps import promotion
+    from enginesweep.steps.promote import task as promote_task
 
-    if void := promotion.why_void(run := _run(reference)):
+    if void := promote_task.why_void(run := _run(reference)):
         raise AirflowSkipException(void)
     return run
 
@@ -88,12 +88,12 @@ class Approval(ApprovalOperator):
         super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        from enginesweep.steps import promotion
+        from enginesweep.steps.promote import task as promote_task
 
         if event.get("timedout"):
             log.warning("Nobody answered. 'enginesweep promote' can still apply the proposal.")
         elif event.get("chosen_options") == [self.REJECT]:
-            promotion.refuse(_run(context["params"]), _who(event))
+            promote_task.refuse(_run(context["params"]), _who(event))
         return super().execute_complete(context, event)
 
 
@@ -153,7 +153,7 @@ def route() -> str:
 def apply(answer: Any) -> str:
     """Fails if the proposal has become void during the wait, so that its approver sees that."""
     from enginesweep import tracking
-    from enginesweep.steps import promotion
+    from enginesweep.steps.promote import task as promote_task
     from enginesweep.store.ledger import Ledger
 
     with _failure_notified():
@@ -163,7 +163,7 @@ def apply(answer: Any) -> str:
             if champion and champion.run == run.id:  # An earlier try got this far.
                 reason = champion.reason
             else:
-                reason = promotion.apply_proposal(run, _who(answer)).reason
+                reason = promote_task.apply_proposal(run, _who(answer)).reason
         finally:
             tracking.catch_up(run.store, run.sweep)
     _notify(reason, promoted=run)

@@ -18,15 +18,16 @@ from airflow.providers.amazon.aws.hooks.batch_client import BatchClientHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 from botocore.exceptions import BotoCoreError, ClientError
 
-from enginesweep.core.batch import Batch
+from enginesweep.core.config.aws_batch import Batch
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
-from enginesweep.core.history import Stop
-from enginesweep.core.records import Link, Pick
-from enginesweep.host import cancel
+from enginesweep.core.records.reuse import Stop
+from enginesweep.core.records.run import Link, Pick
+from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
-from enginesweep.steps import confirming, picking
-from enginesweep.steps.trial import give_up
+from enginesweep.steps.confirm import task as confirm_task
+from enginesweep.steps.pick import task as pick_task
+from enginesweep.steps.trial.task import give_up
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
@@ -200,8 +201,8 @@ def trial(run: Run, place: Batch, queue: str, slot: int, *, last_try: bool) -> P
         return (run.trial(pick.number) if pick else run.stop(queue)) is not None
 
     # The first pick of a queue looks at its hardware. Later ones need no instance to say "enough".
-    if not picking.needs_worker(run, queue):
-        picking.pick(run, queue, slot, last_try=last_try)
+    if not pick_task.needs_worker(run, queue):
+        pick_task.pick(run, queue, slot, last_try=last_try)
     job = Job(run, place, f"trial-{queue}-{slot}")
     command = _command(run, "trial", f"--queue={queue}", f"--slot={slot}", last_try=last_try)
     try:
@@ -224,6 +225,6 @@ def confirm(run: Run, place: Batch, *, last_try: bool) -> None:
     command = _command(run, "confirm", last_try=last_try)
     try:
         with _never_abandoned(job, last_try):
-            job.carry_out(command, lambda: confirming.current(run).verdict != "confirm")
+            job.carry_out(command, lambda: confirm_task.current(run).verdict != "confirm")
     except Hopeless as error:
         raise BadInput(str(error)) from None  # Which Airflow does not retry.

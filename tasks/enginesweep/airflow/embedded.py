@@ -20,8 +20,9 @@ from pathlib import Path
 from enginesweep.airflow.discovery import ONLY_FILE_VARIABLE, RUNS_VARIABLE
 from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import children, owners, settings
+from enginesweep.host import settings
 from enginesweep.host.locks import locked
+from enginesweep.host.processes import children, ownership
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def empty_database() -> Path:
     with locked(template.with_suffix(".lock"), waiting_for="Airflow's set-up", timeout_s=900):
         if not template.exists():
             log.info("Setting up Airflow %s (once)", version)
-            with owners.scratch() as folder:
+            with ownership.scratch() as folder:
                 arguments = [*AIRFLOW, "db", "migrate"]
                 try:
                     children.run(
@@ -73,7 +74,7 @@ def run_dag(file: SweepFile, runs: Mapping[str, str], log_file: Path) -> int:
     If an exception such as KeyboardInterrupt ends the wait, the child and its children are stopped.
     """
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    with owners.scratch() as folder, log_file.open("ab") as output:
+    with ownership.scratch() as folder, log_file.open("ab") as output:
         shutil.copyfile(empty_database(), folder / "airflow.db")
         # The user's own Airflow settings may point at a production database.
         env = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("AIRFLOW")}
@@ -109,4 +110,4 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
-    owners.reap_orphans()
+    ownership.reap_orphans()

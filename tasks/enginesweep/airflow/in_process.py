@@ -10,7 +10,8 @@ import sys
 import threading
 
 from enginesweep.airflow.discovery import local_runs
-from enginesweep.host import cancel, settings
+from enginesweep.host import settings
+from enginesweep.host.processes import cancel
 
 
 class _ToSupervisor(logging.Handler):

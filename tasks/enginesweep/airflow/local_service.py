@@ -20,11 +20,12 @@ from pathlib import Path
 
 from enginesweep.airflow import embedded
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
-from enginesweep.host import children, owners, ports, settings
-from enginesweep.host.children import Child, Command
+from enginesweep.host import settings
 from enginesweep.host.files import write_atomically
 from enginesweep.host.locks import locked
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.host.processes import children, ownership, ports
+from enginesweep.host.processes.children import Child, Command
+from enginesweep.host.processes.ports import LOOPBACK
 
 log = logging.getLogger(__name__)
 
@@ -141,8 +142,8 @@ def running(configs: Path, airflow_port: int | None, mlflow_port: int | None) ->
             stack.enter_context(locked(folder / "up.lock", waiting_for="'up'", timeout_s=0))
         except Unavailable:
             raise BadInput(f"'enginesweep up' is already running on {settings.home()}.") from None
-        owners.reap_orphans()  # Of an `up` that was killed, which would still hold the ports.
-        stack.callback(owners.reap_orphans)  # Of the tasks that are about to be ended.
+        ownership.reap_orphans()  # Of an `up` that was killed, which would still hold the ports.
+        stack.callback(ownership.reap_orphans)  # Of the tasks that are about to be ended.
 
         airflow_port = _port(airflow_port, 8080, "--airflow-port", mlflow_port)
         airflow_url, mlflow_url = f"http://{LOOPBACK}:{airflow_port}", settings.tracking_uri()

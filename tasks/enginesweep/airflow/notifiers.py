@@ -10,7 +10,7 @@ from typing import Any, cast
 from airflow.sdk import BaseNotifier, Context
 
 from enginesweep.core.errors import BadInput
-from enginesweep.core.notice import Notice
+from enginesweep.core.notification import Notice
 from enginesweep.formats import notifiers_file
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact

@@ -70,7 +70,7 @@ def _notice(markup: str, status: int = 200) -> HTMLResponse:
 @app.get("/report", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
 def report(dag_id: str, run_id: str, sweep: str | None = None) -> HTMLResponse:
     """For those who may read the DAG's runs. An unfinished run shows its trials so far."""
-    from enginesweep.steps import reporting
+    from enginesweep.steps.publish import task as publish_task
 
     try:
         runs = {run.sweep: run for run in _runs(dag_id, run_id).values()}
@@ -80,6 +80,6 @@ def report(dag_id: str, run_id: str, sweep: str | None = None) -> HTMLResponse:
             return _notice(f"This run has a report for each model:<ul>{''.join(items)}</ul>")
         if (run := runs.get(sweep or next(iter(runs), ""))) is None:
             return _notice("There is no report: this run has not planned a sweep.", 404)
-        return HTMLResponse(reports.read(run) or reporting.page(run), headers=_SANDBOX)
+        return HTMLResponse(reports.read(run) or publish_task.page(run), headers=_SANDBOX)
     except EnginesweepError as error:
         return _notice(html.escape(redact(str(error))), 503)

@@ -6,8 +6,8 @@ Name this module under `include` in `[celery] extra_celery_config`.
 import gc
 
 import enginesweep.airflow.wiring
-import enginesweep.steps.promotion
-import enginesweep.steps.releases
+import enginesweep.steps.promote.task
+import enginesweep.steps.upkeep.poll_releases
 import enginesweep.tracking.experiment  # noqa: F401
 
 gc.freeze()  # Else each task's first collection would touch, and so copy, all of it.

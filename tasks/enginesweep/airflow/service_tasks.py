@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from enginesweep.airflow.discovery import all_sweeps, dag_id, find_sweeps
 from enginesweep.airflow.tasks import open_store, step
-from enginesweep.core.notice import Notice
+from enginesweep.core.notification import Notice
 from enginesweep.host import settings
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _MOST_TRIGGERS = 500
 @task
 def poll() -> list[dict[str, Any]]:
     """Stores what is new, and returns a trigger for each stored release whose run has not begun."""
-    from enginesweep.steps.releases import Poll
+    from enginesweep.steps.upkeep.poll_releases import Poll
 
     with step():
         look = Poll(open_store()).look
@@ -39,10 +39,10 @@ def poll() -> list[dict[str, Any]]:
 @task
 def prune() -> None:
     from enginesweep.airflow import notifiers
-    from enginesweep.steps import pruning
+    from enginesweep.steps.upkeep.prune import prune_store
 
     with step():
-        done = pruning.prune(open_store(), settings.quota_bytes())
+        done = prune_store(open_store(), settings.quota_bytes())
     log.info("%s", done.summary)
     if done.is_over_quota:
         notifiers.send(Notice("broken", "housekeeping", done.summary), get_current_context())
@@ -53,7 +53,7 @@ def prune() -> None:
 def find_missed_nights() -> None:
     """A run that never starts, perhaps behind one that never ends, cannot say so itself."""
     from enginesweep.airflow import notifiers
-    from enginesweep.steps import overdue
+    from enginesweep.steps.upkeep import missed_runs
 
     with step():
         store = open_store()
@@ -61,7 +61,7 @@ def find_missed_nights() -> None:
         notices = [
             Notice("broken", sweep.name, f"Its run was due at {due:%F %R} UTC, and has not begun.")
             for sweep in sweeps
-            if sweep.schedule and (due := overdue.missed_run(store, sweep.name, sweep.schedule))
+            if sweep.schedule and (due := missed_runs.missed_run(store, sweep.name, sweep.schedule))
         ]
     for notice in notices:
         notifiers.send(notice, get_current_context())

@@ -18,8 +18,9 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from enginesweep.airflow import trigger
 from enginesweep.airflow.discovery import local_runs
 from enginesweep.core.errors import BadInput, EnginesweepError
-from enginesweep.core.notice import Notice, status_of
-from enginesweep.host import cancel, settings
+from enginesweep.core.notification import Notice, status_of
+from enginesweep.host import settings
+from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
 
 if TYPE_CHECKING:
@@ -73,15 +74,15 @@ def plan(file: str, sweep: str) -> Reference:
     """Pins the model's commit and divides the budget, unless the run already has a plan."""
     from enginesweep import tracking
     from enginesweep.formats import sweep_file
-    from enginesweep.steps import planning
-    from enginesweep.store.releases import Watch
+    from enginesweep.steps.plan import task as plan_task
+    from enginesweep.store.releases import ReleaseLog
     from enginesweep.store.runs import Run
 
     context = get_current_context()
     params, dag_run = context["params"], context["dag_run"]
     with step(), _error_kept_for_the_report():
         store = open_store()
-        Watch(store, sweep).note_started(dag_run.run_id)
+        ReleaseLog(store, sweep).note_started(dag_run.run_id)
         if "." in context["ti"].task_id:  # In a group: a model chooses among the DAG's sweeps.
             files = sweep_file.of_model(sweep_file.load_all(Path(file)), params.get("model"))
             if all(one.sweep.name != sweep for one in files):
@@ -90,8 +91,8 @@ def plan(file: str, sweep: str) -> Reference:
         run_id = local_runs().get(sweep) or params.get("run")
         if params.get("run") and not Run(store, request.sweep.name, params["run"]).exists():
             raise BadInput(f"{request.sweep.name} has no run '{run_id}' to resume. Check the id.")
-        run_id = run_id or planning.new_run_id(dag_run.run_after, dag_run.run_id)
-        run = planning.start(store, request, run_id)
+        run_id = run_id or plan_task.new_run_id(dag_run.run_after, dag_run.run_id)
+        run = plan_task.start(store, request, run_id)
         tracking.log_progress(run)
     return {"sweep": run.sweep, "run": run.id}
 
@@ -114,8 +115,8 @@ def slots(reference: Reference, queue_name: str) -> list[int]:
 @task(map_index_template="{{ candidate | default('unpicked') }}")
 def trial(reference: Reference, queue_name: str, slot: int) -> None:
     """Picks a candidate, then builds, serves and measures it."""
-    from enginesweep.steps import picking
-    from enginesweep.steps.trial import publish_again, run_trial
+    from enginesweep.steps.pick import task as pick_task
+    from enginesweep.steps.trial.task import publish_again, run_trial
 
     context = get_current_context()
     with _step_of(reference) as run:
@@ -124,14 +125,14 @@ def trial(reference: Reference, queue_name: str, slot: int) -> None:
 
             pick = batch.trial(run, place, queue_name, slot, last_try=is_last_try())
         else:
-            pick = picking.pick(run, queue_name, slot, last_try=is_last_try())
+            pick = pick_task.pick(run, queue_name, slot, last_try=is_last_try())
         # In a group, it is one of many models.
         in_group = "." in context["ti"].task_id.removesuffix(queue_name)
 
         def name_the_task(label: str) -> None:
             cast(dict[str, Any], context)["candidate"] = f"{run.plan.model.id} " * in_group + label
 
-        if pick is None and (old := picking.spared(run, queue_name, slot)):
+        if pick is None and (old := pick_task.reused_result_for(run, queue_name, slot)):
             name_the_task(old.trial.label)
             if not place:  # A new job has no compile cache to upload.
                 publish_again(run, old.trial)
@@ -150,25 +151,25 @@ def trial(reference: Reference, queue_name: str, slot: int) -> None:
 @task(trigger_rule=TriggerRule.ALL_DONE)
 def select(reference: Reference | None) -> None:
     """Ranks whatever finished. A failed trial never stops a sweep."""
-    from enginesweep.steps import confirming
+    from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:
-        confirming.select(run)
+        confirm_task.select(run)
 
 
 @task
 def duels(reference: Reference, queue_name: str) -> list[int]:
     """One item if the leader is to be confirmed on this queue, else none, which needs no worker."""
-    from enginesweep.steps import confirming
+    from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:
-        return [0] if confirming.queue_to_confirm(run) == queue_name else []
+        return [0] if confirm_task.queue_to_confirm(run) == queue_name else []
 
 
 @task
 def confirm(reference: Reference, queue_name: str, duel: int) -> None:
     """Measures the leader and the champion again, in turn, on one worker."""
-    from enginesweep.steps import confirming
+    from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:
         if place := run.plan.sweep.batch_of(queue_name):
@@ -176,15 +177,15 @@ def confirm(reference: Reference, queue_name: str, duel: int) -> None:
 
             batch.confirm(run, place, last_try=is_last_try())
         else:
-            confirming.confirm(run, last_try=is_last_try())
+            confirm_task.confirm(run, last_try=is_last_try())
 
 
 @task(trigger_rule=TriggerRule.ALL_DONE)
 def promote(reference: Reference | None) -> None:
-    from enginesweep.steps import promotion
+    from enginesweep.steps.promote import task as promote_task
 
     with _step_of(reference) as run:
-        promotion.promote(run)
+        promote_task.promote(run)
 
 
 @task(trigger_rule=TriggerRule.ALL_DONE)
@@ -215,7 +216,8 @@ def page_of(dag_id: str, run_id: str) -> str | None:
 
 
 def _conclude(reference: Reference) -> Notice:
-    from enginesweep.steps import delivery, reporting
+    from enginesweep.steps.publish import ngc_upload
+    from enginesweep.steps.publish import task as publish_task
 
     notice = Notice("broken", reference["sweep"], "A task broke off.", reference["run"])
     try:
@@ -228,8 +230,8 @@ def _conclude(reference: Reference) -> Notice:
                 )
             if errors := [stop.reason for stop in run.stops() if stop.kind == "error"]:
                 notice = replace(notice, status="broken", reason=f"{errors[0]} {notice.reason}")
-            reporting.publish(run)
-            delivery.deliver(run)
+            publish_task.publish(run)
+            ngc_upload.deliver(run)
     except Exception as error:
         if not (is_last_try() or isinstance(error, AirflowFailException)):
             raise

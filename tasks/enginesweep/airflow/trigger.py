@@ -10,7 +10,7 @@ from enginesweep.core.errors import BadInput, suggest
 from enginesweep.formats.sweep_file import SweepFile
 
 if TYPE_CHECKING:
-    from enginesweep.steps.planning import Request
+    from enginesweep.steps.plan.task import Request
 
 _REPO = r"(\w[\w.-]*/)?\w[\w.-]*"
 _REVISION = r"\w[\w./-]*"
@@ -58,8 +58,8 @@ def add_form(dag: DAG) -> None:
 
 
 def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") -> "Request":
-    from enginesweep.steps import releases
-    from enginesweep.steps.planning import Request
+    from enginesweep.steps.plan.task import Request
+    from enginesweep.steps.upkeep import poll_releases
 
     # Airflow lets unknown keys through, and a misspelt budget must not mean no budget.
     if unknown := sorted(params.keys() - _form().keys()):
@@ -76,5 +76,5 @@ def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") ->
     budget = {name: params[name] for name in ("max_device_hours", "max_usd") if params.get(name)}
     search = file.sweep.search.model_copy(update=budget)
     file = replace(file, sweep=file.sweep.model_copy(update={"search": search}))
-    file = releases.for_repo(file, model, dag_run_id)
+    file = poll_releases.for_repo(file, model, dag_run_id)
     return Request(file, model, params.get("max_trials"), "scheduler")

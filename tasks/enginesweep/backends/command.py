@@ -6,19 +6,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage
+from enginesweep.backends import script_digests
+from enginesweep.backends.interface import Backend, CommandContext, Job, Recipe, Stage
+from enginesweep.core.config.space import Space
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import Place, Problem
+from enginesweep.core.errors import KeyPath, Problem
 from enginesweep.core.fields import Arguments, Count, Scalar, Section, as_text
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import WEIGHT_SUFFIXES, Model
 from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
 from enginesweep.core.prompt import Form
-from enginesweep.core.records import UNKNOWN_VERSION, Toolchain
-from enginesweep.core.space import Space
-from enginesweep.host import children, user_files
-from enginesweep.host.children import Command
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.core.records.run import UNKNOWN_VERSION, Toolchain
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command
+from enginesweep.host.processes.ports import LOOPBACK
 
 _CONTAINER_TOOLS = ("docker", "podman", "nerdctl")
 _FOR_BUILD = ("model", "revision", "model_dir", "engine_dir")
@@ -52,7 +53,7 @@ def review_space(space: Space) -> list[str]:
         if None in values:
             raise Problem("has no value. Give it one, or remove it.", ("options", name))
 
-    def templates() -> Iterator[tuple[str, Place, tuple[str, ...]]]:
+    def templates() -> Iterator[tuple[str, KeyPath, tuple[str, ...]]]:
         for index, word in enumerate(settings.build or ()):
             yield word, ("build", index), _FOR_BUILD
         everything = tuple(
@@ -110,48 +111,48 @@ def recipe(job: Job) -> Recipe:
     # A variable that names the port is for the server alone.
     build_env = {k: v for k, v in job.space.env.items() if names_in(v).isdisjoint(_FOR_SERVER)}
 
-    def command(arguments: Sequence[str], env: dict[str, str], places: Places) -> Command:
+    def command(arguments: Sequence[str], env: dict[str, str], context: CommandContext) -> Command:
         values = job.options | {
             "model": job.model.id,
             "revision": job.model.commit or "{revision}",
-            "model_dir": places.model_dir,
-            "engine_dir": places.engine_dir,
+            "model_dir": context.model_dir,
+            "engine_dir": context.engine_dir,
             "host": LOOPBACK,
-            "port": places.port,
-            "served_name": places.served_name,
+            "port": context.port,
+            "served_name": context.served_name,
         }
         filled_env = {name: fill(value, values) for name, value in env.items()}
         return Command([fill(word, values) for word in arguments], filled_env, folder=job.folder)
 
-    def footprint(toolchain: Toolchain) -> str:
-        serve = command(settings.serve, job.space.env, Places())
-        parts = user_files.named([*serve.arguments, *serve.env.values()], job.folder)
+    def scripts_digest(toolchain: Toolchain) -> str:
+        serve = command(settings.serve, job.space.env, CommandContext())
+        parts = script_digests.named([*serve.arguments, *serve.env.values()], job.folder)
         if toolchain.version == UNKNOWN_VERSION:
             search_path = serve.environment().get("PATH")
-            parts += user_files.installed(serve.arguments[0], search_path, job.folder)
+            parts += script_digests.installed(serve.arguments[0], search_path, job.folder)
         return digest(parts)
 
     stages = []
     if build := settings.build:
-        unplaced = command(build, build_env, Places())
+        unplaced = command(build, build_env, CommandContext())
         # An edited script or config builds another engine, and so does another folder's.
-        files = user_files.named([*unplaced.arguments, *unplaced.env.values()], job.folder)
+        files = script_digests.named([*unplaced.arguments, *unplaced.env.values()], job.folder)
         stages.append(
             Stage(
                 "build",
                 {"command": unplaced.arguments, "env": unplaced.env, "scripts": files},
-                lambda places: command(build, build_env, places),
+                lambda context: command(build, build_env, context),
                 _model_files(job.model, [*build, *build_env.values()]),
             )
         )
     return Recipe(
         stages,
-        serve=lambda places: command(settings.serve, job.space.env, places),
+        serve=lambda context: command(settings.serve, job.space.env, context),
         settings=job.options,
         devices=int(as_text(_devices(job))),
         model_files=_model_files(job.model, [*settings.serve, *job.space.env.values()]),
         forms=_FORMS[settings.api],
-        footprint=footprint,
+        scripts_digest=scripts_digest,
     )
 
 

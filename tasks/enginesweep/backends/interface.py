@@ -4,7 +4,7 @@ A backend never imports its toolchain, and never starts a build or a server. It 
 argument lists, so that `plan` can show the very commands that a trial runs, and so that leases,
 deadlines, engine reuse and logs work alike for all.
 
-Start at `Backend`, the last class. tests/test_backends.py holds every backend to these promises.
+Start at `Backend`, the last class. tests/backends/test_interface.py tests these promises.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,15 +13,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from enginesweep.core.config.quality import Quality
+from enginesweep.core.config.space import Options, Space
+from enginesweep.core.config.workload import Workload
 from enginesweep.core.fields import Section
 from enginesweep.core.hardware import Device, Family, Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.prompt import Form
-from enginesweep.core.quality import Quality
-from enginesweep.core.records import Measurement, Plan, Toolchain
-from enginesweep.core.space import Options, Space
-from enginesweep.core.workload import Workload
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Measurement, Plan, Toolchain
+from enginesweep.host.processes.children import Command
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Places:
+class CommandContext:
     """What is known only on the worker. `plan` shows the defaults."""
 
     toolchain: Toolchain | None = None
@@ -73,23 +73,23 @@ class Stage:
 
     It is JSON data, and becomes the engine's key. What is left out lets a stale engine be reused,
     and what only the server needs costs builds."""
-    command: Callable[[Places], Command]
+    command: Callable[[CommandContext], Command]
     """Fills `engine_dir`. If it fails or is killed, nothing of it is kept."""
     model_files: Sequence[str] = ()
     """What must be in `model_dir`. It is downloaded only if the stage really runs, and its size
     is taken for the disk space that the stage needs."""
-    perform: Callable[[Places, Runner], Options] | None = None
+    perform: Callable[[CommandContext, Runner], Options] | None = None
     """For a stage that is more than its command. Returns facts for the manifest, or raises."""
     is_tuned: bool = False
     """Whether the result suits only the very model of device, and not its whole architecture."""
 
 
 @dataclass(frozen=True)
-class Rig:
+class BenchmarkContext:
     """What a tool that measures an engine by itself is lent."""
 
     plan: Plan
-    places: Places
+    context: CommandContext
     settings: Options
     """What is really in force."""
     run: Runner
@@ -111,12 +111,12 @@ class Rig:
 
 
 @dataclass(frozen=True)
-class Tool:
+class VendorBenchmark:
     """A vendor's benchmark, for engines that no OpenAI-compatible server can run as built."""
 
-    commands: Callable[[Plan, Places], Sequence[Command]]
+    commands: Callable[[Plan, CommandContext], Sequence[Command]]
     """What `plan` shows."""
-    examine: Callable[[Rig], str | None]
+    examine: Callable[[BenchmarkContext], str | None]
     """Checks quality and measures every workload. Returns why the trial is rejected, if it is."""
     checks: Callable[[], str]
     """How it checks quality, in words for `plan`. Empty if it does not."""
@@ -136,7 +136,7 @@ class Recipe:
 
     stages: Sequence[Stage]
     """Empty if the model's own files are the engine."""
-    serve: Callable[[Places], Command] | Tool | None
+    serve: Callable[[CommandContext], Command] | VendorBenchmark | None
     """Starts an OpenAI-compatible server on 127.0.0.1, which stays in the foreground.
 
     None for an engine that is only built."""
@@ -148,23 +148,23 @@ class Recipe:
     """What the server needs in `model_dir`."""
     forms: Sequence[Form] = ("ids", "text", "chat")
     """The forms of prompt to try. The first that the server accepts is measured."""
-    files: Callable[[Places], Mapping[str, str]] = lambda _: {}
+    files: Callable[[CommandContext], Mapping[str, str]] = lambda _: {}
     """Texts by file name, which are written into `work_dir` before the server starts."""
-    read_back: Callable[[Places], Options] | None = None
+    read_back: Callable[[CommandContext], Options] | None = None
     """The settings that the built engine really has. Raises TrialFailure if they will not do."""
     obstacle: Callable[[Device], str | None] | None = None
     """For an engine that any host can build: why this one cannot serve it. It ends as `built`."""
-    publish: Callable[[Places, Runner], Sequence[str]] | None = None
+    publish: Callable[[CommandContext, Runner], Sequence[str]] | None = None
     """Called once the engine is there, whether built or reused. Returns warnings.
 
     A backend that has it has the key `publish`, which is set to false for a model that a sweep
     only tries out."""
-    footprint: Callable[[Toolchain], str] | None = None
+    scripts_digest: Callable[[Toolchain], str] | None = None
     """A digest of the user's own files that the server runs with. Results last until it changes."""
 
 
 @dataclass(frozen=True)
-class Traces:
+class InstallHints:
     """What shows that a toolchain is meant to be on a worker, without installing or starting it."""
 
     family: Family
@@ -216,7 +216,7 @@ class Backend:
     usages: Callable[[Job, Toolchain], list[Usage]] = lambda _job, _toolchain: []
     """For `doctor`: the programs that the candidate runs, with the flags that it passes. With
     none, the programs are only looked for."""
-    traces: Traces | None = None
+    install_hints: InstallHints | None = None
     """Lets `doctor` check the toolchain when it has no sweep to go by."""
     version_setting: str | None = None
     """The one of a recipe's `settings` that names the toolchain's version, if a space can ask for

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records import Toolchain
+from enginesweep.core.records.run import Toolchain
 from enginesweep.host import settings
-from enginesweep.host.children import Command
+from enginesweep.host.processes.children import Command
 
 
 def named_folder(setting: str | None, folder: Path, *variables: str) -> Path | None:

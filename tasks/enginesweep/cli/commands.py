@@ -13,12 +13,13 @@ from enginesweep.airflow import embedded
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput, EnginesweepError
 from enginesweep.formats import sweep_file
-from enginesweep.host import cancel, settings
+from enginesweep.host import settings
 from enginesweep.host.locks import locked
+from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
-from enginesweep.steps import planning
+from enginesweep.steps.plan import task as plan_task
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
@@ -28,13 +29,13 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def _requests(file: str, model: str | None, max_trials: int | None) -> list[planning.Request]:
+def _requests(file: str, model: str | None, max_trials: int | None) -> list[plan_task.Request]:
     files = sweep_file.of_model(sweep_file.load_all(sweep_file.locate(file)), model)
-    return [planning.Request(one, model, max_trials) for one in files]
+    return [plan_task.Request(one, model, max_trials) for one in files]
 
 
 def _each(
-    requests: Sequence[planning.Request], work: Callable[[planning.Request], T]
+    requests: Sequence[plan_task.Request], work: Callable[[plan_task.Request], T]
 ) -> tuple[dict[str, T], dict[str, str]]:
     """The results and the errors by sweep. A model fails alone, unless all of them do."""
     done, errors = {}, {}
@@ -51,14 +52,14 @@ def _each(
 
 
 def _print_json(
-    requests: Sequence[planning.Request],
+    requests: Sequence[plan_task.Request],
     done: Mapping[str, dict[str, Any]],
     errors: Mapping[str, str],
     **empty: object,
 ) -> None:
     """`empty` has the fields of a sweep that failed before it had a plan."""
 
-    def entry(request: planning.Request) -> dict[str, Any]:
+    def entry(request: plan_task.Request) -> dict[str, Any]:
         sweep = request.sweep
         if (error := errors.get(sweep.name)) is None:
             return done[sweep.name]
@@ -74,7 +75,9 @@ def _show_errors(errors: Mapping[str, str]) -> None:
 
 
 def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
-    from enginesweep.steps.preview import preview  # It loads NumPy, which `run` can do without.
+    from enginesweep.steps.plan.preview import (
+        preview,  # It loads NumPy, which `run` can do without.
+    )
 
     with terminal.command(as_json=as_json):
         requests = _requests(file, model, max_trials)
@@ -92,12 +95,12 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
 
 
 def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
-    from enginesweep.steps import transaction  # `plan` starts sooner without it.
+    from enginesweep.steps.promote import transaction  # `plan` starts sooner without it.
 
     with terminal.command(as_json=as_json), terminal.progress(), ExitStack() as locks:
         requests, store = _requests(file, model, max_trials), Store()
 
-        def start(request: planning.Request) -> Run:
+        def start(request: plan_task.Request) -> Run:
             name, timeout_s = request.sweep.name, request.sweep.timeouts.lease_s
             # Otherwise a second `run` would take the first's plan for an interrupted one.
             lock = settings.home() / "locks" / f"{name}.lock"
@@ -106,7 +109,7 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
             )
             transaction.repair(Ledger(store, name))
             # Planned here and not in the DAG, so that bad input is refused before Airflow loads.
-            return planning.resume_or_start(store, request)
+            return plan_task.resume_or_start(store, request)
 
         runs, errors = _each(requests, start)
         log_file = _execute(list(runs.values()), requests[0].file)
@@ -139,23 +142,25 @@ def _output_of(run: Run) -> dict[str, str]:
     """Where the sweep's `output` went, or why it did not."""
     if run.plan.sweep.output is None:
         return {}
-    from enginesweep.steps import delivery
+    from enginesweep.steps.publish import ngc_upload
 
-    done = delivery.delivered(run)
-    return {"output": done.address} if done else {"error": delivery.failure(run)}
+    done = ngc_upload.delivered(run)
+    return {"output": done.address} if done else {"error": ngc_upload.failure(run)}
 
 
 def job(step: str, sweep: str, run_id: str, queue: str, slot: int, *, last_try: bool) -> int:
     """It leaves MLflow to the Airflow task that waits for it. A failed trial is a result."""
-    from enginesweep.steps import confirming, picking, trial
+    from enginesweep.steps.confirm import task as confirm_task
+    from enginesweep.steps.pick import task as pick_task
+    from enginesweep.steps.trial import task as trial_task
 
     with terminal.command(as_json=False), terminal.progress():
         cancel.cancel_on_signals()
         run = Run(Store(wait_s=settings.store_wait_s()), sweep, run_id)
         if step == "confirm":
-            confirming.confirm(run, last_try=last_try)
-        elif pick := picking.pick(run, queue, slot, last_try=last_try):
-            trial.settle(run, pick, last_try=last_try)
+            confirm_task.confirm(run, last_try=last_try)
+        elif pick := pick_task.pick(run, queue, slot, last_try=last_try):
+            trial_task.measure_and_store(run, pick, last_try=last_try)
     return 0
 
 

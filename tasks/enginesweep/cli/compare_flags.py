@@ -105,15 +105,16 @@ def compare(
     json: Json = False,
 ) -> None:
     """Rank sweeps, runs and benchmark sheets under a goal, for each model."""
-    from enginesweep.cli import comparing, terminal
+    from enginesweep.cli import compare as compare_command
+    from enginesweep.cli import terminal
 
     with terminal.command(as_json=json, results="rankings"), terminal.progress():
-        hints = comparing.hints(columns, constants, decimal)
-        question = comparing.question(
+        hints = compare_command.hints(columns, constants, decimal)
+        question = compare_command.question(
             sources, objective, limits, prices, traffic, where, groups, hints
         )
-        outputs = comparing.Outputs(html, csv, markdown, json, top, mlflow)
-        status = comparing.compare(question, outputs)
+        outputs = compare_command.Outputs(html, csv, markdown, json, top, mlflow)
+        status = compare_command.compare(question, outputs)
     raise typer.Exit(status)
 
 
@@ -132,8 +133,9 @@ def import_sheets(
     json: Json = False,
 ) -> None:
     """Log benchmark sheets to MLflow, a run for each row. Importing twice adds nothing."""
-    from enginesweep.cli import comparing, terminal
+    from enginesweep.cli import compare as compare_command
+    from enginesweep.cli import terminal
 
     with terminal.command(as_json=json, results="sheets"), terminal.progress():
-        hints = comparing.hints(columns, constants, decimal)
-        comparing.import_sheets(sheets, experiment, hints, prices, as_json=json)
+        hints = compare_command.hints(columns, constants, decimal)
+        compare_command.import_sheets(sheets, experiment, hints, prices, as_json=json)

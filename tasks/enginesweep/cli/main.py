@@ -225,9 +225,9 @@ def prune(
     json: Json = False,
 ) -> None:
     """Remove the longest unused engines until the store fits its quota."""
-    from enginesweep.cli import pruning
+    from enginesweep.cli import prune as prune_command
 
-    raise typer.Exit(pruning.prune(quota, keep_rollbacks, dry_run=dry_run, as_json=json))
+    raise typer.Exit(prune_command.prune(quota, keep_rollbacks, dry_run=dry_run, as_json=json))
 
 
 @_operating()

@@ -5,15 +5,18 @@ from pathlib import Path
 
 from enginesweep import tracking
 from enginesweep.cli import terminal
-from enginesweep.core.decisions import Freeze
 from enginesweep.core.errors import BadInput, PromotionError, suggest
-from enginesweep.host import cancel, settings
+from enginesweep.core.records.decisions import Freeze
+from enginesweep.host import settings
 from enginesweep.host.files import read_if_present
+from enginesweep.host.processes import cancel
 from enginesweep.report import history as report
 from enginesweep.report.results import show_diff, show_outcome
-from enginesweep.steps import configs, promotion, transaction
-from enginesweep.steps.overdue import missed_run
-from enginesweep.steps.rollback import roll_back
+from enginesweep.steps.promote import task as promote_task
+from enginesweep.steps.promote import transaction
+from enginesweep.steps.promote.rollback import roll_back
+from enginesweep.steps.server_configs import render
+from enginesweep.steps.upkeep.missed_runs import missed_run
 from enginesweep.store.ledger import Ledger, freeze_of, set_freeze
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import last_finished
@@ -47,7 +50,7 @@ def promote(name: str, *, as_json: bool) -> int:
         cancel.cancel_on_signals()  # So that a signal in the middle puts the configs back.
         store = _ledger(name).store
         try:
-            outcome = promotion.apply_latest(store, name)
+            outcome = promote_task.apply_latest(store, name)
         finally:
             if not Ledger(store, name).is_mirrored():
                 tracking.catch_up(store, name)
@@ -64,7 +67,7 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
         cancel.cancel_on_signals()
         ledger = _ledger(name)
         entry, trouble = roll_back(ledger, force=force)
-        diff = configs.diff(entry.files)
+        diff = render.diff(entry.files)
         if not as_json:
             console = terminal.console()
             console.print(f"Rolled back. {entry.reason}", style="bold green")
@@ -89,7 +92,7 @@ def _status(ledger: Ledger) -> report.Status:
         champion=ledger.champion(),
         last_change=last_change,
         last_run=(run.id, outcome) if run and outcome else None,
-        proposal_open=bool(run and not promotion.why_void(run)),
+        proposal_open=bool(run and not promote_task.why_void(run)),
         missed_run=missed_run(ledger.store, ledger.sweep),
         held=ledger.holds(),
         edited=[file.path for file in here if read_if_present(Path(file.path)) != file.after],

@@ -8,13 +8,13 @@ from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
-from enginesweep.steps import scaffold
+from enginesweep.steps.upkeep import init_folder
 from enginesweep.store.objects import Store
 
 
 def init(folder: str) -> int:
     with terminal.command(as_json=False):
-        made = scaffold.init(Path(folder))
+        made = init_folder.init(Path(folder))
     console, there = terminal.console(), shlex.quote(folder)
     for verb, names in (("Wrote", made.written), ("Kept", made.kept)):
         if names:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 """A path into a sweep file, such as ("spaces", 0, "options", "threads")."""
 
 FailureKind = Literal["out_of_memory", "invalid", "crashed", "timed_out", "unavailable"]
@@ -25,7 +25,7 @@ class Problem(BadInput, ValueError):
     It is a ValueError so that pydantic validators can raise it.
     """
 
-    def __init__(self, text: str, place: Place = ()) -> None:
+    def __init__(self, text: str, place: KeyPath = ()) -> None:
         super().__init__(text)
         self.place = place
 

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from enginesweep.core.errors import Place, Problem, nearest, suggest
+from enginesweep.core.errors import KeyPath, Problem, nearest, suggest
 
 Scalar = bool | int | float | str | None
 
@@ -33,7 +33,7 @@ class Section(BaseModel):
         return data
 
 
-def refuse_unknown_keys(keys: Iterable[str], known: Collection[str], place: Place = ()) -> None:
+def refuse_unknown_keys(keys: Iterable[str], known: Collection[str], place: KeyPath = ()) -> None:
     for key in keys:
         if key not in known:
             remedy = suggest(key, known)

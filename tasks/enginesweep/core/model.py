@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from enginesweep.core.fields import Scalar, Section, Word
-from enginesweep.core.shape import Shape
+from enginesweep.core.model_shape import Shape
 
 WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".onnx", ".h5", ".msgpack")
 NGC_TARGET = r"[\w][\w.-]*(/[\w][\w.-]*){1,2}(:[\w][\w.+-]*)?"

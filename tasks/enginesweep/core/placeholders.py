@@ -7,7 +7,7 @@ literal text `{name}`.
 import re
 from collections.abc import Iterable, Mapping
 
-from enginesweep.core.errors import Place, Problem, suggest
+from enginesweep.core.errors import KeyPath, Problem, suggest
 from enginesweep.core.fields import Scalar, as_text
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|\{([A-Za-z_][\w.-]*)\}")
@@ -17,7 +17,7 @@ def names_in(*templates: str) -> set[str]:
     return {name for template in templates for _, name in _PLACEHOLDER.findall(template) if name}
 
 
-def require_known(template: str, known: Iterable[str], place: Place) -> None:
+def require_known(template: str, known: Iterable[str], place: KeyPath) -> None:
     choices = sorted(known)
     for name in sorted(names_in(template).difference(choices)):
         raise Problem(f"{{{name}}} has no value here. {suggest(name, choices)}", place)

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from enginesweep.core.config.space import Space
 from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.hardware import Device, Hardware
-from enginesweep.core.space import Space
 from enginesweep.formats import document
 from enginesweep.formats.document import Document
 from enginesweep.host import settings

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from enginesweep.core import text
-from enginesweep.core.errors import BadInput, Place, Problem, suggest
+from enginesweep.core.errors import BadInput, KeyPath, Problem, suggest
 from enginesweep.core.fields import NAME_PATTERN
 from enginesweep.formats import syntax
-from enginesweep.host import limits
+from enginesweep.host import input_limits
 
 _UNION_MEMBER = re.compile(r"(function-\w+|tuple|literal)\[")
 """What pydantic puts between the keys of an error's place, as under `quality`."""
@@ -34,15 +34,15 @@ _NEEDS = {
 class Document:
     path: Path
     data: Any = None
-    lines: dict[Place, int] = field(default_factory=lambda: {(): 1})
+    lines: dict[KeyPath, int] = field(default_factory=lambda: {(): 1})
 
-    def _known(self, place: Place) -> Place:
+    def _known(self, place: KeyPath) -> KeyPath:
         """As much of the place as the file has. Defaults and shorthands have no line."""
         while place not in self.lines:
             place = place[:-1]
         return place
 
-    def message(self, place: Place, problem: str) -> str:
+    def message(self, place: KeyPath, problem: str) -> str:
         place = self._known(place)
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         return (
@@ -57,7 +57,7 @@ class Document:
         except Problem as found:
             raise BadInput(self.message((*place, *found.place), str(found))) from None
         except ValidationError as invalid:
-            messages: dict[Place, str] = {}
+            messages: dict[KeyPath, str] = {}
             for error in invalid.errors():
                 within, problem = _explain(error)
                 at = self._known((*place, *within))
@@ -69,7 +69,7 @@ class Document:
             raise BadInput("\n".join(list(messages.values())[:10])) from None
 
 
-def _explain(error: ErrorDetails) -> tuple[Place, str]:
+def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     kind, context = error["type"], error.get("ctx", {})
     place = tuple(part for part in error["loc"] if not _UNION_MEMBER.match(str(part)))
     got = "nothing" if error["input"] is None else f"{error['input']!r:.80}"
@@ -95,7 +95,7 @@ def _explain(error: ErrorDetails) -> tuple[Place, str]:
 
 
 def read(path: Path) -> Document:
-    content, document = text.decode(limits.read_bytes(path), path), Document(path)
+    content, document = text.decode(input_limits.read_bytes(path), path), Document(path)
     with document.blaming():
         document.data = syntax.parse(content, path, document.lines)
     return document

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from enginesweep.core.errors import Place
+from enginesweep.core.errors import KeyPath
 from enginesweep.formats.document import Document
 
 
@@ -13,7 +13,7 @@ class Translation:
     data: dict[str, Any]
     """What a native sweep file would say. It is stored, so it holds no secret."""
     warnings: tuple[str, ...] = ()
-    places: Mapping[Place, Place] = field(default_factory=dict)
+    places: Mapping[KeyPath, KeyPath] = field(default_factory=dict)
     """Where parts of `data` stand in the file, so that later errors name the right line."""
 
 

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from enginesweep.backends.neuron import exporting, instances, options
+from enginesweep.core.config.quality import ANSWER_TOKENS, SHORT_PROBE_TOKENS
+from enginesweep.core.config.space import MAX_SPACES, Options
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import Place, Problem, nearest, suggest
+from enginesweep.core.errors import KeyPath, Problem, nearest, suggest
 from enginesweep.core.model import Model
-from enginesweep.core.quality import ANSWER_TOKENS, SHORT_PROBE_TOKENS
-from enginesweep.core.space import MAX_SPACES, Options
-from enginesweep.core.sweep import Sweep
 from enginesweep.formats import catalogue
 from enginesweep.formats.document import Document
 from enginesweep.formats.foreign import Translation
-from enginesweep.host import shapes
+from enginesweep.models import known_shapes
 
 _SCHEDULE = "0 2 * * *"
 _SPELLINGS = {"num_cores": "tensor_parallel_size", "dtype": "torch_dtype"}
@@ -120,9 +120,9 @@ def _sweep(source: Document, model: str, name: str) -> Translation:
     warnings: list[str] = []
     for index in range(len(listed)):
         entry = _entry(source, model, index, warnings)
-        if (twin := entries.setdefault(entry.name, entry)) is not entry:
+        if (alike := entries.setdefault(entry.name, entry)) is not entry:
             warnings.append(
-                f"The entries of {model} on lines {source.lines[model, twin.index]} and "
+                f"The entries of {model} on lines {source.lines[model, alike.index]} and "
                 f"{source.lines[model, index]} give the same engine, so {entry.name} runs once."
             )
     kept = list(entries.values())
@@ -149,7 +149,7 @@ def _sweep(source: Document, model: str, name: str) -> Translation:
         "quality": shortest >= _PROBE_TOKENS,
         "schedule": _SCHEDULE,
     }
-    places: dict[Place, Place] = {("spaces", at): (model, e.index) for at, e in enumerate(kept)}
+    places: dict[KeyPath, KeyPath] = {("spaces", at): (model, e.index) for at, e in enumerate(kept)}
     places |= {(key,): (model,) for key in data}
     return Translation(data, tuple(dict.fromkeys(warnings)), places)
 
@@ -229,7 +229,7 @@ def _is_of(instance: str, family: str) -> bool:
 
 def _instances_for(model: str, family: str, cores: int) -> list[str]:
     """All that can load an engine compiled for the family, the smallest first."""
-    shape = shapes.complete(Model(id=model)).shape
+    shape = known_shapes.complete(Model(id=model)).shape
     weights_gib = instances.weights_gib(shape) if shape else 0
     fitting = {
         name: (hardware.devices, not name.startswith(f"{family}."), hardware.usd_per_hour or 0)

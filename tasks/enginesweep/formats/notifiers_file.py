@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from enginesweep.core.fields import Section, listed
-from enginesweep.core.notice import Status
+from enginesweep.core.notification import Status
 from enginesweep.formats import document
 
 

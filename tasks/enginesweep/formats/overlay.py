@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from enginesweep.core.errors import Place, Problem, suggest
+from enginesweep.core.errors import KeyPath, Problem, suggest
 from enginesweep.core.fields import listed
 from enginesweep.formats.document import Document
 from enginesweep.formats.foreign import Translation
@@ -16,15 +16,15 @@ _ABSENT = object()
 class Overlaid(Document):
     """A native sweep whose errors name the file and line that its user can edit."""
 
-    origins: dict[Place, tuple[Document, Place]] = field(default_factory=dict)
+    origins: dict[KeyPath, tuple[Document, KeyPath]] = field(default_factory=dict)
 
-    def _known(self, place: Place) -> Place:
+    def _known(self, place: KeyPath) -> KeyPath:
         """It has no lines of its own, so its data must tell."""
         while place and _at(self.data, place, _ABSENT) is _ABSENT:
             place = place[:-1]
         return place
 
-    def message(self, place: Place, problem: str) -> str:
+    def message(self, place: KeyPath, problem: str) -> str:
         known = next(place[:n] for n in range(len(place), -1, -1) if place[:n] in self.origins)
         source, there = self.origins[known]
         return source.message((*there, *place[len(known) :]) if there else (), problem)
@@ -67,7 +67,7 @@ def overlay(
     origins = {place: (foreign, there) for place, there in translation.places.items()}
     origins.setdefault((), (foreign, ()))
 
-    def claim(place: Place, written: Place) -> None:
+    def claim(place: KeyPath, written: KeyPath) -> None:
         """What both files have a hand in is blamed on the outer one only key by key."""
         above = _at(outer.data, written)
         if isinstance(above, dict) and isinstance(_at(translation.data, place), dict):
@@ -101,7 +101,7 @@ def overlay(
     return Overlaid(outer.path, data, origins=origins)
 
 
-def _at(data: Any, place: Place, default: object = None) -> Any:
+def _at(data: Any, place: KeyPath, default: object = None) -> Any:
     try:
         for part in place:
             if isinstance(data, str):

@@ -9,7 +9,7 @@ from typing import Any
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput
 from enginesweep.core.prompt import Chat, OwnPrompt, text_of
-from enginesweep.host import limits
+from enginesweep.host import input_limits
 
 MAX_BYTES = 256 << 20
 
@@ -26,7 +26,7 @@ def load(path: Path) -> list[OwnPrompt]:
             f"{path}: a prompts file cannot be {suffix}. Save the prompts as .txt, one on each "
             "line, or as .jsonl."
         )
-    content = text.decode(limits.read_bytes(path, MAX_BYTES), path)
+    content = text.decode(input_limits.read_bytes(path, MAX_BYTES), path)
     # Not splitlines, which would also cut a prompt at a form feed or a Unicode line separator.
     # Files that were joined have a byte-order mark at the start of each.
     rows = (row.removeprefix("\ufeff").strip() for row in re.split(r"\r\n?|\n", content))

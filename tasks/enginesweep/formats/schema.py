@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from enginesweep.backends import BACKENDS
-from enginesweep.core.sweep import Sweep
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.search import STRATEGIES
 from enginesweep.servers import KINDS
 

@@ -10,11 +10,11 @@ from croniter import croniter
 from pydantic import BaseModel, TypeAdapter
 
 from enginesweep.backends import BACKENDS
-from enginesweep.core.errors import BadInput, Place, Problem, nearest, suggest
+from enginesweep.core.config.promote import Server
+from enginesweep.core.config.space import Options, Space
+from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.errors import BadInput, KeyPath, Problem, nearest, suggest
 from enginesweep.core.fields import Name, Scalar, WrittenFloat, refuse_unknown_keys
-from enginesweep.core.promote import Server
-from enginesweep.core.space import Options, Space
-from enginesweep.core.sweep import Sweep
 from enginesweep.formats import catalogue, document, neuron_cache, tensorrt_cloud
 from enginesweep.formats.document import Document
 from enginesweep.formats.foreign import Reader
@@ -112,7 +112,7 @@ def of_model(files: Sequence[SweepFile], model: str | None) -> list[SweepFile]:
     return [files[_position_of(model, [file.sweep.model for file in files], ())]]
 
 
-def _position_of(model: str, known: Sequence[str], place: Place) -> int:
+def _position_of(model: str, known: Sequence[str], place: KeyPath) -> int:
     if (wanted := model.partition("@")[0]) not in known:
         raise Problem(f"'{wanted}' is not among the file's models. {suggest(wanted, known)}", place)
     return known.index(wanted)

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
-from enginesweep.core.errors import BadInput, Place, Problem, name_of_character
+from enginesweep.core.errors import BadInput, KeyPath, Problem, name_of_character
 from enginesweep.core.fields import WrittenFloat
-from enginesweep.host import limits
+from enginesweep.host import input_limits
 
 Node = Any
 """Of either parser."""
@@ -34,13 +34,13 @@ _MISTAKEN_SIGN = re.compile(
 )
 
 
-def parse(content: str, path: Path, lines: dict[Place, int]) -> Any:
+def parse(content: str, path: Path, lines: dict[KeyPath, int]) -> Any:
     """The data. `lines` is filled as it is read, so that a Problem's place has its line."""
     is_json = path.suffix.lower() == ".json"
     if is_json:
         # YAML is JSON's superset, but for tabs and for these characters within a string.
         content = _ONLY_IN_JSON.sub(lambda raw: f"\\u{ord(raw[0]):04x}", content.replace("\t", " "))
-    limits.require_bounded(content, path)
+    input_limits.require_bounded(content, path)
     root = _compose(content, path, is_json)
     return None if root is None else _convert(root, (), lines, is_json)
 
@@ -61,7 +61,7 @@ def _compose(content: str, path: Path, is_json: bool) -> Node:
         first, problem = error.context_mark.line if error.context_mark else last, error.problem
         if first != last:
             problem = f"{problem} ({error.context}, from line {first + 1})"
-    except (YAMLError, *limits.RUAMEL_SLIPS) as error:
+    except (YAMLError, *input_limits.RUAMEL_SLIPS) as error:
         first = last = content.count("\n", 0, getattr(error, "position", 0))
         problem = str(error).splitlines()[0]
     remedy = _remedy(re.split("\r\n?|\n", content), first, last, is_json)
@@ -89,7 +89,7 @@ def _remedy(rows: list[str], first: int, last: int, is_json: bool) -> str:
     return "Check the indentation, brackets and quotes."
 
 
-def _convert(node: Node, place: Place, lines: dict[Place, int], is_json: bool) -> Any:
+def _convert(node: Node, place: KeyPath, lines: dict[KeyPath, int], is_json: bool) -> Any:
     if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
         raise Problem(f"the tag {node.tag} is not supported. Remove it.", place)
     if node.id == "scalar":
@@ -103,7 +103,7 @@ def _convert(node: Node, place: Place, lines: dict[Place, int], is_json: bool) -
 
 
 def _convert_each(
-    children: dict[Any, tuple[int, Node]], place: Place, lines: dict[Place, int], is_json: bool
+    children: dict[Any, tuple[int, Node]], place: KeyPath, lines: dict[KeyPath, int], is_json: bool
 ) -> dict[Any, Any]:
     converted = {}
     for key, (line, child) in children.items():
@@ -112,7 +112,7 @@ def _convert_each(
     return converted
 
 
-def _refuse_split_numbers(nodes: list[Node], place: Place, *, in_mapping: bool = False) -> None:
+def _refuse_split_numbers(nodes: list[Node], place: KeyPath, *, in_mapping: bool = False) -> None:
     """`[512, 1,024]` would be 512, 1 and 24. `[8,128]` is as likely to be two numbers."""
     rest = "[0-9]+" if in_mapping else "0[0-9][0-9]"
     for left, right in itertools.pairwise(nodes):
@@ -126,7 +126,7 @@ def _refuse_split_numbers(nodes: list[Node], place: Place, *, in_mapping: bool =
                 )
 
 
-def _entries(node: Node, place: Place, lines: dict[Place, int]) -> dict[str, tuple[int, Node]]:
+def _entries(node: Node, place: KeyPath, lines: dict[KeyPath, int]) -> dict[str, tuple[int, Node]]:
     """A mapping's keys with their lines and values, those merged in by `<<` included."""
     if node.id != "mapping":
         raise Problem("'<<' must merge a mapping. Write the keys out.", place)
@@ -151,7 +151,7 @@ def _entries(node: Node, place: Place, lines: dict[Place, int]) -> dict[str, tup
     return merged | own
 
 
-def _text(node: Node, place: Place) -> str:
+def _text(node: Node, place: KeyPath) -> str:
     word: str = node.value
     if word.isascii():
         return word if node.style else word.strip()
@@ -170,7 +170,7 @@ def _text(node: Node, place: Place) -> str:
     return word
 
 
-def _scalar(node: Node, place: Place, is_json: bool) -> Any:
+def _scalar(node: Node, place: KeyPath, is_json: bool) -> Any:
     """Only what is plainly a number or a boolean is one. `on`, `no`, `010` and dates stay text."""
     word = _text(node, place)
     if node.style:

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from enginesweep.backends.tensorrt_llm import options
-from enginesweep.core.errors import Place, Problem, nearest
+from enginesweep.core.config.space import Options
+from enginesweep.core.errors import KeyPath, Problem, nearest
 from enginesweep.core.fields import Scalar, as_text, refuse_unknown_keys
-from enginesweep.core.space import Options
 from enginesweep.formats import tensorrt_cloud_inputs as cloud_inputs
 from enginesweep.formats import tensorrt_cloud_schema as schema
 from enginesweep.formats.document import Document
@@ -43,24 +43,24 @@ def recognises(data: Any) -> bool:
 class _Notes:
     """The warnings and places of one translation. Places start within the wrapper."""
 
-    def __init__(self, source: Document, root: Place) -> None:
+    def __init__(self, source: Document, root: KeyPath) -> None:
         self.source, self.root = source, root
         self.warnings: list[str] = []
-        self.places: dict[Place, Place] = {}
+        self.places: dict[KeyPath, KeyPath] = {}
 
-    def warn(self, place: Place, text: str) -> None:
+    def warn(self, place: KeyPath, text: str) -> None:
         self.warnings.append(self.source.message((*self.root, *place), text))
 
-    def map(self, ours: Place, theirs: Place) -> None:
+    def map(self, ours: KeyPath, theirs: KeyPath) -> None:
         self.places[ours] = (*self.root, *theirs)
 
-    def unknown_keys(self, part: BaseModel, place: Place) -> None:
+    def unknown_keys(self, part: BaseModel, place: KeyPath) -> None:
         for key in part.model_extra or ():
             meant = nearest(key, type(part).model_fields.keys() - part.model_fields_set)
             hint = f" Did you mean '{meant}'?" if meant else ""
             self.warn((*place, key), f"'{key}' is not in the schema, and has no effect.{hint}")
 
-    def distinct(self, values: Sequence[Any], place: Place) -> list[Any]:
+    def distinct(self, values: Sequence[Any], place: KeyPath) -> list[Any]:
         kept = [value for at, value in enumerate(values) if value not in values[:at]]
         if len(kept) < len(values):
             self.warn(place, "lists a value twice. It is tried once.")
@@ -74,8 +74,8 @@ def _grids(rows: Sequence[Options]) -> list[Grid]:
         joined: dict[object, Grid] = {}
         for grid in grids:
             rest = tuple(frozenset(values) for other, values in grid.items() if other != name)
-            if (twin := joined.setdefault(rest, grid)) is not grid:
-                twin[name] += grid[name]
+            if (alike := joined.setdefault(rest, grid)) is not grid:
+                alike[name] += grid[name]
         grids = list(joined.values())
     return grids
 
@@ -108,12 +108,12 @@ def _space_name(grid: Grid, grids: Sequence[Grid]) -> str:
     return "-".join(words) or "trtllm"
 
 
-def _swept(part: BaseModel, names: Sequence[str], place: Place, notes: _Notes) -> Grid:
+def _swept(part: BaseModel, names: Sequence[str], place: KeyPath, notes: _Notes) -> Grid:
     found = {name: notes.distinct(getattr(part, name), (*place, name)) for name in names}
     return {name: values for name, values in found.items() if values != [None]}
 
 
-def _workload(requests: schema.Requests, place: Place, notes: _Notes) -> dict[str, Any]:
+def _workload(requests: schema.Requests, place: KeyPath, notes: _Notes) -> dict[str, Any]:
     workload: dict[str, Any] = {
         f"{side}_tokens": {
             "mean": getattr(requests, f"{side}_tokens_mean"),
@@ -137,7 +137,7 @@ def _workload(requests: schema.Requests, place: Place, notes: _Notes) -> dict[st
     return workload | {"concurrency": users or count, "requests": count}
 
 
-def _static(perf: schema.PerfConfig, place: Place, notes: _Notes) -> Options:
+def _static(perf: schema.PerfConfig, place: KeyPath, notes: _Notes) -> Options:
     written: Any = perf.static_runtime_config
     for name in schema.WITHOUT_FLAG:
         if getattr(written, name) is not None:

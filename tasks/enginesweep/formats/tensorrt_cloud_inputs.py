@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from enginesweep.core.errors import Place, Problem
+from enginesweep.core.errors import KeyPath, Problem
 from enginesweep.formats import tensorrt_cloud_schema as schema
 from enginesweep.formats.document import Document
-from enginesweep.host import archives, ngc, secrets
+from enginesweep.host import secrets
+from enginesweep.models import archives, ngc
 
 _TOKENS = ("token", "nvapi_token")
 _CHECKPOINTS = ("huggingface_checkpoint", "trtllm_checkpoint")
@@ -18,12 +19,12 @@ _WHY_NOT = {
 }
 
 
-def handle(name: str, place: Place) -> str:
+def handle(name: str, place: KeyPath) -> str:
     """By where a secret stands, and not by its value, so that a new token is no new sweep."""
     return f"{name}:{'.'.join(map(str, place))}"
 
 
-def without_secrets(data: Any, name: str, place: Place = ()) -> Any:
+def without_secrets(data: Any, name: str, place: KeyPath = ()) -> Any:
     """Before validation, whose messages quote values. A token is replaced by its handle."""
     if isinstance(data, list):
         return [without_secrets(item, name, (*place, at)) for at, item in enumerate(data)]
@@ -52,7 +53,7 @@ def without_secrets(data: Any, name: str, place: Place = ()) -> Any:
     return clean
 
 
-def _public(url: str, place: Place) -> str:
+def _public(url: str, place: KeyPath) -> str:
     if not url.lower().startswith(("http://", "https://")):
         raise Problem("needs a URL that starts with https:// or http://.", place)
     try:
@@ -84,11 +85,11 @@ def _address(source: schema.Source, url_handle: str) -> tuple[str, dict[str, Any
 
 
 def inputs(
-    written: tuple[schema.BuildInput, ...], document: Document, root: Place, name: str
-) -> tuple[dict[str, Any], dict[Place, Place], dict[Place, schema.Source]]:
+    written: tuple[schema.BuildInput, ...], document: Document, root: KeyPath, name: str
+) -> tuple[dict[str, Any], dict[KeyPath, KeyPath], dict[KeyPath, schema.Source]]:
     """The keys `model` and `inputs`, where they stand in the file, and the sources by place."""
     data: dict[str, Any] = {"inputs": {}}
-    places: dict[Place, Place] = {}
+    places: dict[KeyPath, KeyPath] = {}
     sources = {}
     for index, one in enumerate(written):
         place = (*root, "build_inputs", index)

@@ -18,11 +18,11 @@ from pydantic import (
 )
 
 from enginesweep.backends.tensorrt_llm import options
+from enginesweep.core.config.space import MAX_VALUES
+from enginesweep.core.config.workload import MAX_WORKLOADS
 from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.fields import Count, Integer, Number, Reference, Section, Word, listed
 from enginesweep.core.model import NGC_TARGET
-from enginesweep.core.space import MAX_VALUES
-from enginesweep.core.workload import MAX_WORKLOADS
 
 _MAX_TUPLES = 64
 """Each quantization is paired with each set of parallel sizes."""

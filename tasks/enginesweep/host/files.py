@@ -7,7 +7,7 @@ import uuid
 from pathlib import Path
 from typing import TypeVar
 
-from enginesweep.core.records import FORMAT_VERSION, Record
+from enginesweep.core.records.run import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)
 

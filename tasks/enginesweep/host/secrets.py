@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from enginesweep.core.space import SECRET_NAME
+from enginesweep.core.config.space import SECRET_NAME
 
 # Shorter values, such as "1" or "false", would be replaced all over a log.
 _SHORTEST_SECRET = 8

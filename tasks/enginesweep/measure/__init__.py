@@ -1,1 +1,1 @@
-"""The load generator: one ruler for every server that speaks the OpenAI API."""
+"""The load generator, which measures every server that speaks the OpenAI API."""

@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from enginesweep.core.goal import Goal
-from enginesweep.core.records import Measurement
-from enginesweep.core.sweep import Timeouts
-from enginesweep.core.workload import Level
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.sweep import Timeouts
+from enginesweep.core.config.workload import Level
+from enginesweep.core.records.run import Measurement
 from enginesweep.host.secrets import redact
 from enginesweep.measure import doubts, metrics
 from enginesweep.measure.load import Load, generate

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from enginesweep.core.records import Reply
+from enginesweep.core.records.run import Reply
 
 # A few words many times over, or a whole sentence three times.
 _LOOP = re.compile(r"(.{1,40}?)\1{5,}|(.{20,120}?)\2{2,}", re.DOTALL)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records import Drift, Position
+from enginesweep.core.records.run import Drift, Position
 from enginesweep.measure.bench import Bench
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.load import generate

@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import httptools
 
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.host.processes.ports import LOOPBACK
 from enginesweep.measure.wire import READ_BYTES, TimedSocket
 
 

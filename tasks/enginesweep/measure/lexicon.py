@@ -8,6 +8,8 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from enginesweep.core.errors import Problem
+from enginesweep.core.model import Model
+from enginesweep.models import resolve
 
 # For a model that comes without tokenizer.json. Words this common are one token in the usual
 # vocabularies, and the server's own count shows it when they are not.
@@ -66,3 +68,9 @@ def load(tokenizer_file: Path | None, vocab_size: int | None) -> Lexicon:
     if len(found) < _FEWEST_WORDS:
         return Lexicon(fallback.words, fallback.ids, tokenizer)
     return Lexicon(tuple(found), tuple(found.values()), tokenizer)
+
+
+def lexicon_of(model: Model) -> Lexicon:
+    name = "tokenizer.json"
+    file = resolve.fetch(model, [name]) / name if name in model.files else None
+    return load(file, model.vocab_size)

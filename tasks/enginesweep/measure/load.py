@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.errors import EnginesweepError, TrialFailure
-from enginesweep.core.sweep import Timeouts
 from enginesweep.measure import stream
 from enginesweep.measure.requests import Request
 from enginesweep.measure.stream import Sample

@@ -4,8 +4,8 @@ they show."""
 import itertools
 from collections.abc import Sequence
 
-from enginesweep.core.quality import ANSWER_TOKENS
-from enginesweep.core.records import Reply
+from enginesweep.core.config.quality import ANSWER_TOKENS
+from enginesweep.core.records.run import Reply
 from enginesweep.measure.bench import Bench
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.lexicon import Lexicon

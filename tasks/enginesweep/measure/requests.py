@@ -6,8 +6,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from enginesweep.core.config.workload import MAX_DISTINCT_LENGTHS, Level, Workload
 from enginesweep.core.prompt import OwnPrompt, Prompt, text_of
-from enginesweep.core.workload import MAX_DISTINCT_LENGTHS, Level, Workload
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.prompts import Prompts
 

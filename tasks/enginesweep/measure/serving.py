@@ -12,8 +12,8 @@ from pathlib import Path
 
 from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.core.prompt import Form
-from enginesweep.host import children, ports
-from enginesweep.host.children import Child, Command
+from enginesweep.host.processes import children, ports
+from enginesweep.host.processes.children import Child, Command
 from enginesweep.host.secrets import redact
 from enginesweep.measure import stream
 from enginesweep.measure.dialect import Dialect, NoCompletion, negotiate, served_models

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from enginesweep.core.goal import Goal
-from enginesweep.core.rows import Setup
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.result_rows import Setup
 from enginesweep.report.wording import COST, amount, long_title, shown_metrics, title
-from enginesweep.selection.comparison import Place, Ranking
+from enginesweep.selection.comparison import RankedRow, Ranking
 
 Figure = dict[str, Any]
 
@@ -50,7 +50,9 @@ def _axis(name: str, values: Sequence[float] = ()) -> dict[str, Any]:
     return {"title": {"text": name}, "automargin": True, "gridcolor": "#e8ebef", **scale}
 
 
-def _figure(traces: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
+def _figure(
+    install_hints: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: Any
+) -> Figure:
     common = {
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": _INK},
         "margin": {"l": 10, "r": 20, "t": 30, "b": 10},
@@ -59,39 +61,39 @@ def _figure(traces: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: A
         "hoverlabel": {"align": "left"},
         "showlegend": False,
     }
-    return {"data": traces, "layout": common | {"xaxis": x, "yaxis": y} | layout}
+    return {"data": install_hints, "layout": common | {"xaxis": x, "yaxis": y} | layout}
 
 
 def colours(ranking: Ranking) -> dict[Setup, str]:
     """For the champion and the best setups. The rest are grey."""
-    setups = [place.row.setup for place in ranking.leaders if place.is_trusted]
+    setups = [ranked.row.setup for ranked in ranking.leaders if ranked.is_trusted]
     chosen = sorted(setups, key=lambda setup: not setup.role)[: len(_COLOURS)]
     return dict(zip((setup for setup in setups if setup in chosen), _COLOURS, strict=False))
 
 
-def _hover(ranking: Ranking, places: Sequence[Place]) -> dict[str, Any]:
+def _hover(ranking: Ranking, ranked_rows: Sequence[RankedRow]) -> dict[str, Any]:
     names = shown_metrics(ranking)
 
-    def text(place: Place) -> str:
-        figures = (f"{title(name)}: {amount(name, place.row.metrics.get(name))}" for name in names)
-        why_not = filter(None, [_text(ranking.why_not(place) or "", 70)])
-        return "<br>".join([f"<b>{_text(place.row.name, 70)}</b>", *figures, *why_not])
+    def text(ranked: RankedRow) -> str:
+        figures = (f"{title(name)}: {amount(name, ranked.row.metrics.get(name))}" for name in names)
+        why_not = filter(None, [_text(ranking.why_not(ranked) or "", 70)])
+        return "<br>".join([f"<b>{_text(ranked.row.name, 70)}</b>", *figures, *why_not])
 
-    return {"hoverinfo": "text", "hovertext": list(map(text, places))}
+    return {"hoverinfo": "text", "hovertext": list(map(text, ranked_rows))}
 
 
-def _workloads(ranking: Ranking, *needed: str) -> list[tuple[str, list[Place]]]:
+def _workloads(ranking: Ranking, *needed: str) -> list[tuple[str, list[RankedRow]]]:
     """The rows that can be drawn, and a title if there are several groups of them."""
-    groups: dict[int, list[Place]] = {}
-    for place in ranking.places:
-        if place.is_trusted and all(place.row.metrics.get(name) for name in needed):
-            groups.setdefault(place.workload, []).append(place)
+    groups: dict[int, list[RankedRow]] = {}
+    for ranked in ranking.ranked_rows:
+        if ranked.is_trusted and all(ranked.row.metrics.get(name) for name in needed):
+            groups.setdefault(ranked.workload, []).append(ranked)
     shown = list(groups.values())[:_MOST_WORKLOADS]
     return [(group[0].row.workload * (len(groups) > 1), group) for group in shown]
 
 
-def _thinned(places: Sequence[Place]) -> list[Place]:
-    return list(places[:: len(places) // _MOST_POINTS + 1])
+def _thinned(ranked_rows: Sequence[RankedRow]) -> list[RankedRow]:
+    return list(ranked_rows[:: len(ranked_rows) // _MOST_POINTS + 1])
 
 
 def _limit(goal: Goal, metric: str, axis: str) -> list[dict[str, Any]]:
@@ -110,18 +112,20 @@ def _titled(name: str) -> dict[str, Any]:
     return {"text": name, "font": {"size": 14}, "x": 0.01}
 
 
-def front(ranking: Ranking, best: Place | None) -> list[Figure]:
+def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
     """Throughput against latency."""
     x, y, palette = ranking.latency_axis or "", ranking.throughput_axis, colours(ranking)
 
-    def points(places: Sequence[Place]) -> dict[str, Any]:
-        return {axis: [p.row.metrics[n] for p in places] for axis, n in (("x", x), ("y", y))}
+    def points(ranked_rows: Sequence[RankedRow]) -> dict[str, Any]:
+        return {axis: [p.row.metrics[n] for p in ranked_rows] for axis, n in (("x", x), ("y", y))}
 
-    def ring(place: Place, word: str, symbol: str, size: int, where: str) -> dict[str, Any]:
+    def ring(ranked: RankedRow, word: str, symbol: str, size: int, where: str) -> dict[str, Any]:
         marker = {"symbol": symbol, "size": size, "color": _INK, "line": {"width": 1.5}}
         text = {"text": [f"<b>{word}</b>"], "textposition": where, "cliponaxis": False}
         return (
-            points([place]) | text | {"mode": "markers+text", "marker": marker, "hoverinfo": "skip"}
+            points([ranked])
+            | text
+            | {"mode": "markers+text", "marker": marker, "hoverinfo": "skip"}
         )
 
     figures = []
@@ -130,24 +134,33 @@ def front(ranking: Ranking, best: Place | None) -> list[Figure]:
             sorted((p for p in group if p.is_pareto), key=lambda p: p.row.metrics[x] or 0)
         )
         line = {"color": _INK, "width": 1.2, "dash": "dot"}
-        traces = [points(edge) | {"mode": "lines", "line": line, "hoverinfo": "skip"}]
-        places = list(dict.fromkeys([*group[:50], *edge, *_thinned(group)]))[::-1]
+        install_hints = [points(edge) | {"mode": "lines", "line": line, "hoverinfo": "skip"}]
+        ranked_rows = list(dict.fromkeys([*group[:50], *edge, *_thinned(group)]))[::-1]
         marker = {
-            "size": 11 if len(places) < 200 else 6,
-            "color": [palette.get(place.row.setup, _GREY) for place in places],
-            "symbol": ["circle" if place.score else "circle-open" for place in places],
-            "line": {"width": [0 if place.score else 2 for place in places]},
+            "size": 11 if len(ranked_rows) < 200 else 6,
+            "color": [palette.get(ranked.row.setup, _GREY) for ranked in ranked_rows],
+            "symbol": ["circle" if ranked.score else "circle-open" for ranked in ranked_rows],
+            "line": {"width": [0 if ranked.score else 2 for ranked in ranked_rows]},
         }
-        traces.append(
-            points(places) | _hover(ranking, places) | {"mode": "markers", "marker": marker}
+        install_hints.append(
+            points(ranked_rows)
+            | _hover(ranking, ranked_rows)
+            | {"mode": "markers", "marker": marker}
         )
         if leader := next((p for p in group if best and p.row.setup is best.row.setup), None):
-            traces.append(ring(leader, "best", "circle-open", 22, "top center"))
-        if live := next((place for place in group if place.row.setup.role), None):
-            traces.append(ring(live, str(live.row.setup.role), "diamond-open", 24, "bottom center"))
-        axes = _axis(long_title(x), points(places)["x"]), _axis(long_title(y), points(places)["y"])
+            install_hints.append(ring(leader, "best", "circle-open", 22, "top center"))
+        if live := next((ranked for ranked in group if ranked.row.setup.role), None):
+            install_hints.append(
+                ring(live, str(live.row.setup.role), "diamond-open", 24, "bottom center")
+            )
+        axes = (
+            _axis(long_title(x), points(ranked_rows)["x"]),
+            _axis(long_title(y), points(ranked_rows)["y"]),
+        )
         shapes = _limit(ranking.goal, x, "x")
-        figures.append(_figure(traces, *axes, shapes=shapes, title=_titled(name), height=400))
+        figures.append(
+            _figure(install_hints, *axes, shapes=shapes, title=_titled(name), height=400)
+        )
     return figures
 
 
@@ -156,9 +169,9 @@ def cost(ranking: Ranking) -> list[Figure]:
     priced = [p for p in ranking.leaders if p.is_trusted and p.row.metrics.get(COST)][:_MOST_BARS]
     if not priced:
         return []
-    priced.sort(key=lambda place: (not place.score, place.row.metrics[COST]))
-    costs, palette = [place.row.metrics[COST] for place in priced], colours(ranking)
-    notes = ("" if place.score else ", misses the goal" for place in priced)
+    priced.sort(key=lambda ranked: (not ranked.score, ranked.row.metrics[COST]))
+    costs, palette = [ranked.row.metrics[COST] for ranked in priced], colours(ranking)
+    notes = ("" if ranked.score else ", misses the goal" for ranked in priced)
     bars = _hover(ranking, priced) | {
         "type": "bar",
         "orientation": "h",
@@ -166,13 +179,13 @@ def cost(ranking: Ranking) -> list[Figure]:
         "y": list(range(len(priced))),
         "text": [amount(COST, value) + note for value, note in zip(costs, notes, strict=True)],
         "textposition": "auto",
-        "insidetextfont": {"color": ["#fff" if place.score else _INK for place in priced]},
+        "insidetextfont": {"color": ["#fff" if ranked.score else _INK for ranked in priced]},
         "marker": {
-            "color": [palette.get(place.row.setup, _GREY) for place in priced],
-            "opacity": [1 if place.score else 0.4 for place in priced],
+            "color": [palette.get(ranked.row.setup, _GREY) for ranked in priced],
+            "opacity": [1 if ranked.score else 0.4 for ranked in priced],
         },
     }
-    labels = [_text(place.row.name, 60) for place in priced]
+    labels = [_text(ranked.row.name, 60) for ranked in priced]
     names = {"tickvals": bars["y"], "ticktext": labels, "autorange": "reversed", "automargin": True}
     height = 90 + len(priced) * (16 + 18 * max(label.count("<br>") + 1 for label in labels))
     return [
@@ -181,17 +194,17 @@ def cost(ranking: Ranking) -> list[Figure]:
 
 
 def _curve(
-    ranking: Ranking, group: Sequence[Place], palette: dict[Setup, str], load: str, metric: str
+    ranking: Ranking, group: Sequence[RankedRow], palette: dict[Setup, str], load: str, metric: str
 ) -> list[Any]:
-    traces = []
+    install_hints = []
     for setup, colour in palette.items():
         own = [p for p in group if p.row.setup is setup and p.row.metrics.get(metric)]
         own = sorted((p for p in own if getattr(p.row, load)), key=lambda p: getattr(p.row, load))
         if own := own[:: len(own) // 100 + 1]:
             x, y = [getattr(p.row, load) for p in own], [p.row.metrics[metric] for p in own]
             style = {"mode": "lines+markers", "line": {"color": colour}}
-            traces.append({"x": x, "y": y} | style | _hover(ranking, own))
-    return traces
+            install_hints.append({"x": x, "y": y} | style | _hover(ranking, own))
+    return install_hints
 
 
 def curves(ranking: Ranking) -> list[Figure]:
@@ -199,19 +212,19 @@ def curves(ranking: Ranking) -> list[Figure]:
     metrics = [ranking.throughput_axis, *(n for n in shown_metrics(ranking) if n.endswith("_ms"))]
     figures, palette = [], colours(ranking)
     for name, everything in _workloads(ranking):
-        group = [place for place in everything if place.row.setup in palette]
+        group = [ranked for ranked in everything if ranked.row.setup in palette]
         for load, unit in (("concurrency", "users"), ("request_rate", "requests/s offered")):
             for metric in metrics[:3]:
-                traces = _curve(ranking, group, palette, load, metric)
-                if len(loads := sorted({x for trace in traces for x in trace["x"]})) < 2:
+                install_hints = _curve(ranking, group, palette, load, metric)
+                if len(loads := sorted({x for trace in install_hints for x in trace["x"]})) < 2:
                     continue
                 x = _axis(unit, loads)
                 if load == "concurrency" and len(loads) <= 10:
                     x |= {"tickmode": "array", "tickvals": loads}
-                y = _axis(long_title(metric), [y for trace in traces for y in trace["y"]])
+                y = _axis(long_title(metric), [y for trace in install_hints for y in trace["y"]])
                 shapes = _limit(ranking.goal, metric, "y")
                 figures.append(
-                    _figure(traces, x, y, shapes=shapes, title=_titled(name), height=300)
+                    _figure(install_hints, x, y, shapes=shapes, title=_titled(name), height=300)
                 )
     return figures
 
@@ -235,7 +248,7 @@ def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
         return []
     promoted = [(night, own) for night, own in live if night.decision == "promoted"]
     star = {"symbol": "star", "size": 15, "color": _COLOURS[2]}
-    traces = [
+    install_hints = [
         trace("the run's best", [(night, night.best) for night in nights if night.best])
         | {"mode": "markers", "marker": {"symbol": "circle-open", "size": 11, "color": _GREY}},
         trace("the champion", live) | {"mode": "lines+markers", "line": {"color": _COLOURS[0]}},
@@ -243,4 +256,6 @@ def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
     ]
     x = {"title": {"text": "UTC"}, "type": "date", "automargin": True, "showgrid": False}
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
-    return [_figure(traces, x, _axis(long_title(goal.metric)), showlegend=True, legend=legend)]
+    return [
+        _figure(install_hints, x, _axis(long_title(goal.metric)), showlegend=True, legend=legend)
+    ]

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from enginesweep.core.rows import Sheet
+from enginesweep.core.result_rows import Sheet
 from enginesweep.report import wording
 from enginesweep.selection.comparison import Comparison, Ranking
 from enginesweep.selection.traffic import Traffic
@@ -48,10 +48,10 @@ def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
 
 
 def _show_ranking(ranking: Ranking, traffic: Traffic | None, top: int, console: Console) -> None:
-    places = ranking.places[:top]
+    ranked_rows = ranking.ranked_rows[:top]
     heading = f"\n{ranking.model}: ranked by {ranking.goal.describe()}\n"
     console.print(printable(heading), style="bold")
-    columns = wording.columns(ranking, places, traffic, reasons=False)
+    columns = wording.columns(ranking, ranked_rows, traffic, reasons=False)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in columns:
         if column.is_number:
@@ -61,16 +61,16 @@ def _show_ranking(ranking: Ranking, traffic: Traffic | None, top: int, console: 
             )
         else:
             table.add_column(column.heading, overflow="fold")
-    for position, place in enumerate(places):
+    for position, ranked in enumerate(ranked_rows):
         cells = (printable(column.cells[position]) for column in columns)
-        table.add_row(*cells, style=None if place.score else "dim")
+        table.add_row(*cells, style=None if ranked.score else "dim")
     console.print(table, soft_wrap=False)
-    if (more := len(ranking.places) - len(places)) > 0:
+    if (more := len(ranking.ranked_rows) - len(ranked_rows)) > 0:
         console.print(f"And {more:,} more. Raise --top, or export them with --csv.", style="dim")
     console.print()
-    for place in places:
-        if place.objection:
-            console.print(printable(f"{place.row.name}: {place.objection}"), style="dim")
+    for ranked in ranked_rows:
+        if ranked.objection:
+            console.print(printable(f"{ranked.row.name}: {ranked.objection}"), style="dim")
     for price in wording.prices(ranking):
         console.print(printable(f"Price of {price}"), style="dim")
     decision, reason = wording.verdict(ranking)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES
-from enginesweep.core.rows import LOAD_FIELDS, Setup, Sheet
+from enginesweep.core.result_rows import LOAD_FIELDS, Setup, Sheet
 from enginesweep.report import wording
 from enginesweep.selection.comparison import Comparison, Ranking
 from enginesweep.selection.traffic import Traffic
@@ -60,12 +60,12 @@ def _own_columns(
 
     For speed, what a setup's rows share is rendered once, and the rest a column at a time.
     """
-    for start in range(0, len(ranking.places), _BATCH_ROWS):
-        places = ranking.places[start : start + _BATCH_ROWS]
-        rows = [place.row for place in places]
+    for start in range(0, len(ranking.ranked_rows), _BATCH_ROWS):
+        ranked_rows = ranking.ranked_rows[start : start + _BATCH_ROWS]
+        rows = [ranked.row for ranked in ranked_rows]
         figures = [row.metrics for row in rows]
         columns: list[list[Any]] = [
-            [rank if place.score else None for rank, place in enumerate(places, start + 1)],
+            [rank if ranked.score else None for rank, ranked in enumerate(ranked_rows, start + 1)],
             *(list(map(attrgetter(name), rows)) for name in LOAD_FIELDS),
             *([own.get(name) for own in figures] for name in metrics),
         ]
@@ -73,10 +73,10 @@ def _own_columns(
             fleets = list(map(traffic.fleet, rows))
             columns += ([own and getattr(own, name) for own in fleets] for name in _FLEET.values())
         columns += (
-            [place.score for place in places],
-            [place.is_pareto for place in places],
-            list(map(ranking.why_not, places)),
-            ["ok" if place.is_trusted else "untrusted" for place in places],
+            [ranked.score for ranked in ranked_rows],
+            [ranked.is_pareto for ranked in ranked_rows],
+            list(map(ranking.why_not, ranked_rows)),
+            ["ok" if ranked.is_trusted else "untrusted" for ranked in ranked_rows],
         )
         yield [row.setup for row in rows], columns
 
@@ -98,7 +98,7 @@ def _rows_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[list[by
     names = _own_names(ranking.metrics, traffic)
     template = b"%s" + "".join(f',"{name}":%s' for name in names).encode() + b"}"
     unknown = dict.fromkeys(name for name in METRIC_NAMES if name not in ranking.metrics)
-    setups = (place.row.setup for place in ranking.leaders)
+    setups = (ranked.row.setup for ranked in ranking.leaders)
     openings = {setup: _json(_of_setup(setup) | unknown)[:-1] for setup in setups}
     for own, columns in _own_columns(ranking, ranking.metrics, traffic):
         rows = zip(map(openings.get, own), *map(_encoded, columns), strict=True)
@@ -135,7 +135,7 @@ def as_json(comparison: Comparison) -> Iterator[bytes]:
 
 def _setups(comparison: Comparison) -> tuple[list[str], dict[Setup, list[Any]]]:
     """The names of their columns, and their values. Each option is a column: `option:<name>`."""
-    leaders = [(r.model, place.row.setup) for r in comparison.rankings for place in r.leaders]
+    leaders = [(r.model, ranked.row.setup) for r in comparison.rankings for ranked in r.leaders]
     options = list(dict.fromkeys(name for _, setup in leaders for name in setup.options))
     names, values = list[str](), {}
     for model, setup in leaders:
@@ -216,7 +216,7 @@ def as_markdown(comparison: Comparison) -> str:
     lines = []
     for ranking in comparison.rankings:
         decision, reason = wording.verdict(ranking)
-        table = wording.columns(ranking, ranking.places, comparison.traffic)
+        table = wording.columns(ranking, ranking.ranked_rows, comparison.traffic)
         literal = {text: _literal(text) for column in table for text in set(column.cells)}
         lines += [f"## {_literal(ranking.model)}", "", f"Goal: {_literal(ranking.goal.describe())}"]
         lines += ["", f"**{_literal(decision)}.** {_literal(reason)}"]

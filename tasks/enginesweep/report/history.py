@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
-from enginesweep.core.decisions import Outcome, Promotion, Settlement
+from enginesweep.core.records.decisions import Outcome, Promotion, Settlement
 
 
 @dataclass(frozen=True)

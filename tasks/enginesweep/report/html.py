@@ -11,12 +11,12 @@ from typing import Any
 
 import jinja2
 
-from enginesweep.core.decisions import Outcome
 from enginesweep.core.fields import as_text
-from enginesweep.core.records import Plan
-from enginesweep.core.rows import Setup
+from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.run import Plan
+from enginesweep.core.result_rows import Setup
 from enginesweep.report import charts, wording
-from enginesweep.selection.comparison import Comparison, Place, Ranking, falls_behind
+from enginesweep.selection.comparison import Comparison, RankedRow, Ranking, falls_behind
 from enginesweep.selection.effects import effects
 from enginesweep.selection.traffic import Traffic
 
@@ -31,7 +31,7 @@ _DECISIONS = {
 
 
 @dataclass(frozen=True)
-class Story:
+class RunDetails:
     """What a run has to tell beyond its ranking."""
 
     plan: Plan
@@ -62,29 +62,33 @@ def _differences(old: Setup, new: Setup) -> list[tuple[str, str, str]]:
     return [change for change in changes if change[1] != change[2]]
 
 
-def _tiles(ranking: Ranking, place: Place | None, traffic: Traffic | None) -> list[tuple[str, str]]:
-    if place is None:
+def _tiles(
+    ranking: Ranking, ranked: RankedRow | None, traffic: Traffic | None
+) -> list[tuple[str, str]]:
+    if ranked is None:
         return []
-    known = (name for name in wording.shown_metrics(ranking) if place.row.metrics.get(name))
-    tiles = [(wording.amount(n, place.row.metrics[n]), wording.long_title(n)) for n in known]
-    if traffic and (fleet := traffic.fleet(place.row)) and fleet.usd_per_month:
+    known = (name for name in wording.shown_metrics(ranking) if ranked.row.metrics.get(name))
+    tiles = [(wording.amount(n, ranked.row.metrics[n]), wording.long_title(n)) for n in known]
+    if traffic and (fleet := traffic.fleet(ranked.row)) and fleet.usd_per_month:
         tiles.append((f"{fleet.usd_per_month:,.0f}", f"USD a month for {traffic}"))
     return tiles
 
 
-def _section(ranking: Ranking, traffic: Traffic | None, story: Story | None) -> dict[str, Any]:
-    best, objections = ranking.winner, story.objections if story else {}
-    if story and story.outcome:
-        best = next((p for p in ranking.leaders if p.row.setup is story.winner), None)
-    losers = [place for place in ranking.leaders if place is not best]
-    rival = next((place for place in losers if place.row.setup.role), None)
-    rival = rival or next((place for place in losers if place.is_trusted), None)
+def _section(
+    ranking: Ranking, traffic: Traffic | None, details: RunDetails | None
+) -> dict[str, Any]:
+    best, objections = ranking.winner, details.objections if details else {}
+    if details and details.outcome:
+        best = next((p for p in ranking.leaders if p.row.setup is details.winner), None)
+    losers = [ranked for ranked in ranking.leaders if ranked is not best]
+    rival = next((ranked for ranked in losers if ranked.row.setup.role), None)
+    rival = rival or next((ranked for ranked in losers if ranked.is_trusted), None)
 
-    def why_lost(place: Place) -> str:
-        reasons = (ranking.why_lost(place, best), objections.get(place.row.setup))
+    def why_lost(ranked: RankedRow) -> str:
+        reasons = (ranking.why_lost(ranked, best), objections.get(ranked.row.setup))
         return "; ".join(filter(None, reasons)) or "it led, but did not win"
 
-    shown = ranking.places[:_MOST_ROWS]
+    shown = ranking.ranked_rows[:_MOST_ROWS]
     return {
         "ranking": ranking,
         "best": best,
@@ -96,16 +100,16 @@ def _section(ranking: Ranking, traffic: Traffic | None, story: Story | None) -> 
         "cost": charts.cost(ranking),
         "curves": charts.curves(ranking),
         "effects": effects(ranking),
-        "losers": [(place, why_lost(place)) for place in losers[:_MOST_ROWS]],
+        "losers": [(ranked, why_lost(ranked)) for ranked in losers[:_MOST_ROWS]],
         "more_losers": max(0, len(losers) - _MOST_ROWS),
         "rival": rival,
         "differences": _differences(rival.row.setup, best.row.setup) if best and rival else [],
-        "places": shown,
+        "ranked_rows": shown,
         "columns": wording.columns(ranking, shown, traffic),
     }
 
 
-def _page(comparison: Comparison, story: Story | None, **values: Any) -> str:
+def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -114,12 +118,12 @@ def _page(comparison: Comparison, story: Story | None, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["behind"] = functools.partial(falls_behind, goal=comparison.goal)
-    rankings = [ranking for ranking in comparison.rankings if ranking.places][:_MOST_MODELS]
+    rankings = [ranking for ranking in comparison.rankings if ranking.ranked_rows][:_MOST_MODELS]
     return environment.get_template("report.html").render(
         comparison=comparison,
-        story=story,
-        sections=[_section(ranking, comparison.traffic, story) for ranking in rankings],
-        trend=charts.trend(story.nights, comparison.goal) if story else [],
+        details=details,
+        sections=[_section(ranking, comparison.traffic, details) for ranking in rankings],
+        trend=charts.trend(details.nights, comparison.goal) if details else [],
         plotly=_plotly(),
         **values,
     )
@@ -135,13 +139,13 @@ def of_comparison(comparison: Comparison) -> str:
     return _page(comparison, None, title=title, verdicts=verdicts)
 
 
-def of_run(comparison: Comparison, story: Story) -> str:
-    plan, outcome = story.plan, story.outcome
+def of_run(comparison: Comparison, details: RunDetails) -> str:
+    plan, outcome = details.plan, details.outcome
     word, mood, reason = "Not finished", "waiting", "These are the trials that have ended so far."
     if outcome:
         (word, mood), reason = _DECISIONS[outcome.decision], outcome.reason
-        if story.winner and outcome.decision in ("promoted", "proposed"):
-            word += f": {story.winner.label}"
+        if details.winner and outcome.decision in ("promoted", "proposed"):
+            word += f": {details.winner.label}"
         mood = "bad" if outcome.error else mood
     title = f"{plan.sweep.name}, run of {plan.created_at:%Y-%m-%d %H:%M} UTC"
-    return _page(comparison, story, title=title, verdicts=[(plan.model.id, word, reason, mood)])
+    return _page(comparison, details, title=title, verdicts=[(plan.model.id, word, reason, mood)])

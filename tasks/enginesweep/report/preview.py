@@ -8,11 +8,11 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from enginesweep.core.forecast import Forecast
-from enginesweep.core.records import Plan
-from enginesweep.core.space import Candidate
-from enginesweep.core.workload import level_name
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.config.workload import level_name
+from enginesweep.core.records.run import Plan
 from enginesweep.report.progress import figure
+from enginesweep.search.prediction import Forecast
 
 _SHOWN = 40
 

@@ -1,7 +1,7 @@
 """The line that announces a finished trial."""
 
-from enginesweep.core.records import Plan, Trial
-from enginesweep.selection.ranking import stand
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.selection.ranking import score_trial
 
 
 def figure(value: float | None) -> str:
@@ -12,11 +12,9 @@ def figure(value: float | None) -> str:
 
 
 def trial_line(plan: Plan, trial: Trial) -> str:
-    standing = stand(trial, plan.sweep)
-    if standing.score is not None:
-        result = f"{figure(standing.score)} {plan.sweep.goal.metric}"
+    scored = score_trial(trial, plan.sweep)
+    if scored.score is not None:
+        result = f"{figure(scored.score)} {plan.sweep.goal.metric}"
     else:
-        result = (
-            f"{'misses the goal' if trial.status == 'ok' else trial.status}: {standing.why_not}"
-        )
+        result = f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
     return f"[{trial.number}/{sum(plan.slots.values())}] {trial.label}: {result}"

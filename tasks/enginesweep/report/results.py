@@ -11,13 +11,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from enginesweep.core.decisions import Outcome
-from enginesweep.core.records import Plan, Trial
+from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
-from enginesweep.report import picks
+from enginesweep.report import shortlist as shortlist_report
 from enginesweep.report.progress import figure
-from enginesweep.selection.ranking import Standing, rank
+from enginesweep.selection.ranking import ScoredTrial, rank
 from enginesweep.store import reports
 from enginesweep.store.runs import Run
 
@@ -47,7 +47,7 @@ class Results:
         return self.run.plan
 
     @functools.cached_property
-    def standings(self) -> list[Standing]:
+    def scored_trials(self) -> list[ScoredTrial]:
         """Of the run's own trials and the reused ones, best first."""
         repeats = [*self.run.earlier_repeats(), *self.run.repeats()]
         return rank(self.run.all_trials(), self.plan.sweep, repeats)
@@ -76,8 +76,8 @@ class Results:
         return list(dict.fromkeys(found))
 
 
-def _trial_as_json(standing: Standing, reused_from: str | None) -> dict[str, Any]:
-    trial = standing.trial
+def _trial_as_json(scored: ScoredTrial, reused_from: str | None) -> dict[str, Any]:
+    trial = scored.trial
     own = {"number", "label", "status", "reason", "failure", "engine_reused", "build_s"}
     own |= {"start_s", "settings", "toolchain", "device", "drift"}
     return {
@@ -86,9 +86,9 @@ def _trial_as_json(standing: Standing, reused_from: str | None) -> dict[str, Any
         "engine_bytes": trial.engine.size_bytes if trial.engine else None,
         "engine_facts": trial.engine.facts if trial.engine else {},
         "reused_from": reused_from,
-        "score": standing.score,
-        "score_samples": standing.samples,
-        "why_no_score": standing.why_not,
+        "score": scored.score,
+        "score_samples": scored.samples,
+        "why_no_score": scored.why_not,
         "measurements": [m.model_dump(exclude={"metrics"}) | m.metrics for m in trial.measurements],
     }
 
@@ -97,7 +97,7 @@ def as_json(results: Results) -> dict[str, Any]:
     plan, outcome = results.plan, results.outcome
     reused = results.reused_from
     trials = {
-        s.trial.number: _trial_as_json(s, reused.get(s.trial.number)) for s in results.standings
+        s.trial.number: _trial_as_json(s, reused.get(s.trial.number)) for s in results.scored_trials
     }
     return {
         "name": plan.sweep.name,
@@ -107,7 +107,7 @@ def as_json(results: Results) -> dict[str, Any]:
         **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
         "warnings": results.warnings,
         "report": results.report,
-        "picks": picks.as_json(results.run.all_trials(), plan.sweep),
+        "picks": shortlist_report.as_json(results.run.all_trials(), plan.sweep),
         "winner": trials[outcome.winner] if outcome.winner else None,
         "trials": [trials[number] for number in sorted(trials) if number not in reused],
         "reused_trials": [trials[number] for number in sorted(reused)],
@@ -132,30 +132,30 @@ def _drift_cell(trial: Trial) -> str:
 
 
 def _table(results: Results) -> Table:
-    plan, standings = results.plan, results.standings
+    plan, scored_trials = results.plan, results.scored_trials
     sweep, several = plan.sweep, len(plan.sweep.workloads) > 1
     metrics = list(dict.fromkeys([*sweep.goal.metrics, "output_tokens_per_s"]))
     metrics += [
         f"{n}_p50_ms" for n in ("ttft", "tpot") if not any(m.startswith(n) for m in metrics)
     ]
 
-    def loads(standing: Standing) -> str:
-        names = (f"{m.workload} {m.level}" if several else m.level for m in standing.levels)
-        return "\n".join(names) or standing.trial.status
+    def loads(scored: ScoredTrial) -> str:
+        names = (f"{m.workload} {m.level}" if several else m.level for m in scored.levels)
+        return "\n".join(names) or scored.trial.status
 
     columns = {}
-    if several or any(standing.samples > 1 for standing in standings):
+    if several or any(scored.samples > 1 for scored in scored_trials):
         columns["score"] = [
-            figure(s.score) + f" (n={s.samples})" * (s.samples > 1) for s in standings
+            figure(s.score) + f" (n={s.samples})" * (s.samples > 1) for s in scored_trials
         ]
-    columns["load"] = list(map(loads, standings))
+    columns["load"] = list(map(loads, scored_trials))
     for name in metrics:
         heading = _HEADINGS.get(name) or name.replace("_", "\n", 1).replace("_", " ")
         columns[heading] = [
-            "\n".join(figure(m.metrics.get(name)) for m in s.levels) for s in standings
+            "\n".join(figure(m.metrics.get(name)) for m in s.levels) for s in scored_trials
         ]
     for heading, cell in (("drift", _drift_cell), ("build", _engine_cell)):
-        if set(cells := [cell(standing.trial) for standing in standings]) - {"-"}:
+        if set(cells := [cell(scored.trial) for scored in scored_trials]) - {"-"}:
             columns[heading] = cells
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -163,10 +163,10 @@ def _table(results: Results) -> Table:
     table.add_column("candidate", overflow="fold")
     for heading in columns:
         table.add_column(heading, justify="right", no_wrap=True)
-    for row, standing in enumerate(standings):
-        ranked = standing.score is not None
-        mark = " *" * (standing.trial.number in results.reused_from)
-        cells = [str(row + 1) if ranked else "-", standing.trial.label + mark]
+    for row, scored in enumerate(scored_trials):
+        ranked = scored.score is not None
+        mark = " *" * (scored.trial.number in results.reused_from)
+        cells = [str(row + 1) if ranked else "-", scored.trial.label + mark]
         table.add_row(
             *cells, *(column[row] for column in columns.values()), style=None if ranked else "dim"
         )
@@ -237,15 +237,15 @@ def show(results: Results, console: Console) -> None:
     plan = results.plan
     console.print(f"\n{plan.sweep.name}: ranked by {plan.sweep.goal.describe()}\n", style="bold")
     console.print(_table(results), soft_wrap=False)
-    picks.show(results.run.all_trials(), plan.sweep, console)
+    shortlist_report.show(results.run.all_trials(), plan.sweep, console)
     console.print()
     if results.reused_from:
         console.print("* Reused from an earlier run. 'search.reuse: false' measures it again.")
     for stop in results.run.stops():
         console.print(f"The search on queue {stop.queue} ended: {stop.reason}")
-    for standing in results.standings:
-        if standing.why_not:
-            console.print(f"{standing.trial.label}: {standing.why_not}", style="dim")
+    for scored in results.scored_trials:
+        if scored.why_not:
+            console.print(f"{scored.trial.label}: {scored.why_not}", style="dim")
     show_outcome(results.outcome, console)
 
 

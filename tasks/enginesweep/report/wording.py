@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from enginesweep.core.rows import Price
+from enginesweep.core.result_rows import Price
 from enginesweep.report.progress import figure
-from enginesweep.selection.comparison import Place, Ranking, falls_behind
+from enginesweep.selection.comparison import RankedRow, Ranking, falls_behind
 from enginesweep.selection.ranking import gain
 from enginesweep.selection.traffic import HOURS_PER_MONTH, Traffic
 
@@ -55,22 +55,22 @@ def verdict(ranking: Ranking) -> tuple[str, str]:
     if not (winner := ranking.winner):
         if miss := ranking.nearest_miss:
             return "No winner", f"The nearest miss is {miss.row.name}: {ranking.why_not(miss)}."
-        first = ranking.places[0]
+        first = ranking.ranked_rows[0]
         return "No winner", f"No row can be ranked. {first.row.name}: {ranking.why_not(first)}."
-    passed = sum(bool(place.score) for place in ranking.places)
+    passed = sum(bool(ranked.score) for ranked in ranking.ranked_rows)
     reason = f"{amount(goal.metric, winner.score)} {long_title(goal.metric)}"
     if goal.metric.endswith("_ms"):
         reason = reason.replace(" ", " ms ", 1).removesuffix(" (ms)")
     among = "that meet the limits" if goal.limits else "that can be ranked"
-    if passed == len(ranking.places):
+    if passed == len(ranking.ranked_rows):
         reason += f", the best of {passed:,} row{'s' * (passed > 1)}."
     elif passed == 1:
         reason += (
-            f", the only one of {len(ranking.places):,} rows {among.replace('meet', 'meets')}."
+            f", the only one of {len(ranking.ranked_rows):,} rows {among.replace('meet', 'meets')}."
         )
     else:
-        reason += f", the best of the {passed:,} rows {among}, out of {len(ranking.places):,}."
-    rival = next((place for place in ranking.leaders[1:] if place.score), None)
+        reason += f", the best of the {passed:,} rows {among}, out of {len(ranking.ranked_rows):,}."
+    rival = next((ranked for ranked in ranking.leaders[1:] if ranked.score), None)
     if rival and rival.score and winner.score:
         behind = falls_behind(gain(winner.score, rival.score, goal), goal)
         reason += f" The next setup, {rival.row.name}, {behind}."
@@ -97,12 +97,12 @@ def bill(ranking: Ranking, traffic: Traffic | None) -> list[str]:
         text += ". The price is unknown, and so is the bill."
     bills = (
         (own.usd_per_month, position)
-        for position, place in enumerate(ranking.places)
-        if place.score and (own := traffic.fleet(place.row)) and own.usd_per_month
+        for position, ranked in enumerate(ranking.ranked_rows)
+        if ranked.score and (own := traffic.fleet(ranked.row)) and own.usd_per_month
     )
     lowest, position = min(bills, default=(0, 0))
     if lowest and lowest != fleet.usd_per_month:
-        name = ranking.places[position].row.name
+        name = ranking.ranked_rows[position].row.name
         return [text, f"The lowest bill within the goal is {lowest:,.0f} USD, for {name}."]
     return [text]
 
@@ -125,12 +125,12 @@ class Column:
 
 
 def columns(
-    ranking: Ranking, places: list[Place], traffic: Traffic | None, *, reasons: bool = True
+    ranking: Ranking, ranked_rows: list[RankedRow], traffic: Traffic | None, *, reasons: bool = True
 ) -> list[Column]:
     """A table of the first places. Columns that would say nothing are left out."""
-    rows, goal = [place.row for place in places], ranking.goal
+    rows, goal = [ranked.row for ranked in ranked_rows], ranking.goal
     table = [
-        Column("#", [str(n) if place.score else "-" for n, place in enumerate(places, 1)]),
+        Column("#", [str(n) if ranked.score else "-" for n, ranked in enumerate(ranked_rows, 1)]),
         Column(
             "setup",
             [r.setup.label + f" ({r.setup.role})" * bool(r.setup.role) for r in rows],
@@ -140,12 +140,12 @@ def columns(
     if len({row.setup.source for row in rows}) > 1:
         sources = [r.setup.source + " (imported)" * (r.setup.origin == "imported") for r in rows]
         table.append(Column("source", sources, False))
-    if len({place.workload for place in places if place.row.metrics}) > 1:
+    if len({ranked.workload for ranked in ranked_rows if ranked.row.metrics}) > 1:
         table.append(Column("workload", [r.workload if r.metrics else "-" for r in rows], False))
     if any(row.load for row in rows):
         table.append(Column("load", [row.load or "-" for row in rows]))
-    if any(p.score and p.score != p.row.metrics.get(goal.metric) for p in places):
-        table.append(Column("score", [amount(goal.metric, place.score) for place in places]))
+    if any(p.score and p.score != p.row.metrics.get(goal.metric) for p in ranked_rows):
+        table.append(Column("score", [amount(goal.metric, ranked.score) for ranked in ranked_rows]))
     for name in shown_metrics(ranking):
         table.append(Column(title(name), [amount(name, row.metrics.get(name)) for row in rows]))
     if traffic:
@@ -154,7 +154,7 @@ def columns(
         bills = [f"{f.usd_per_month:,.0f}" if f and f.usd_per_month else "-" for f in fleets]
         table.append(Column("USD/month", bills))
     if ranking.latency_axis:
-        table.append(Column("Pareto", ["yes" * place.is_pareto for place in places], False))
-    if reasons and any(why_not := [ranking.why_not(place) or "" for place in places]):
+        table.append(Column("Pareto", ["yes" * ranked.is_pareto for ranked in ranked_rows], False))
+    if reasons and any(why_not := [ranking.why_not(ranked) or "" for ranked in ranked_rows]):
         table.append(Column("why not", why_not, False))
     return table

@@ -3,18 +3,18 @@
 import importlib
 from collections.abc import Iterator
 
-from enginesweep.core.space import Candidate
+from enginesweep.core.config.space import Candidate
 from enginesweep.search.grid import grid
-from enginesweep.search.interface import Situation, Strategy
+from enginesweep.search.interface import SearchState, Strategy
 from enginesweep.search.shuffle import shuffled
 
 
 def _on_first_use(name: str) -> Strategy:
     """Parsing a DAG file needs the names alone, and should not pay for NumPy."""
 
-    def strategy(situation: Situation) -> Iterator[Candidate]:
+    def strategy(state: SearchState) -> Iterator[Candidate]:
         loaded: Strategy = getattr(importlib.import_module(f"{__name__}.{name}.strategy"), name)
-        return loaded(situation)
+        return loaded(state)
 
     return strategy
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from enginesweep.core.space import Candidate, Space
-from enginesweep.search.interface import Situation, in_turn
+from enginesweep.core.config.space import Candidate, Space
+from enginesweep.search.interface import SearchState, in_turn
 
 
-def grid(situation: Situation) -> Iterator[Candidate]:
-    return in_turn(_walk(position, space) for position, space in situation.spaces())
+def grid(state: SearchState) -> Iterator[Candidate]:
+    return in_turn(_walk(position, space) for position, space in state.spaces())
 
 
 def _walk(position: int, space: Space) -> Iterator[Candidate]:

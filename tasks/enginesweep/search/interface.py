@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from enginesweep.core.config.space import Candidate, Options, Space
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
-from enginesweep.core.records import Trial
-from enginesweep.core.space import Candidate, Options, Space
-from enginesweep.core.sweep import Sweep
+from enginesweep.core.records.run import Trial
 
 
 @dataclass(frozen=True)
-class Situation:
+class SearchState:
     sweep: Sweep
     model: Model
     queue: str
@@ -47,7 +47,7 @@ class Converged(Exception):
     """More trials are not worth their cost. The message says why, for the report."""
 
 
-Strategy = Callable[[Situation], Iterator[Candidate]]
+Strategy = Callable[[SearchState], Iterator[Candidate]]
 """Yields candidates of the slot's queue, the most wanted first, each at most once.
 
 It is pure: the same situation gives the same order. It is lazy: a space may have 10^12 points.

@@ -1,9 +1,9 @@
-"""A trial's standing as one logarithm, which is the form in which strategies learn from it."""
+"""A trial's score as one logarithm, which is the form in which strategies learn from it."""
 
 import math
 
-from enginesweep.core.records import Measurement, Trial
-from enginesweep.core.sweep import Sweep
+from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.records.run import Measurement, Trial
 
 
 def _excess(sweep: Sweep, level: Measurement) -> float:

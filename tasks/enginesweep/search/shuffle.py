@@ -3,13 +3,13 @@
 import random
 from collections.abc import Iterator
 
-from enginesweep.core.space import Candidate, Space
-from enginesweep.search.interface import Situation, in_turn
+from enginesweep.core.config.space import Candidate, Space
+from enginesweep.search.interface import SearchState, in_turn
 
 
-def shuffled(situation: Situation) -> Iterator[Candidate]:
-    seed = situation.sweep.search.seed
-    return in_turn(draw(position, space, seed) for position, space in situation.spaces())
+def shuffled(state: SearchState) -> Iterator[Candidate]:
+    seed = state.sweep.search.seed
+    return in_turn(draw(position, space, seed) for position, space in state.spaces())
 
 
 def draw(position: int, space: Space, seed: int) -> Iterator[Candidate]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from enginesweep.core.metrics import LATENCIES
-from enginesweep.core.rows import UNNAMED_MODEL
+from enginesweep.core.result_rows import UNNAMED_MODEL
 from enginesweep.selection.comparison import Ranking, known_metrics
 
 
@@ -15,12 +15,12 @@ def _listed(items: Iterable[str], most: int = 5) -> str:
 
 def _workload_warnings(ranking: Ranking) -> list[str]:
     kinds: dict[str, set[object]] = {}
-    for place in ranking.examples:
-        row = place.row
-        kind = place.workload, row.input_tokens is None, row.output_tokens is None
+    for ranked in ranking.examples:
+        row = ranked.row
+        kind = ranked.workload, row.input_tokens is None, row.output_tokens is None
         kinds.setdefault(row.setup.source, set()).add(kind)
     # A sweep's own workloads are no mixture: each of its trials is measured under all of them.
-    rows = [place.row for place in ranking.examples]
+    rows = [ranked.row for ranked in ranking.examples]
     is_mixed = any(r.setup.origin == "imported" and len(kinds[r.setup.source]) > 1 for r in rows)
     if not is_mixed and len(set(map(frozenset, kinds.values()))) < 2:
         return []
@@ -38,9 +38,8 @@ def _gaps(ranking: Ranking) -> list[str]:
         rows = [row for row in ranking.lacking if row.metrics.get(name) is None]
         if not rows:
             continue
-        text = (
-            f"{name} is unknown in {len(rows):,} of {len(ranking.places):,} rows, which cannot win."
-        )
+        total = len(ranking.ranked_rows)
+        text = f"{name} is unknown in {len(rows):,} of {total:,} rows, which cannot win."
         unpriced = Counter(row.setup.hardware for row in rows if not row.setup.price)
         others = [other for other in known_metrics(rows) if other[:4] == name[:4]]
         if name == "usd_per_million_tokens" and None in unpriced:
@@ -58,7 +57,9 @@ def _load_warnings(ranking: Ranking) -> list[str]:
     if not ranking.goal.metric.startswith(LATENCIES) or not (winner := ranking.winner):
         return []
     for name in ("concurrency", "request_rate"):
-        loads = {getattr(place.row, name) for place in ranking.places if place.is_trusted} - {None}
+        loads = {
+            getattr(ranked.row, name) for ranked in ranking.ranked_rows if ranked.is_trusted
+        } - {None}
         if (own := getattr(winner.row, name)) and own < max(loads):
             return [
                 f"the best latency is at {winner.row.load}, and says little of heavier loads. Rank "
@@ -68,7 +69,7 @@ def _load_warnings(ranking: Ranking) -> list[str]:
 
 
 def tool_warnings(ranking: Ranking) -> list[str]:
-    measured = [place.row.setup for place in ranking.leaders if place.row.metrics]
+    measured = [ranked.row.setup for ranked in ranking.leaders if ranked.row.metrics]
     if len({setup.measured_by for setup in measured}) < 2:
         return []
     tools = _listed(f"{setup.measured_by} ({setup.source})" for setup in measured)

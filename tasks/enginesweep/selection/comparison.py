@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 
-from enginesweep.core.goal import Goal
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import LATENCIES, METRIC_NAMES
-from enginesweep.core.rows import Row, Setup, Sheet
-from enginesweep.selection.ranking import Standing, badness, describe_miss, gain
+from enginesweep.core.result_rows import Row, Setup, Sheet
+from enginesweep.selection.ranking import ScoredTrial, badness, describe_miss, gain
 from enginesweep.selection.traffic import Traffic
 
 _SAME_LENGTH = 1.1
@@ -22,7 +22,7 @@ _LATENCY_AXES = [
 
 
 @dataclass(eq=False, slots=True)
-class Place:
+class RankedRow:
     """Where a row stands under a goal."""
 
     row: Row
@@ -44,39 +44,39 @@ class Place:
 class Ranking:
     model: str
     goal: Goal
-    places: list[Place]
+    ranked_rows: list[RankedRow]
     """Best first, then the near misses, then the rest."""
     throughput_axis: str
     latency_axis: str | None
     """The two metrics of the Pareto front."""
     metrics: list[str]
     """Those that any row knows."""
-    leaders: list[Place]
+    leaders: list[RankedRow]
     """The best row of each setup, best first."""
-    examples: list[Place]
+    examples: list[RankedRow]
     """A row for each workload of each source."""
     lacking: list[Row]
     """The trusted rows that lack a figure which the goal needs."""
 
     @property
-    def winner(self) -> Place | None:
-        return self.places[0] if self.places and self.places[0].score else None
+    def winner(self) -> RankedRow | None:
+        return self.ranked_rows[0] if self.ranked_rows and self.ranked_rows[0].score else None
 
     @property
-    def nearest_miss(self) -> Place | None:
-        first = self.places[0] if self.places else None
+    def nearest_miss(self) -> RankedRow | None:
+        first = self.ranked_rows[0] if self.ranked_rows else None
         return first if first and not first.score and first.excess < math.inf else None
 
-    def why_not(self, place: Place) -> str | None:
-        if place.score:
+    def why_not(self, ranked: RankedRow) -> str | None:
+        if ranked.score:
             return None
-        return place.objection or describe_miss(place.row.metrics, self.goal)
+        return ranked.objection or describe_miss(ranked.row.metrics, self.goal)
 
-    def why_lost(self, place: Place, winner: Place | None) -> str | None:
+    def why_lost(self, ranked: RankedRow, winner: RankedRow | None) -> str | None:
         """None if its figures do not tell: a run may pass over its leader."""
-        if not place.score or not winner or not winner.score or place is winner:
-            return self.why_not(place)
-        lead = gain(winner.score, place.score, self.goal)
+        if not ranked.score or not winner or not winner.score or ranked is winner:
+            return self.why_not(ranked)
+        lead = gain(winner.score, ranked.score, self.goal)
         return None if lead < 0 else f"against the best, it {falls_behind(lead, self.goal)}"
 
 
@@ -111,25 +111,25 @@ def known_metrics(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def _place(row: Row, goal: Goal, standing: Standing | None) -> Place:
+def _rank_row(row: Row, goal: Goal, scored: ScoredTrial | None) -> RankedRow:
     objection = row.doubt
     # As in a trial, where errors are allowed only by a limit on them.
     if (errors := row.metrics.get("error_rate")) and "error_rate" not in goal.limits:
         objection = objection or f"{errors:.2%} of its requests failed, and no limit allows errors"
     if objection:
-        return Place(row, None, math.inf, math.inf, objection, is_trusted=False)
+        return RankedRow(row, None, math.inf, math.inf, objection, is_trusted=False)
     excess, value = badness(row.metrics, goal)
-    if standing is None:
-        return Place(row, None if excess else abs(value), excess, value)
-    if standing.score is None:
+    if scored is None:
+        return RankedRow(row, None if excess else abs(value), excess, value)
+    if scored.score is None:
         # Its own figures may pass, while its trial fails under another workload or in a repeat.
-        objection = standing.why_not if excess < standing.excess else None
-        return Place(row, None, max(excess, standing.excess), value, objection)
-    of_trial = -standing.score if goal.maximises else standing.score
-    if any(level.metrics is row.metrics for level in standing.levels):
-        return Place(row, standing.score, 0.0, of_trial)
+        objection = scored.why_not if excess < scored.excess else None
+        return RankedRow(row, None, max(excess, scored.excess), value, objection)
+    of_trial = -scored.score if goal.maximises else scored.score
+    if any(level.metrics is row.metrics for level in scored.levels):
+        return RankedRow(row, scored.score, 0.0, of_trial)
     behind = max(value, math.nextafter(of_trial, math.inf))
-    return Place(row, None if excess else abs(value), excess, behind)
+    return RankedRow(row, None if excess else abs(value), excess, behind)
 
 
 def _clusters(lengths: Iterable[float | None]) -> dict[float | None, int]:
@@ -143,31 +143,33 @@ def _clusters(lengths: Iterable[float | None]) -> dict[float | None, int]:
     return clusters | {None: 1 if count <= 1 else 0}
 
 
-def _mark_workloads(places: Sequence[Place]) -> list[Place]:
+def _mark_workloads(ranked_rows: Sequence[RankedRow]) -> list[RankedRow]:
     """Returns an example of each in each source. Stated and unstated lengths count apart."""
-    rows = [place.row for place in places]
+    rows = [ranked.row for ranked in ranked_rows]
     kinds = [(row.setup.source, row.input_tokens, row.output_tokens) for row in rows]
-    examples = {kind: place for kind, place in zip(kinds, places, strict=True) if place.row.metrics}
+    examples = {
+        kind: ranked for kind, ranked in zip(kinds, ranked_rows, strict=True) if ranked.row.metrics
+    }
     inputs = _clusters(row.input_tokens for row in rows)
     outputs = _clusters(row.output_tokens for row in rows)
     if max(*inputs.values(), *outputs.values()) > 1:
-        for place, (_, tokens_in, tokens_out) in zip(places, kinds, strict=True):
-            place.workload = inputs[tokens_in] * 10**6 + outputs[tokens_out]
+        for ranked, (_, tokens_in, tokens_out) in zip(ranked_rows, kinds, strict=True):
+            ranked.workload = inputs[tokens_in] * 10**6 + outputs[tokens_out]
     distinct = {(k[0], p.workload, k[1] is None, k[2] is None): p for k, p in examples.items()}
     return list(distinct.values())
 
 
-def _mark_front(places: Sequence[Place], throughput: str, latency: str) -> None:
+def _mark_front(ranked_rows: Sequence[RankedRow], throughput: str, latency: str) -> None:
     """Those that no other row of their workload matches on one axis and beats on the other."""
     points = [
-        (delay, rate, place.workload, place)
-        for place in places
-        if (delay := place.row.metrics.get(latency))
-        and (rate := place.row.metrics.get(throughput))
-        and place.is_trusted
+        (delay, rate, ranked.workload, ranked)
+        for ranked in ranked_rows
+        if (delay := ranked.row.metrics.get(latency))
+        and (rate := ranked.row.metrics.get(throughput))
+        and ranked.is_trusted
     ]
     points.sort(key=itemgetter(0))
-    fronts: dict[int, list[tuple[float, float, int, Place]]] = {}
+    fronts: dict[int, list[tuple[float, float, int, RankedRow]]] = {}
     for point in points:
         front = fronts.setdefault(point[2], [])
         if front and point[1] <= front[-1][1] and point[:2] != front[-1][:2]:
@@ -188,22 +190,26 @@ def _fullest(rows: Sequence[Row], names: Sequence[str]) -> str | None:
 
 
 def rank_rows(
-    model: str, rows: Sequence[Row], goal: Goal, standings: Mapping[Setup, Standing]
+    model: str, rows: Sequence[Row], goal: Goal, scored_trials: Mapping[Setup, ScoredTrial]
 ) -> Ranking:
     """A trial stands or falls as a whole, as in its run. A sheet's row stands alone."""
-    places = [_place(row, goal, standings.get(row.setup)) for row in rows]
-    examples = _mark_workloads(places)
+    ranked_rows = [_rank_row(row, goal, scored_trials.get(row.setup)) for row in rows]
+    examples = _mark_workloads(ranked_rows)
     asked = [name for name in (*goal.limits, goal.metric) if name.startswith(LATENCIES)]
     latency = (asked and _fullest(rows, asked)) or _fullest(rows, _LATENCY_AXES)
     throughput = _fullest(rows, ["output_tokens_per_s", "requests_per_s"]) or "output_tokens_per_s"
     if latency:
-        _mark_front(places, throughput, latency)
-    lacking = [place.row for place in places if place.excess == math.inf and not place.objection]
+        _mark_front(ranked_rows, throughput, latency)
+    lacking = [
+        ranked.row for ranked in ranked_rows if ranked.excess == math.inf and not ranked.objection
+    ]
     # Sorts by one number are several times faster than one by a pair, and they are stable.
-    places.sort(key=attrgetter("shortfall"))
-    places.sort(key=attrgetter("excess"))
-    setups = list(map(attrgetter("row.setup"), places))
-    best = dict(zip(reversed(setups), reversed(places), strict=True))
+    ranked_rows.sort(key=attrgetter("shortfall"))
+    ranked_rows.sort(key=attrgetter("excess"))
+    setups = list(map(attrgetter("row.setup"), ranked_rows))
+    best = dict(zip(reversed(setups), reversed(ranked_rows), strict=True))
     leaders = list(map(best.__getitem__, dict.fromkeys(setups)))
     metrics = known_metrics(rows)
-    return Ranking(model, goal, places, throughput, latency, metrics, leaders, examples, lacking)
+    return Ranking(
+        model, goal, ranked_rows, throughput, latency, metrics, leaders, examples, lacking
+    )

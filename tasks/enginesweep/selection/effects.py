@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from enginesweep.core.fields import as_text
-from enginesweep.selection.comparison import Place, Ranking
+from enginesweep.selection.comparison import RankedRow, Ranking
 
 _MOST_VALUES = 24
 _MOST_SETUPS = 5000
@@ -35,39 +35,41 @@ class Effect:
         return max(choice.shortfall or 0 for choice in self.choices)
 
 
-def _factors(leaders: Sequence[Place]) -> dict[str, list[str]]:
+def _factors(leaders: Sequence[RankedRow]) -> dict[str, list[str]]:
     """Each setup's value, by the options that vary."""
-    setups = [place.row.setup for place in leaders]
+    setups = [ranked.row.setup for ranked in leaders]
     traits = [
         {"hardware": s.hardware, "backend": s.backend, "model": s.model, **s.options}
         for s in setups
     ]
-    twins: dict[tuple[int, ...], dict[str, list[str]]] = {}
+    correlated: dict[tuple[int, ...], dict[str, list[str]]] = {}
     for name in dict.fromkeys(name for own in traits for name in own):
         values = ["unset" if own.get(name) is None else as_text(own[name]) for own in traits]
         codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
         if 1 < len(codes) <= _MOST_VALUES:
-            twins.setdefault(tuple(map(codes.__getitem__, values)), {})[name] = values
+            correlated.setdefault(tuple(map(codes.__getitem__, values)), {})[name] = values
     # What the hardware settles, as it may the tensor parallelism, has no effect of its own.
-    machines = next((codes for codes, group in twins.items() if "hardware" in group), None)
-    for key in [key for key in twins if machines and key != machines]:
+    machines = next((codes for codes, group in correlated.items() if "hardware" in group), None)
+    for key in [key for key in correlated if machines and key != machines]:
         if len(set(zip(machines or (), key, strict=True))) == len(set(machines or ())):
-            del twins[key]
+            del correlated[key]
     return {
         " + ".join(group): [" + ".join(own) for own in zip(*group.values(), strict=True)]
-        for group in twins.values()
+        for group in correlated.values()
     }
 
 
 def effects(ranking: Ranking) -> list[Effect]:
     """The largest first. Only the winner's workload takes part."""
-    first = ranking.places[0].workload if ranking.places else 0
+    first = ranking.ranked_rows[0].workload if ranking.ranked_rows else 0
     best = {
-        p.row.setup: p for p in reversed(ranking.places) if p.workload == first or not p.row.metrics
+        p.row.setup: p
+        for p in reversed(ranking.ranked_rows)
+        if p.workload == first or not p.row.metrics
     }
     leaders = list(best.values())[:: len(best) // _MOST_SETUPS + 1]
     factors = _factors(leaders)
-    scored = [position for position, place in enumerate(leaders) if place.score]
+    scored = [position for position, ranked in enumerate(leaders) if ranked.score]
     terms = list(dict.fromkeys((name, own[n]) for name, own in factors.items() for n in scored))
     if not terms:
         return []

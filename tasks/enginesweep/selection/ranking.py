@@ -5,14 +5,14 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from enginesweep.core.goal import Goal
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.metrics import Metrics
-from enginesweep.core.records import Measurement, Trial
-from enginesweep.core.sweep import Sweep
+from enginesweep.core.records.run import Measurement, Trial
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScoredTrial:
     """Where a trial stands under a goal."""
 
     trial: Trial
@@ -66,16 +66,16 @@ def _best_level(levels: Sequence[Measurement], goal: Goal) -> tuple[Measurement,
     return best, badness(best.metrics, goal)[0]
 
 
-def stand(trial: Trial, sweep: Sweep) -> Standing:
+def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
     """A trial's score is the weighted geometric mean of its best level under each workload."""
     if trial.status != "ok":
-        return Standing(trial, None, why_not=trial.reason)
+        return ScoredTrial(trial, None, why_not=trial.reason)
     goal = sweep.goal
     chosen = []
     for workload in sweep.workloads:
         trusted = [m for m in trial.measurements if m.workload == workload.name and not m.doubts]
         if not trusted:
-            return Standing(trial, None, why_not=f"no trusted measurement under {workload.name}")
+            return ScoredTrial(trial, None, why_not=f"no trusted measurement under {workload.name}")
         chosen.append(_best_level(trusted, goal))
     levels = tuple(level for level, _ in chosen)
     worst, excess = max(chosen, key=lambda pair: pair[1])
@@ -84,14 +84,16 @@ def stand(trial: Trial, sweep: Sweep) -> Standing:
             level.metrics.get(name) is not None for level in levels for name in goal.metrics
         )
         why_not = f"{describe_miss(worst.metrics, goal)} ({worst.workload} at {worst.level})"
-        return Standing(trial, None, levels, why_not, excess, known)
+        return ScoredTrial(trial, None, levels, why_not, excess, known)
     values = [objective(level.metrics, goal) or 0 for level in levels]
     weights = [workload.weight for workload in sweep.workloads]
     mean = math.exp(statistics.fmean(map(math.log, values), weights))
-    return Standing(trial, values[0] if len(values) == 1 else mean, levels, excess=0, is_known=True)
+    return ScoredTrial(
+        trial, values[0] if len(values) == 1 else mean, levels, excess=0, is_known=True
+    )
 
 
-def _pool(first: Standing, repeats: Sequence[Standing]) -> Standing:
+def _pool(first: ScoredTrial, repeats: Sequence[ScoredTrial]) -> ScoredTrial:
     """All of a candidate's samples count, so that one lucky score does not stay on top."""
     if missed := next((repeat for repeat in repeats if repeat.score is None), None):
         why = f"when measured again: {missed.why_not}"
@@ -102,17 +104,17 @@ def _pool(first: Standing, repeats: Sequence[Standing]) -> Standing:
     return replace(first, score=statistics.geometric_mean(scores), samples=len(scores))
 
 
-def rank(trials: Iterable[Trial], sweep: Sweep, repeats: Sequence[Trial] = ()) -> list[Standing]:
+def rank(trials: Iterable[Trial], sweep: Sweep, repeats: Sequence[Trial] = ()) -> list[ScoredTrial]:
     """Best first, then the near misses, then the rest. A tie goes to the earlier trial."""
     sign = -1 if sweep.goal.maximises else 1
 
-    def order(standing: Standing) -> tuple[float, ...]:
-        score = sign * (standing.score or 0)
-        return standing.excess, not standing.levels, score, standing.trial.number
+    def order(scored: ScoredTrial) -> tuple[float, ...]:
+        score = sign * (scored.score or 0)
+        return scored.excess, not scored.levels, score, scored.trial.number
 
-    def pooled(trial: Trial) -> Standing:
-        own = [stand(repeat, sweep) for repeat in repeats if repeat.number == trial.number]
-        return _pool(stand(trial, sweep), own)
+    def pooled(trial: Trial) -> ScoredTrial:
+        own = [score_trial(repeat, sweep) for repeat in repeats if repeat.number == trial.number]
+        return _pool(score_trial(trial, sweep), own)
 
     return sorted(map(pooled, trials), key=order)
 

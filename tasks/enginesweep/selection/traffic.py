@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from enginesweep.core.errors import BadInput
-from enginesweep.core.rows import Row
+from enginesweep.core.result_rows import Row
 
 HOURS_PER_MONTH = 730
 

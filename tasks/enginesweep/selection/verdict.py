@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.decisions import Confirmation, Promotion, Selection
 from enginesweep.core.fields import as_text
-from enginesweep.core.records import Plan, Trial
-from enginesweep.selection import picks
-from enginesweep.selection.duel import MAX_CHALLENGERS
-from enginesweep.selection.ranking import Standing, gain, rank
+from enginesweep.core.records.decisions import Confirmation, Promotion, Selection
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.selection import shortlist
+from enginesweep.selection.paired_test import MAX_CHALLENGERS
+from enginesweep.selection.ranking import ScoredTrial, gain, rank
 
 _PRECISION = re.compile(r"quant|qformat|dtype|precision|cache.type", re.IGNORECASE)
 _OLD_FIGURES = "its figures are from an earlier run"
@@ -47,8 +47,8 @@ class Evidence:
     def can_serve(self, trial: Trial) -> bool:
         return self.objection(trial) is None
 
-    def live(self, standings: Sequence[Standing]) -> Standing | None:
-        return next((s for s in standings if s.trial.candidate == self.plan.incumbent), None)
+    def live(self, scored_trials: Sequence[ScoredTrial]) -> ScoredTrial | None:
+        return next((s for s in scored_trials if s.trial.candidate == self.plan.incumbent), None)
 
 
 def same_workers(plan: Plan, *trials: Trial) -> bool:
@@ -60,14 +60,14 @@ def decide(evidence: Evidence) -> Selection:
     """If the verdict is `confirm`, ask again with that confirmation added."""
     sweep = evidence.plan.sweep
     # Without this run's rounds, so that the order of the challengers holds while they are fought.
-    standings = rank(evidence.trials, sweep, evidence.earlier_repeats)
-    contenders = [s for s in standings if s.score is not None and evidence.can_serve(s.trial)]
-    contenders = picks.eligible(contenders, sweep, evidence.plan.incumbent)
+    scored_trials = rank(evidence.trials, sweep, evidence.earlier_repeats)
+    contenders = [s for s in scored_trials if s.score is not None and evidence.can_serve(s.trial)]
+    contenders = shortlist.eligible(contenders, sweep, evidence.plan.incumbent)
     if not contenders and (reason := _only_built(evidence.trials)):
         return Selection(verdict="keep", reason=reason)
     if not contenders:
-        return Selection(verdict="no_winner", reason=_why_no_winner(evidence, standings))
-    leader, live = contenders[0], evidence.live(standings)
+        return Selection(verdict="no_winner", reason=_why_no_winner(evidence, scored_trials))
+    leader, live = contenders[0], evidence.live(scored_trials)
     name = leader.trial.label
     if evidence.champion is None and sweep.baseline is None:
         return _first_champion(evidence, contenders)
@@ -80,7 +80,7 @@ def decide(evidence: Evidence) -> Selection:
     return _challenge(evidence, contenders, live)
 
 
-def _first_champion(evidence: Evidence, contenders: Sequence[Standing]) -> Selection:
+def _first_champion(evidence: Evidence, contenders: Sequence[ScoredTrial]) -> Selection:
     """There is nothing to confirm against. But an old leader must show that it still works."""
     plan, lost = evidence.plan, list[str]()
     for leader in contenders:
@@ -102,7 +102,9 @@ def _first_champion(evidence: Evidence, contenders: Sequence[Standing]) -> Selec
     return Selection(verdict="no_winner", reason=" ".join(lost))
 
 
-def _challenge(evidence: Evidence, contenders: Sequence[Standing], live: Standing) -> Selection:
+def _challenge(
+    evidence: Evidence, contenders: Sequence[ScoredTrial], live: ScoredTrial
+) -> Selection:
     """The leader gets the first chance. If it was only lucky, the runner-up may be the best."""
     plan, needed = evidence.plan, evidence.plan.sweep.promote.min_gain
     rival, to_beat = f"{evidence.title} ({live.trial.label})", live.score
@@ -141,7 +143,7 @@ def _challenge(evidence: Evidence, contenders: Sequence[Standing], live: Standin
     return _keep(evidence, live, " ".join(reasons), margin)
 
 
-def _keep(evidence: Evidence, live: Standing, reason: str, by: float | None = None) -> Selection:
+def _keep(evidence: Evidence, live: ScoredTrial, reason: str, by: float | None = None) -> Selection:
     repeats = [*evidence.earlier_repeats, *evidence.repeats]
     (live,) = rank([live.trial], evidence.plan.sweep, repeats)
     if live.score and evidence.is_new_model and evidence.can_serve(live.trial):
@@ -151,14 +153,20 @@ def _keep(evidence: Evidence, live: Standing, reason: str, by: float | None = No
         reason += f" Mind that {evidence.title} now breaks the limits: {live.why_not}."
     pooled = rank(evidence.trials, evidence.plan.sweep, repeats)
     servable = [s for s in pooled if s.score and evidence.can_serve(s.trial)]
-    best = next(iter(picks.eligible(servable, evidence.plan.sweep, evidence.plan.incumbent)), None)
+    best = next(
+        iter(shortlist.eligible(servable, evidence.plan.sweep, evidence.plan.incumbent)), None
+    )
     if best is None:
         return Selection(verdict="no_winner", reason=reason)
     return Selection(verdict="keep", winner=best.trial.number, gain=by, reason=reason)
 
 
 def _change(
-    evidence: Evidence, to: Standing, reason: str, by: float | None = None, doubt: str | None = None
+    evidence: Evidence,
+    to: ScoredTrial,
+    reason: str,
+    by: float | None = None,
+    doubt: str | None = None,
 ) -> Selection:
     if evidence.plan.holds(to.trial.candidate):
         reason = f"{to.trial.label} was rolled back on this model, and is held."
@@ -250,10 +258,10 @@ def _only_built(trials: Sequence[Trial]) -> str | None:
     return f"Every trial built its engine and none served it, so there is nothing to promote.{why}"
 
 
-def _why_no_winner(evidence: Evidence, standings: Sequence[Standing]) -> str:
-    if not standings:
+def _why_no_winner(evidence: Evidence, scored_trials: Sequence[ScoredTrial]) -> str:
+    if not scored_trials:
         return "No trial finished."
-    first = next((s for s in standings if s.trial.status != "built"), standings[0])
+    first = next((s for s in scored_trials if s.trial.status != "built"), scored_trials[0])
     if first.score is not None:
         why = f"The best is {first.trial.label}, and {evidence.objection(first.trial)}."
         return f"The sweep's servers can serve none of the candidates that met the goal. {why}"

@@ -2,10 +2,10 @@
 
 from enginesweep.servers import file, llama_server, neuron_vllm, sagemaker, trtllm_serve
 from enginesweep.servers.grps import kind as grps
-from enginesweep.servers.interface import Kind
+from enginesweep.servers.interface import ServerKind
 from enginesweep.servers.triton import kind as triton
 
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, ServerKind] = {
     "llama-server": llama_server.KIND,
     "grps": grps.KIND,
     "triton": triton.KIND,

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
-from enginesweep.servers.twins import refuse_twin
+from enginesweep.servers.lookalikes import refuse_lookalike
 
 # The quantifiers are possessive, so that a long run of blanks is scanned only once.
 _NAME = r"(?P<name>[^ \t\r\n=#;\[]++)"
@@ -61,7 +61,7 @@ def set_variables(content: str, values: Mapping[str, str]) -> str:
     for name in (name for name in values if name not in present):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise BadInput(f"'{name}' cannot be a variable. Use A to Z, digits and underscores.")
-        refuse_twin(name, present)
+        refuse_lookalike(name, present)
         line = f"{export}{name}={_quoted(values[name], '')}{newline}"
         content = _terminated(content, newline) + line
     _require_read_back(variables(content), present | dict(values))
@@ -104,7 +104,7 @@ def set_in_section(
     if len(spans) > 1:
         raise BadInput(f"it has the section [{section}] twice. Merge them.")
     if not spans:
-        refuse_twin(f"[{section}]", (f"[{name}]" for name, _, _ in sections))
+        refuse_lookalike(f"[{section}]", (f"[{name}]" for name, _, _ in sections))
         content = _terminated(content, newline) + (newline if content else "")
         spans = [(len(content), len(content) + len(section) + 2)]
         content += f"[{section}]"
@@ -118,7 +118,7 @@ def set_in_section(
     present = entries(content[start:end])
     if missing := [key for key in values if key not in map(key_of.get, present)]:
         for name in (name for name, key in key_of.items() if key in missing):
-            refuse_twin(name, present)
+            refuse_lookalike(name, present)
         last_entry = max((entry.end() for entry in _INI_ENTRY.finditer(own)), default=0)
         cut = own.find("\n", last_entry) + 1 or len(own)
         added = "".join(f"{key} = {values[key]}{newline}" for key in missing)

@@ -16,8 +16,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.text import line_end
+from enginesweep.servers.lookalikes import refuse_lookalike
 from enginesweep.servers.trees import CORE_TAG, parse
-from enginesweep.servers.twins import refuse_twin
 
 # Text that some YAML version would read as another type is left out, and so gets quotes.
 _SAFE_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_/][\w./+-]*")
@@ -136,7 +136,7 @@ def _follow(root: Node | None, dotted: str) -> tuple[list[str], _Trail]:
         names = [".".join(rest[:size]) for size in range(len(rest), 0, -1)]
         if (name := next(filter(entries.__contains__, names), None)) is None:
             for name in names:
-                refuse_twin(name, entries)
+                refuse_lookalike(name, entries)
             if len(rest) > 1 and "<<" in entries and repr(rest[0]) in str(_plain(entries["<<"][1])):
                 raise BadInput(
                     f"'{dotted}' lies in a mapping that is inherited from a YAML anchor, whose "

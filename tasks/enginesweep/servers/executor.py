@@ -6,8 +6,8 @@ Their defaults are not the benchmark's, so the values that were in force are wri
 from collections.abc import Iterator
 from typing import Any
 
-from enginesweep.core.space import Options
-from enginesweep.servers.interface import Release
+from enginesweep.core.config.space import Options
+from enginesweep.servers.interface import DeployableCandidate
 
 # The server's key, the benchmark's setting, and the benchmark's default.
 _KEYS: tuple[tuple[str, str, Any], ...] = (
@@ -39,51 +39,51 @@ def runtime_keys(settings: Options) -> dict[str, Any]:
     }
 
 
-def number(release: Release, name: str, default: int = 0) -> int:
-    return int(release.settings.get(name) or default)
+def number(deployable: DeployableCandidate, name: str, default: int = 0) -> int:
+    return int(deployable.settings.get(name) or default)
 
 
-def world_size(release: Release) -> int:
+def world_size(deployable: DeployableCandidate) -> int:
     return (
-        number(release, "tp_size", 1)
-        * number(release, "pp_size", 1)
-        * number(release, "cp_size", 1)
+        number(deployable, "tp_size", 1)
+        * number(deployable, "pp_size", 1)
+        * number(deployable, "cp_size", 1)
     )
 
 
-def objections(release: Release, server: str, gpus: int | None) -> Iterator[str]:
+def objections(deployable: DeployableCandidate, server: str, gpus: int | None) -> Iterator[str]:
     """What neither server can run as it was measured."""
-    if release.engine_dir is None or release.settings.get("recipe", "engine") != "engine":
+    if deployable.engine_dir is None or deployable.settings.get("recipe", "engine") != "engine":
         yield f"{server} serves only compiled engines"
-    if names := release.settings.get("per_workload"):
+    if names := deployable.settings.get("per_workload"):
         yield f"it was measured with another {names} for each workload, and a server has one"
     for name in _BEYOND_SERVERS:
-        if release.settings.get(name):
+        if deployable.settings.get(name):
             yield f"{server} cannot be given {name}"
-    if release.settings.get("scheduler_policy") == "static_batch":
+    if deployable.settings.get("scheduler_policy") == "static_batch":
         yield f"{server} has no static_batch policy"
-    if mode := release.settings.get("speculative_decoding_mode"):
+    if mode := deployable.settings.get("speculative_decoding_mode"):
         yield f"a promotion cannot set {server} up for speculative decoding ({mode})"
     for name in ("max_batch_size", "max_num_tokens"):
-        capped, built = number(release, f"runtime_{name}"), number(release, name)
+        capped, built = number(deployable, f"runtime_{name}"), number(deployable, name)
         if capped and (not built or capped < built):
             yield f"{server} runs with the engine's own {name}, not runtime_{name} {capped}"
-    if gpus and gpus != world_size(release):
-        yield f"the engine needs {world_size(release)} ranks, and the server's world_size is {gpus}"
+    if gpus and gpus != (ranks := world_size(deployable)):
+        yield f"the engine needs {ranks} ranks, and the server's world_size is {gpus}"
 
 
-def ranks_caution(release: Release, flag: str, gpus: int | None) -> list[str]:
+def ranks_caution(deployable: DeployableCandidate, flag: str, gpus: int | None) -> list[str]:
     """The number of ranks is in no config."""
-    if gpus or world_size(release) == 1:
+    if gpus or world_size(deployable) == 1:
         return []
     return [
-        f"The server must be started with {flag} {world_size(release)}. Have 'reload' read "
+        f"The server must be started with {flag} {world_size(deployable)}. Have 'reload' read "
         "world_size from the engine's config.json, or declare the server's 'world_size'."
     ]
 
 
-def tokenizer_path(old: object, release: Release) -> str:
+def tokenizer_path(old: object, deployable: DeployableCandidate) -> str:
     """The user's own tokenizer stays for as long as the model does."""
     is_set = isinstance(old, str) and old and not old.startswith("${")
-    keeps = is_set and not release.is_a_copied_tokenizer(old) and not release.is_new_model
-    return str(old) if keeps else f"{release.tokenizer_dir}/"
+    keeps = is_set and not deployable.is_a_copied_tokenizer(old) and not deployable.is_new_model
+    return str(old) if keeps else f"{deployable.tokenizer_dir}/"

@@ -9,7 +9,14 @@ from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Scalar, Section, Value, as_text
 from enginesweep.core.placeholders import fill_keeping_type, names_in
 from enginesweep.servers import edit_lines, edit_tree
-from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, text_of
+from enginesweep.servers.interface import (
+    DeployableCandidate,
+    Files,
+    ServerKind,
+    Target,
+    as_saved,
+    text_of,
+)
 
 
 class Settings(Section):
@@ -17,15 +24,15 @@ class Settings(Section):
     """Dotted keys, each with a value or a text with {placeholders}."""
 
 
-def unfilled(release: Release, *templates: Scalar) -> str | None:
-    known = release.values()
+def unfilled(deployable: DeployableCandidate, *templates: Scalar) -> str | None:
+    known = deployable.values()
     for name in sorted(names_in(*map(as_text, templates)).difference(known)):
         return f"{{{name}}} has no value. {suggest(name, known)}"
     return None
 
 
-def _objection(target: Target, release: Release) -> str | None:
-    return unfilled(release, *Settings(**target.server.settings).set.values())
+def _objection(target: Target, deployable: DeployableCandidate) -> str | None:
+    return unfilled(deployable, *Settings(**target.server.settings).set.values())
 
 
 def _placeholders(target: Target, _backend: str) -> set[str]:
@@ -40,9 +47,11 @@ def _format(target: Target) -> Literal["yaml", "json", "env"]:
     raise BadInput("its format is unknown. Its name must end in .yaml, .yml, .json or .env.")
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
     templates = Settings(**target.server.settings).set
-    values = {key: fill_keeping_type(value, release.values()) for key, value in templates.items()}
+    values = {
+        key: fill_keeping_type(value, deployable.values()) for key, value in templates.items()
+    }
     content, form = text_of(before, target.path), _format(target)
     if form == "env":
         content = edit_lines.set_variables(content, {k: as_text(v) for k, v in values.items()})
@@ -51,7 +60,7 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
     return as_saved({target.path: content}, before)
 
 
-def _cautions(target: Target, before: Files, _: Release) -> list[str]:
+def _cautions(target: Target, before: Files, _: DeployableCandidate) -> list[str]:
     keys, content = Settings(**target.server.settings).set, text_of(before, target.path)
     if (form := _format(target)) == "env":
         present = edit_lines.variables(content)
@@ -64,4 +73,6 @@ def _cautions(target: Target, before: Files, _: Release) -> list[str]:
     ]
 
 
-KIND = Kind(Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions)
+KIND = ServerKind(
+    Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions
+)

@@ -9,12 +9,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from enginesweep.core import text
+from enginesweep.core.config.promote import Server
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
-from enginesweep.core.promote import Server
-from enginesweep.core.records import Engine, Toolchain
-from enginesweep.core.space import Options
-from enginesweep.host import limits, settings
+from enginesweep.core.records.run import Engine, Toolchain
+from enginesweep.host import input_limits, settings
 
 Files = Mapping[Path, bytes | None]
 """A server's configs. None means that there is no such file."""
@@ -25,7 +25,7 @@ class NoConfig(BadInput):
 
 
 def text_of(files: Files, path: Path) -> str:
-    limits.require_size(len(saved := files[path] or b""), path.name)
+    input_limits.require_size(len(saved := files[path] or b""), path.name)
     content = text.decode(saved, path.name)
     if re.search("\r(?!\n)", content):
         raise BadInput("it has a line that ends in a lone CR. Save it with LF or CRLF.")
@@ -68,7 +68,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Release:
+class DeployableCandidate:
     """A candidate, as a config is to name it. `plan` has one too, for a candidate not yet built."""
 
     sweep: str
@@ -118,32 +118,32 @@ class Endpoint:
 
     current: Callable[[Target], str]
     """The name of the provider's config that is live."""
-    prepare: Callable[[Target, Files, Release, Path | None], str]
+    prepare: Callable[[Target, Files, DeployableCandidate, Path | None], str]
     """Makes a config from the live one and the engine's folder, and returns its name."""
     switch: Callable[[Target, str], None]
     """Returns once that config is live and answers. It may be live already."""
 
 
 @dataclass(frozen=True)
-class Kind:
+class ServerKind:
     """A kind never writes a config; the promotion does."""
 
     Settings: type[BaseModel]
     """The keys that a server has beyond the common ones."""
-    render: Callable[[Target, Files, Release], Mapping[Path, bytes]]
+    render: Callable[[Target, Files, DeployableCandidate], Mapping[Path, bytes]]
     """The configs with only the keys that we own changed. Rendering them again changes nothing.
 
     Raises BadInput if they cannot be edited."""
     backend: str | None = None
     """The only backend that it can serve."""
-    objection: Callable[[Target, Release], str | None] = lambda *_: None
+    objection: Callable[[Target, DeployableCandidate], str | None] = lambda *_: None
     """Why it cannot run the candidate as that was measured. Reads no file."""
     placeholders: Callable[[Target, str], set[str] | None] = lambda *_: None
     """For a backend, if the user chooses what it is told: the names chosen. None if it gets all."""
     paths: Callable[[Target], Sequence[Path]] = lambda target: [target.path]
-    cautions: Callable[[Target, Files, Release], Sequence[str]] = lambda *_: ()
+    cautions: Callable[[Target, Files, DeployableCandidate], Sequence[str]] = lambda *_: ()
     """What the user should know of the configs as they are, for `plan` and the report."""
-    rehearse: Callable[[Target, Files, Release, float], Sequence[str]] = lambda *_: ()
+    rehearse: Callable[[Target, Files, DeployableCandidate, float], Sequence[str]] = lambda *_: ()
     """Tries the new configs before they go live, within a time-out. Returns notes, or raises."""
     complete: Callable[[Target], None] | None = None
     """Asks once for a completion, or raises `asking.NoAnswer`. Default: the OpenAI routes."""

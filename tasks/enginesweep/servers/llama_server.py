@@ -9,11 +9,18 @@ from enginesweep.backends.llama_cpp import toolchain
 from enginesweep.backends.llama_cpp.flags import SPELLINGS, flags
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Name, Section
-from enginesweep.host import owners
-from enginesweep.host.children import Command
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.host.processes import ownership
+from enginesweep.host.processes.children import Command
+from enginesweep.host.processes.ports import LOOPBACK
 from enginesweep.servers import asking, edit_lines
-from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, text_of
+from enginesweep.servers.interface import (
+    DeployableCandidate,
+    Files,
+    ServerKind,
+    Target,
+    as_saved,
+    text_of,
+)
 
 _ANSWER_TOKENS = 48
 _OTHER_SOURCES = (
@@ -38,8 +45,8 @@ def _section(target: Target) -> str:
     return Settings(**target.server.settings).section or target.sweep
 
 
-def _variables(release: Release) -> dict[str, str]:
-    values = flags(str(release.engine_file), release.settings)
+def _variables(deployable: DeployableCandidate) -> dict[str, str]:
+    values = flags(str(deployable.engine_file), deployable.settings)
     return {SPELLINGS[flag][-1]: value for flag, value in values.items()}
 
 
@@ -57,16 +64,16 @@ def _entries(target: Target, content: str) -> dict[str, str]:
     return edit_lines.entries(edit_lines.only_sections(content, [_section(target)]))
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
     content, section = text_of(before, target.path), _section(target)
     for source in filter(_entries(target, content).get, _OTHER_SOURCES):
         raise BadInput(f"'{source}' names another model than the engine. Remove that line.")
     if _holds_variables(target, content):
-        content = edit_lines.set_variables(content, _variables(release))
-    elif {"#", ";"}.intersection(str(release.engine_file)):
-        raise BadInput(f"'#' and ';' start comments, so it cannot name {release.engine_file}.")
+        content = edit_lines.set_variables(content, _variables(deployable))
+    elif {"#", ";"}.intersection(str(deployable.engine_file)):
+        raise BadInput(f"'#' and ';' start comments, so it cannot name {deployable.engine_file}.")
     else:
-        values = flags(str(release.engine_file), release.settings)
+        values = flags(str(deployable.engine_file), deployable.settings)
         if not edit_lines.only_sections(content, [section]):
             values["load-on-startup"] = "true"
         content = edit_lines.set_in_section(content, section, values, SPELLINGS)
@@ -96,7 +103,9 @@ def _must_restart(arguments: Sequence[str]) -> bool:
     return Path(arguments[0]).name == "llama-server" and not is_router
 
 
-def _rehearse(target: Target, files: Files, release: Release, timeout_s: float) -> list[str]:
+def _rehearse(
+    target: Target, files: Files, deployable: DeployableCandidate, timeout_s: float
+) -> list[str]:
     if (prompt := Settings(**target.server.settings).try_prompt) is None:
         return []
     # Not at the top, because reading a sweep file imports this module and needs no HTTP client.
@@ -104,9 +113,9 @@ def _rehearse(target: Target, files: Files, release: Release, timeout_s: float) 
     from enginesweep.measure.prompts import Prompts
 
     content, section = text_of(files, target.path), _section(target)
-    with owners.scratch() as folder:
+    with ownership.scratch() as folder:
         if _holds_variables(target, content):
-            arguments, env = ["--alias", section], _variables(release)
+            arguments, env = ["--alias", section], _variables(deployable)
         else:
             # Without the other models, which would all be loaded for nothing.
             presets = edit_lines.only_sections(content, ["*", section])
@@ -115,7 +124,9 @@ def _rehearse(target: Target, files: Files, release: Release, timeout_s: float) 
 
         def command(port: int, _served_name: str) -> Command:
             address = ("--host", LOOPBACK, "--port", str(port))
-            return toolchain.command(release.toolchain, "llama-server", *arguments, *address, **env)
+            return toolchain.command(
+                deployable.toolchain, "llama-server", *arguments, *address, **env
+            )
 
         with serving.serving(command, timeout_s) as running:
             prompts = Prompts(lexicon.load(None, None), seed=section)
@@ -126,7 +137,7 @@ def _rehearse(target: Target, files: Files, release: Release, timeout_s: float) 
     return [f'llama-server, started from the new config, was asked "{prompt}": {answer.strip()}']
 
 
-KIND = Kind(
+KIND = ServerKind(
     Settings,
     _render,
     backend="llama-cpp",

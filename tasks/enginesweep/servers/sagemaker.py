@@ -18,11 +18,19 @@ from enginesweep.core.errors import BadInput, PromotionError, TrialFailure
 from enginesweep.core.fields import Amount, Name, Section, Value, as_text
 from enginesweep.core.placeholders import fill, names_in
 from enginesweep.core.text import line_end
-from enginesweep.host import children, owners
+from enginesweep.host.processes import children, ownership
 from enginesweep.host.secrets import redact
 from enginesweep.servers import asking, neuron_vllm, trees
 from enginesweep.servers.file import unfilled
-from enginesweep.servers.interface import Endpoint, Files, Kind, Release, Target, as_saved, text_of
+from enginesweep.servers.interface import (
+    DeployableCandidate,
+    Endpoint,
+    Files,
+    ServerKind,
+    Target,
+    as_saved,
+    text_of,
+)
 
 _MODEL_DIR = Path("/opt/ml/model")
 _UPLOAD_S = 12 * 3600
@@ -56,19 +64,19 @@ def _settings(target: Target) -> Settings:
     return Settings(**target.server.settings)
 
 
-def _objection(target: Target, release: Release) -> str | None:
+def _objection(target: Target, deployable: DeployableCandidate) -> str | None:
     own = _settings(target)
-    if release.engine_dir and not own.model_data:
+    if deployable.engine_dir and not own.model_data:
         return "its engine has nowhere to go. Give this server a 'model_data'"
-    if release.backend == "neuron" and not (own.image or target.server.runtime):
+    if deployable.backend == "neuron" and not (own.image or target.server.runtime):
         return "an engine loads only in its own version. Give this server an 'image' or a 'runtime'"
-    if release.backend != "neuron" and not own.set:
+    if deployable.backend != "neuron" and not own.set:
         return "nothing says how the container takes its options. Give this server a 'set'"
-    family, declared = _family(release), own.instance_type
+    family, declared = _family(deployable), own.instance_type
     if family and declared and family != declared.split(".")[1]:
         return f"it is measured on {family}, and the endpoint's instance_type is {declared}"
-    return unfilled(release, own.image, *own.set.values()) or (
-        neuron_vllm.objection(target, release) if release.backend == "neuron" else None
+    return unfilled(deployable, own.image, *own.set.values()) or (
+        neuron_vllm.objection(target, deployable) if deployable.backend == "neuron" else None
     )
 
 
@@ -79,24 +87,26 @@ def _placeholders(target: Target, backend: str) -> set[str] | None:
     return None if backend == "neuron" else named | uploaded
 
 
-def _family(release: Release) -> str | None:
+def _family(deployable: DeployableCandidate) -> str | None:
     """Of the instance that the space names, if it names one."""
-    named = re.fullmatch(r"(?:ml\.)?([\w-]+)\.\w+", release.hardware)
+    named = re.fullmatch(r"(?:ml\.)?([\w-]+)\.\w+", deployable.hardware)
     return named[1] if named else None
 
 
-def _digests(release: Release) -> dict[str, str]:
-    return release.engine.digests if release.engine else {}
+def _digests(deployable: DeployableCandidate) -> dict[str, str]:
+    return deployable.engine.digests if deployable.engine else {}
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
-    own, values, model_data = _settings(target), release.values(), None
-    if release.engine_dir and release.engine_file:
-        inside = _MODEL_DIR / release.engine_file.relative_to(release.engine_dir)
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
+    own, values, model_data = _settings(target), deployable.values(), None
+    if deployable.engine_dir and deployable.engine_file:
+        inside = _MODEL_DIR / deployable.engine_file.relative_to(deployable.engine_dir)
         values |= {"engine_dir": str(_MODEL_DIR), "engine_file": str(inside)}
-        folder = f"{release.sweep}/engine-{digest(_digests(release))}"
+        folder = f"{deployable.sweep}/engine-{digest(_digests(deployable))}"
         model_data = f"{str(own.model_data).rstrip('/')}/{folder}/"
-    variables = neuron_vllm.variables(release, _MODEL_DIR) if release.backend == "neuron" else {}
+    variables = (
+        neuron_vllm.variables(deployable, _MODEL_DIR) if deployable.backend == "neuron" else {}
+    )
     variables |= {name: fill(as_text(template), values) for name, template in own.set.items()}
     content = text_of(before, target.path)
     old = trees.read_json(content) if content.strip() else None
@@ -118,7 +128,7 @@ def _call(target: Target, action: str, timeout_s: float, **arguments: Any) -> st
     own = _settings(target)
     request = own.model_dump(include={"endpoint", "variant", "region", "aws_conn_id", "poll_s"})
     connections = {k: v for k, v in os.environ.items() if k.startswith("AIRFLOW_CONN_")}
-    with owners.scratch() as folder:
+    with ownership.scratch() as folder:
         exchange = folder / "exchange.json"
         exchange.write_text(json.dumps({"to": request, "action": action, "arguments": arguments}))
         command = children.Command(
@@ -135,15 +145,17 @@ def _call(target: Target, action: str, timeout_s: float, **arguments: Any) -> st
     return str(answer["config"])
 
 
-def _prepare(target: Target, files: Files, release: Release, source: Path | None) -> str:
+def _prepare(
+    target: Target, files: Files, deployable: DeployableCandidate, source: Path | None
+) -> str:
     return _call(
         target,
         "prepare",
         _UPLOAD_S,
         wanted=json.loads(text_of(files, target.path)),
-        family=_family(release),
+        family=_family(deployable),
         source=str(source),
-        digests=_digests(release),
+        digests=_digests(deployable),
     )
 
 
@@ -155,7 +167,7 @@ def _switch(target: Target, config: str) -> None:
     _call(target, "switch", timeout_s, config=config, wait_s=own.wait_s, request=request)
 
 
-KIND = Kind(
+KIND = ServerKind(
     Settings,
     _render,
     objection=_objection,

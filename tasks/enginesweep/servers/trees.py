@@ -9,7 +9,7 @@ from ruamel.yaml.error import StreamMark, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from enginesweep.core.errors import BadInput
-from enginesweep.host import limits
+from enginesweep.host import input_limits
 
 CORE_TAG = "tag:yaml.org,2002:"
 
@@ -17,7 +17,7 @@ CORE_TAG = "tag:yaml.org,2002:"
 _HARMLESS_BLANKS = re.compile(r"(?<=\S)[ \t]++|^[ \t]++(?=#|\r?$)", re.M)
 _FALSE_BLANK = re.compile(r"^[^#\"'\n]*\N{NO-BREAK SPACE}", re.M)
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]|[^\s,:"\[\]{}]+')
-_TOO_DEEP = f"it is nested more than {limits.MAX_DEPTH} deep. Flatten it."
+_TOO_DEEP = f"it is nested more than {input_limits.MAX_DEPTH} deep. Flatten it."
 
 
 def parse(content: str, is_json: bool = False) -> Node | None:
@@ -57,7 +57,7 @@ def _cause(error: Exception) -> str:
 
 def _compose_yaml(content: str, loader: YAML) -> Node | None:
     content = _HARMLESS_BLANKS.sub(lambda blanks: " " * len(blanks[0]), content)
-    limits.require_bounded(content)
+    input_limits.require_bounded(content)
     try:
         root: Node | None = loader.compose(content)
     except (ValueError, OverflowError, AssertionError, YAMLError) as error:  # All are ruamel's.
@@ -81,7 +81,7 @@ def _compose_json(content: str) -> Node:
         word, end = token[0], mark(token.end())
         node: Node
         if word in "[{":
-            if len(opened) > limits.MAX_DEPTH:
+            if len(opened) > input_limits.MAX_DEPTH:
                 raise BadInput(_TOO_DEEP)
             opened.append((token.start(), []))
             continue

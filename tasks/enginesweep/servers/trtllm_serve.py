@@ -7,7 +7,15 @@ from typing import Any
 from enginesweep.backends.tensorrt_llm import serve_config
 from enginesweep.core.fields import Section
 from enginesweep.servers import edit_lines, edit_tree, trees
-from enginesweep.servers.interface import Files, Kind, Release, Target, as_saved, blaming, text_of
+from enginesweep.servers.interface import (
+    DeployableCandidate,
+    Files,
+    ServerKind,
+    Target,
+    as_saved,
+    blaming,
+    text_of,
+)
 
 _GRAPHS = "cuda_graph_config"
 # batch_sizes would override the max_batch_size of the graphs that was measured.
@@ -28,11 +36,11 @@ def _paths(target: Target) -> list[Path]:
     return list(dict.fromkeys([target.path, _model_file(target) or target.path]))
 
 
-def _objection(target: Target, release: Release) -> str | None:
-    if release.settings.get("recipe") != "serve":
+def _objection(target: Target, deployable: DeployableCandidate) -> str | None:
+    if deployable.settings.get("recipe") != "serve":
         return "trtllm-serve cannot be given a compiled engine's settings. Use grps or triton"
-    is_other = release.live_model and release.live_model.id != release.model.id
-    if (release.engine_dir or is_other) and not _model_file(target):
+    is_other = deployable.live_model and deployable.live_model.id != deployable.model.id
+    if (deployable.engine_dir or is_other) and not _model_file(target):
         return "its checkpoint is not the one that the server has. Give this server a 'model_file'"
     return None
 
@@ -46,25 +54,25 @@ def _dotted(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
     contents = {path: text_of(before, path) for path in before}
-    content, model = contents[target.path], release.model
-    values = _dotted(serve_config.mapping(release.settings))
-    if not release.engine_dir and not model.folder and model.commit:
+    content, model = contents[target.path], deployable.model
+    values = _dotted(serve_config.mapping(deployable.settings))
+    if not deployable.engine_dir and not model.folder and model.commit:
         values["revision"] = model.commit  # Or else it would load the head of the day.
-    if not release.engine_dir and model.tokenizer:
-        values["tokenizer"] = str(release.tokenizer_dir)
+    if not deployable.engine_dir and model.tokenizer:
+        values["tokenizer"] = str(deployable.tokenizer_dir)
     content = edit_tree.set_values(content, values, whole=True)
     unset = [key for key in _OWNED if key not in values]
     old_tokenizer = edit_tree.spellings(content, ["tokenizer"]).get("tokenizer")
-    if "tokenizer" not in values and release.is_a_copied_tokenizer(old_tokenizer):
+    if "tokenizer" not in values and deployable.is_a_copied_tokenizer(old_tokenizer):
         unset.append("tokenizer")  # It is that of an earlier champion's model.
     # A null turns the graphs off, and so is not the same as leaving them to their defaults.
     if _GRAPHS not in values and (trees.read(content) or {}).get(_GRAPHS, {}) is None:
         unset.append(_GRAPHS)
     contents[target.path] = edit_tree.remove(content, unset)
     if file := _model_file(target):
-        checkpoint = str(release.engine_dir or model.folder or model.id)
+        checkpoint = str(deployable.engine_dir or model.folder or model.id)
         with blaming(file):
             if file.suffix.lower() in (".yaml", ".yml"):
                 contents[file] = edit_tree.set_values(contents[file], {"model": checkpoint})
@@ -77,7 +85,7 @@ def _must_restart(arguments: Sequence[str]) -> bool:
     return any(Path(word).name == "trtllm-serve" for word in arguments[:2])
 
 
-KIND = Kind(
+KIND = ServerKind(
     Settings,
     _render,
     backend="tensorrt-llm",

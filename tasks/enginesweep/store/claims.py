@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records import Claim
-from enginesweep.host import owners
+from enginesweep.core.records.run import Claim
+from enginesweep.host.processes import ownership
 from enginesweep.store.objects import Store
 
 HEARTBEAT_S = 10.0
@@ -25,15 +25,17 @@ def latest(store: Store, subject: str) -> int:
 
 
 def take(store: Store, attempt: str) -> bool:
-    host, owner = socket.gethostname(), owners.own_folder().name
-    claim = Claim(host=host, owner=owner, runtime=owners.runtime_id())
+    host, owner = socket.gethostname(), ownership.own_folder().name
+    claim = Claim(host=host, owner=owner, runtime=ownership.runtime_id())
     return store.create(f"{attempt}/claim.json", claim)
 
 
 def is_held(store: Store, attempt: str) -> bool:
     claim = store.read(f"{attempt}/claim.json", Claim)
     # Not by the host's name, which containers on different machines may share.
-    if claim is None or (claim.runtime == owners.runtime_id() and owners.has_died(claim.owner)):
+    if claim is None or (
+        claim.runtime == ownership.runtime_id() and ownership.has_died(claim.owner)
+    ):
         return False
     beat = store.get(f"{attempt}/heartbeat")
     # Clocks that disagree can cause a needless second build, but never a broken engine.

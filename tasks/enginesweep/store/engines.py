@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from enginesweep.core.config.space import Options
 from enginesweep.core.digest import digest, file_sha256
 from enginesweep.core.errors import TrialFailure, Unavailable
-from enginesweep.core.records import Engine, EngineFile, Retirement
-from enginesweep.core.space import Options
-from enginesweep.host import cancel, disk
+from enginesweep.core.records.run import Engine, EngineFile, Retirement
+from enginesweep.host import disk
 from enginesweep.host.locks import locked
+from enginesweep.host.processes import cancel
 from enginesweep.store import claims, transfer
 from enginesweep.store.objects import Entry, Store
 

@@ -6,8 +6,8 @@ puts a champion on top, and a rollback takes it off.
 
 from dataclasses import dataclass
 
-from enginesweep.core.decisions import Freeze, Pardon, Promotion, Settlement
-from enginesweep.core.records import Record
+from enginesweep.core.records.decisions import Freeze, HoldLifted, Promotion, Settlement
+from enginesweep.core.records.run import Record
 from enginesweep.store.objects import Store
 
 
@@ -61,14 +61,14 @@ class Ledger:
             entry
             for entry in self.committed()
             if entry.undoes
-            and self.store.read(self.key(entry.number, "pardon.json"), Pardon) is None
+            and self.store.read(self.key(entry.number, "pardon.json"), HoldLifted) is None
             and not (
                 live and (live.trial.candidate, live.model) == (entry.trial.candidate, entry.model)
             )
         ]
 
     def lift_hold(self, rollback: Promotion) -> None:
-        self.store.create(self.key(rollback.number, "pardon.json"), Pardon())
+        self.store.create(self.key(rollback.number, "pardon.json"), HoldLifted())
 
     def begin(self, promotion: Promotion) -> bool:
         """False if another promotion took this number first."""

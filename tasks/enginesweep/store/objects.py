@@ -19,7 +19,7 @@ from obstore.store import LocalStore, S3Store
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
-from enginesweep.core.records import FORMAT_VERSION, Record
+from enginesweep.core.records.run import FORMAT_VERSION, Record
 from enginesweep.host import settings
 from enginesweep.host.files import read_if_present, write_atomically
 from enginesweep.store import bucket

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
-from enginesweep.core.records import Record
+from enginesweep.core.records.run import Record
 from enginesweep.store.objects import Store
 
 RUN_ID_PREFIX = "release__"
@@ -17,7 +17,7 @@ class Catalogue(Record):
     repos: tuple[str, ...]
 
 
-class Sighting(Record):
+class SeenCommit(Record):
     """A commit of a model, as a poll found it."""
 
     model: str
@@ -32,7 +32,7 @@ class Sighting(Record):
 
 
 @dataclass(frozen=True)
-class Watch:
+class ReleaseLog:
     store: Store
     sweep: str
 
@@ -43,26 +43,28 @@ class Watch:
         """The first that was ever stored for the pattern."""
         return self.store.settle(self._key(f"patterns/{digest(found.pattern)}.json"), found)
 
-    def _sightings(self, folder: str) -> list[Sighting]:
+    def _seen_commits(self, folder: str) -> list[SeenCommit]:
         prefix = self._key(f"models/{folder}")
         keys = (f"{prefix}/{number:06}.json" for number in self.store.numbers(prefix))
-        return [self.store.require(key, Sighting) for key in keys]
+        return [self.store.require(key, SeenCommit) for key in keys]
 
-    def sightings(self, reference: str) -> list[Sighting]:
+    def seen_commits(self, reference: str) -> list[SeenCommit]:
         """Oldest first."""
-        return self._sightings(digest(reference))
+        return self._seen_commits(digest(reference))
 
-    def add_sighting(self, reference: str, number: int, sighting: Sighting) -> None:
+    def add_seen_commit(self, reference: str, number: int, seen_commit: SeenCommit) -> None:
         """Of two polls at once one wins, and the next poll sees what the other saw."""
-        self.store.create(self._key(f"models/{digest(reference)}/{number:06}.json"), sighting)
+        self.store.create(self._key(f"models/{digest(reference)}/{number:06}.json"), seen_commit)
 
     def note_started(self, dag_run_id: str) -> None:
         if re.fullmatch(rf"{RUN_ID_PREFIX}[\w.-]+", dag_run_id):
             self.store.create(self._key(f"started/{digest(dag_run_id)}.json"), Record())
 
-    def unstarted(self) -> list[Sighting]:
+    def unstarted(self) -> list[SeenCommit]:
         """The releases whose run has not begun, be it not yet triggered or still queued."""
         started = set(self.store.names(self._key("started")))
-        seen = (s for name in self.store.names(self._key("models")) for s in self._sightings(name))
+        seen = (
+            s for name in self.store.names(self._key("models")) for s in self._seen_commits(name)
+        )
         due = (s for s in seen if s.is_release and f"{digest(s.dag_run_id)}.json" not in started)
-        return sorted(due, key=lambda sighting: sighting.created_at)
+        return sorted(due, key=lambda seen_commit: seen_commit.created_at)

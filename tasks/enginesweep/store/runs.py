@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from enginesweep.core.decisions import Confirmation, Outcome, Round, Selection
 from enginesweep.core.errors import EnginesweepError
-from enginesweep.core.history import Inheritance, Reused, Stop
-from enginesweep.core.records import Pick, Plan, Record, Trial
+from enginesweep.core.records.decisions import Confirmation, Outcome, Round, Selection
+from enginesweep.core.records.reuse import Inheritance, Reused, Stop
+from enginesweep.core.records.run import Pick, Plan, Record, Trial
 from enginesweep.store.objects import Store, parse
 
 

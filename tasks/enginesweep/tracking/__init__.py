@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records import Trial
-from enginesweep.core.rows import Row
+from enginesweep.core.records.run import Trial
+from enginesweep.core.result_rows import Row
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
 from enginesweep.store.objects import Store

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records import Link
+from enginesweep.core.records.run import Link
 from enginesweep.host import settings
 from enginesweep.host.locks import locked
 from enginesweep.store.objects import Store

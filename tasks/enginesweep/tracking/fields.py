@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.decisions import Outcome
+from enginesweep.core.config.space import Options
 from enginesweep.core.fields import as_text
-from enginesweep.core.history import Stop
-from enginesweep.core.records import Plan, Trial
-from enginesweep.core.rows import Row, common_name
-from enginesweep.core.space import Options
+from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.reuse import Stop
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.core.result_rows import Row, common_name
 from enginesweep.selection.comparison import Comparison
-from enginesweep.selection.picks import Choice
-from enginesweep.selection.ranking import stand
+from enginesweep.selection.ranking import score_trial
+from enginesweep.selection.shortlist import ShortlistEntry
 
 _LONGEST_TEXT = 5000  # MLflow would cut a longer value with a warning.
 
@@ -50,7 +50,7 @@ def _with_options(params: dict[str, object], options: Options) -> dict[str, obje
 
 def _load(plan: Plan, trial: Trial) -> dict[str, object]:
     """Of the headline's level, under the names that an imported row has."""
-    levels, workload = stand(trial, plan.sweep).levels, plan.sweep.workloads[0]
+    levels, workload = score_trial(trial, plan.sweep).levels, plan.sweep.workloads[0]
     return {
         "concurrency": levels[0].concurrency if levels else None,
         "request_rate": _whole(levels[0].request_rate) if levels else None,
@@ -69,8 +69,8 @@ def run_name(plan: Plan) -> str:
 
 def _headline(plan: Plan, trial: Trial) -> dict[str, float | None]:
     """The first workload at the level that counts, under names that compare across trials."""
-    standing = stand(trial, plan.sweep)
-    return {"score": standing.score} | (standing.levels[0].metrics if standing.levels else {})
+    scored = score_trial(trial, plan.sweep)
+    return {"score": scored.score} | (scored.levels[0].metrics if scored.levels else {})
 
 
 def of_plan(plan: Plan) -> Fields:
@@ -100,7 +100,7 @@ def of_outcome(
     return Fields(metrics=metrics, tags=tags)
 
 
-def of_picks(picks: Sequence[Choice]) -> Fields:
+def of_picks(picks: Sequence[ShortlistEntry]) -> Fields:
     """For the parent."""
     names = (f"pick.{c.workload}.{re.sub('[^A-Za-z0-9]', '_', c.quantization)}" for c in picks)
     values = (f"{choice.trial.number}: {choice.trial.label}" for choice in picks)
@@ -118,7 +118,7 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         "trial": trial.number,
         "status": trial.status,
         "reason": trial.reason,
-        "why_no_score": stand(trial, plan.sweep).why_not,
+        "why_no_score": score_trial(trial, plan.sweep).why_not,
         "failure": trial.failure.kind if trial.failure else None,
         "engine_key": trial.engine_key,
         "warnings": "\n".join(trial.warnings) or None,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
-from enginesweep.core.records import now
-from enginesweep.core.rows import Row
+from enginesweep.core.records.run import now
+from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.store import reports
 from enginesweep.store.objects import Store

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from enginesweep.core.decisions import Outcome, Promotion
-from enginesweep.core.records import Trial
+from enginesweep.core.records.decisions import Outcome, Promotion
+from enginesweep.core.records.run import Trial
 from enginesweep.host import settings
-from enginesweep.selection import picks
+from enginesweep.selection import shortlist
 from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -71,7 +71,7 @@ def _log_outcome(experiment: Experiment, run: Run, parent: str, outcome: Outcome
     winner = run.trial(outcome.winner) if outcome.winner else None
     values = fields.of_outcome(run.plan, outcome, winner, run.stops())
     values.metrics |= {"trials": len(run.trial_numbers()), "reused_trials": len(run.reused())}
-    chosen = picks.of(run.all_trials(), run.plan.sweep)
+    chosen = shortlist.of(run.all_trials(), run.plan.sweep)
     values.tags |= fields.of_picks(chosen).tags
     experiment.log(parent, values, outcome.created_at)
     for trial in {choice.trial.number: choice.trial for choice in chosen}.values():

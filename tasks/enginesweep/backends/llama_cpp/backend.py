@@ -5,18 +5,26 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage, Traces, Usage
+from enginesweep.backends.interface import (
+    Backend,
+    CommandContext,
+    InstallHints,
+    Job,
+    Recipe,
+    Stage,
+    Usage,
+)
 from enginesweep.backends.llama_cpp import checkpoint, sources, toolchain
 from enginesweep.backends.llama_cpp.flags import ENGINE_FILE, flags
 from enginesweep.backends.llama_cpp.options import Choices, Settings
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.errors import Problem
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
-from enginesweep.core.records import Toolchain
-from enginesweep.core.space import Options, Space
-from enginesweep.host import models
-from enginesweep.host.children import Command
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.core.records.run import Toolchain
+from enginesweep.host.processes.children import Command
+from enginesweep.host.processes.ports import LOOPBACK
+from enginesweep.models import resolve
 
 _MAX_SLOTS = 256
 _CONTEXT_STEP_TOKENS = 256
@@ -40,8 +48,8 @@ def review_model(model: Model) -> None:
     if not sources.safetensors(model):
         raise Problem(f"{model.id} has neither GGUF nor safetensors weights. {_WAY_OUT}")
     try:
-        checkpoint.check_config(models.read_json(model, "config.json"))
-        checkpoint.tokenizer_kind(models.read_json(model, "tokenizer.json"))
+        checkpoint.check_config(resolve.read_json(model, "config.json"))
+        checkpoint.tokenizer_kind(resolve.read_json(model, "tokenizer.json"))
     except checkpoint.Unsupported as error:
         raise Problem(f"cannot convert {model.id} to GGUF: {error}. {_WAY_OUT}") from None
 
@@ -89,23 +97,23 @@ def _own_tool(module: str, *arguments: str) -> Command:
 
 
 def _stages(job: Job, source: sources.Source) -> list[Stage]:
-    def ready(places: Places) -> list[str]:
-        return [str(Path(places.model_dir, file)) for file in source.files]
+    def ready(context: CommandContext) -> list[str]:
+        return [str(Path(context.model_dir, file)) for file in source.files]
 
-    def convert(places: Places) -> Command:
-        return _own_tool("convert", places.model_dir, f"{places.engine_dir}/{ENGINE_FILE}")
+    def convert(context: CommandContext) -> Command:
+        return _own_tool("convert", context.model_dir, f"{context.engine_dir}/{ENGINE_FILE}")
 
-    def quantize(places: Places) -> Command:
-        origin = ready(places)[0] if source.files else f"{places.input_dir}/{ENGINE_FILE}"
-        arguments = (origin, f"{places.engine_dir}/{ENGINE_FILE}", str(source.quantize_to))
-        return toolchain.command(places.toolchain, "llama-quantize", *arguments, **job.space.env)
+    def quantize(context: CommandContext) -> Command:
+        origin = ready(context)[0] if source.files else f"{context.input_dir}/{ENGINE_FILE}"
+        arguments = (origin, f"{context.engine_dir}/{ENGINE_FILE}", str(source.quantize_to))
+        return toolchain.command(context.toolchain, "llama-quantize", *arguments, **job.space.env)
 
-    def adopt(places: Places) -> Command:
-        return _own_tool("adopt", places.engine_dir, *ready(places))
+    def adopt(context: CommandContext) -> Command:
+        return _own_tool("adopt", context.engine_dir, *ready(context))
 
     stages = []
     if not source.files:
-        files = [*models.METADATA_FILES, *sources.safetensors(job.model)]
+        files = [*resolve.METADATA_FILES, *sources.safetensors(job.model)]
         stages.append(Stage("convert", {"converter": checkpoint.CONVERTER_VERSION}, convert, files))
     if source.quantize_to:
         inputs = {"from": source.files, "type": source.quantize_to}
@@ -121,14 +129,14 @@ def recipe(job: Job) -> Recipe:
         "ubatch_size": min(choices.ubatch_size, choices.batch_size),
     }
 
-    def serve(places: Places) -> Command:
+    def serve(context: CommandContext) -> Command:
         engine_file = _engine_file(
-            places.engine_dir, 1 if source.quantize_to else len(source.files)
+            context.engine_dir, 1 if source.quantize_to else len(source.files)
         )
         values = flags(engine_file, settings)
-        values |= {"alias": places.served_name, "host": LOOPBACK, "port": places.port}
+        values |= {"alias": context.served_name, "host": LOOPBACK, "port": context.port}
         arguments = [word for flag, value in values.items() for word in (f"--{flag}", value)]
-        return toolchain.command(places.toolchain, "llama-server", *arguments, **job.space.env)
+        return toolchain.command(context.toolchain, "llama-server", *arguments, **job.space.env)
 
     return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)
 
@@ -164,7 +172,7 @@ BACKEND = Backend(
     review_space=review_space,
     review_model=review_model,
     usages=usages,
-    traces=Traces(
+    install_hints=InstallHints(
         "cpu", ["llama-server"], toolchain.FOLDER_VARIABLE, is_downloaded=toolchain.is_downloaded
     ),
 )

@@ -5,13 +5,13 @@ import platform
 import re
 from pathlib import Path
 
-from enginesweep.backends import programs
+from enginesweep.backends import conda, programs
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
-from enginesweep.core.records import Toolchain
-from enginesweep.host import children, conda
-from enginesweep.host.children import Command, Symptoms
-from enginesweep.host.ports import LOOPBACK, free_port
+from enginesweep.core.records.run import Toolchain
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command, Symptoms
+from enginesweep.host.processes.ports import LOOPBACK, free_port
 
 FOLDER_VARIABLE = "ENGINESWEEP_LLAMA_CPP"
 _NAME = "llama.cpp"

@@ -4,18 +4,26 @@ import itertools
 from dataclasses import replace
 from functools import partial
 
-from enginesweep.backends.interface import Backend, Job, Places, Recipe, Stage, Traces, Usage
+from enginesweep.backends.interface import (
+    Backend,
+    CommandContext,
+    InstallHints,
+    Job,
+    Recipe,
+    Stage,
+    Usage,
+)
 from enginesweep.backends.neuron import exporting, instances, options, publishing, rules, toolchain
 from enginesweep.backends.neuron.instances import Target
 from enginesweep.backends.neuron.options import Choices, Settings
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.errors import Problem
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
-from enginesweep.core.records import Plan, Toolchain
-from enginesweep.core.space import Options, Space
-from enginesweep.host import mirrors, models
-from enginesweep.host.children import Command
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.core.records.run import Plan, Toolchain
+from enginesweep.host.processes.children import Command
+from enginesweep.host.processes.ports import LOOPBACK
+from enginesweep.models import downloads, resolve
 
 _OURS_TO_SET = {
     "NEURON_RT_NUM_CORES": "Use the option tensor_parallel_size.",
@@ -32,7 +40,7 @@ def review_space(space: Space) -> list[str]:
 
 def review_model(model: Model) -> None:
     # What is downloaded from an address is exported from its folder.
-    if not mirrors.is_mirrored(model.id) and not exporting.PLAIN.fullmatch(model.id):
+    if not downloads.is_mirrored(model.id) and not exporting.PLAIN.fullmatch(model.id):
         raise Problem(f"cannot export '{model.id}': {exporting.PLAIN_RULE}. Rename it.")
     if model.commit and not {"config.json", "model_index.json"}.intersection(model.files):
         raise Problem(
@@ -70,21 +78,21 @@ def _target(job: Job, device: Device | None) -> Target:
     return Settings(**job.space.settings).target or (present.target if present else "trn1")
 
 
-def _serve(job: Job, export: options.Export, places: Places) -> Command:
+def _serve(job: Job, export: options.Export, context: CommandContext) -> Command:
     """The exported folder: given a Hub id, the server would load the weights of its head."""
-    values = {"served_model_name": places.served_name}
+    values = {"served_model_name": context.served_name}
     values |= {name: str(export.flags[name]) for name in options.SHAPE}
-    values |= {"host": LOOPBACK, "port": places.port}
+    values |= {"host": LOOPBACK, "port": context.port}
     flags = [word for name, value in values.items() for word in (f"--{name}", value)]
-    arguments = ("neuron", "serve", "-m", places.engine_dir, *flags)
-    return toolchain.command(places.toolchain, *arguments, env=exporting.environment(job))
+    arguments = ("neuron", "serve", "-m", context.engine_dir, *flags)
+    return toolchain.command(context.toolchain, *arguments, env=exporting.environment(job))
 
 
 def recipe(job: Job) -> Recipe:
     export, flags = options.export_of(job), toolchain.compiler_flags(job.space.env)
     target = _target(job, None)
     is_by_id = exporting.goes_by_id(job.model, export)
-    source = job.model.id if is_by_id else Places().model_dir
+    source = job.model.id if is_by_id else CommandContext().model_dir
     inputs = export.flags | {"compiler_flags": flags}
     if tokenizer := job.model.tokenizer:  # The engine holds a copy of it.
         inputs["tokenizer"] = f"{tokenizer.id}@{tokenizer.commit}"
@@ -98,7 +106,7 @@ def recipe(job: Job) -> Recipe:
     settings = export.flags | {"target": target, "compiler_flags": flags or None}
     is_served = export.kind == "decoder"
     # An export has no weights. The server would download them while it holds the cores.
-    weights = [name for name in models.checkpoint_files(job.model) if ".safetensors" in name]
+    weights = [name for name in resolve.checkpoint_files(job.model) if ".safetensors" in name]
     return Recipe(
         [stage],
         serve=partial(_serve, job, export) if is_served else None,
@@ -144,11 +152,11 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
 
 def usages(job: Job, found: Toolchain) -> list[Usage]:
     """Without torch-neuronx, `export neuron --help` prints its parent's help and ends well."""
-    made, places = recipe(job), Places(found)
+    made, context = recipe(job), CommandContext(found)
     commands: dict[tuple[str, ...], Command] = {}
-    commands["export", "neuron"] = made.stages[0].command(places)
+    commands["export", "neuron"] = made.stages[0].command(context)
     if callable(made.serve):
-        commands["neuron", "serve"] = made.serve(places)
+        commands["neuron", "serve"] = made.serve(context)
     if made.publish:
         commands["neuron", "cache", "synchronize"] = publishing.command(job, "{repo}", found)
     return [
@@ -173,5 +181,5 @@ BACKEND = Backend(
     review_model=review_model,
     review_plan=review_plan,
     usages=usages,
-    traces=Traces("neuron", [toolchain.PROGRAM], toolchain.FOLDER_VARIABLE),
+    install_hints=InstallHints("neuron", [toolchain.PROGRAM], toolchain.FOLDER_VARIABLE),
 )

@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from enginesweep.backends.interface import Job, Places, Runner
+from enginesweep.backends.interface import CommandContext, Job, Runner
 from enginesweep.backends.neuron import hub_cache, toolchain
 from enginesweep.backends.neuron.options import Export, Settings
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.core.fields import as_text
 from enginesweep.core.model import Access, Model
-from enginesweep.core.space import Options
-from enginesweep.host import mirrors, models
-from enginesweep.host.children import Command
+from enginesweep.host.processes.children import Command
+from enginesweep.models import downloads, resolve
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +37,23 @@ def environment(job: Job) -> dict[str, str]:
 def goes_by_id(model: Model, export: Export) -> bool:
     """Whether optimum-cli, given the model's id, would get the files that the sweep means."""
     # The server of a decoder fetches only safetensors for an engine that was exported by id.
-    names = models.checkpoint_files(model)
+    names = resolve.checkpoint_files(model)
     if export.kind == "decoder" and any(re.match(r"pytorch_model.*\.bin$", n) for n in names):
         return False
-    is_on_hub = not model.folder and not mirrors.is_mirrored(model.id)
+    is_on_hub = not model.folder and not downloads.is_mirrored(model.id)
     return is_on_hub and model.tokenizer is None and model.access == Access()
 
 
-def command(job: Job, export: Export, target: str, source: str, places: Places) -> Command:
+def command(job: Job, export: Export, target: str, source: str, context: CommandContext) -> Command:
     values = {"instance_type": target, **export.flags}
     flags = [word for name, value in values.items() for word in (f"--{name}", as_text(value))]
     if export.kind != "decoder":
         flags.append("--disable-validation")  # It would load the model on cores not leased to it.
-    arguments = ("export", "neuron", "-m", source, *flags, places.engine_dir)
+    arguments = ("export", "neuron", "-m", source, *flags, context.engine_dir)
     # The default scratch folder is one for the whole host, and each export empties it.
-    env = {"BASE_COMPILE_WORK_DIR": f"{places.work_dir}/compile/", **environment(job)}
-    made = toolchain.command(places.toolchain, *arguments, env=env)
-    return replace(made, folder=Path(places.work_dir))
+    env = {"BASE_COMPILE_WORK_DIR": f"{context.work_dir}/compile/", **environment(job)}
+    made = toolchain.command(context.toolchain, *arguments, env=env)
+    return replace(made, folder=Path(context.work_dir))
 
 
 def _plain(path: Path, link: Path) -> str:
@@ -71,7 +71,7 @@ def _plain(path: Path, link: Path) -> str:
 def source_files(model: Model, export: Export) -> list[str]:
     """What an export from a folder reads, without the same weights in other formats."""
     if export.kind != "diffusion":
-        return models.checkpoint_files(model)
+        return resolve.checkpoint_files(model)
     safe = any(name.endswith(".safetensors") for name in model.files)
     spare = (*_OTHER_RUNTIMES, *((".bin", ".pt", ".pth", ".ckpt") if safe else ()))
     return [name for name in model.files if not name.endswith(spare)]
@@ -85,56 +85,56 @@ def _neuron_config(engine_dir: str) -> dict[str, Any]:
         raise TrialFailure("invalid", message) from None
 
 
-def read_back(export: Export, places: Places) -> Options:
+def read_back(export: Export, context: CommandContext) -> Options:
     """What the engine can be loaded with. Raises TrialFailure if it is not what was asked for."""
-    assert places.toolchain
-    optimum_neuron, compiler = toolchain.versions(places.toolchain)
+    assert context.toolchain
+    optimum_neuron, compiler = toolchain.versions(context.toolchain)
     versions: Options = {"optimum_neuron_version": optimum_neuron, "neuronxcc_version": compiler}
     compiled = "model.pt" if export.kind == "decoder" else "*.neuron"
     # A traced Qwen3 for embeddings is laid out like a decoder.
-    if not any(any(Path(places.engine_dir).rglob(name)) for name in (compiled, "model.pt")):
+    if not any(any(Path(context.engine_dir).rglob(name)) for name in (compiled, "model.pt")):
         raise TrialFailure("invalid", f"the export ended well, but left no {compiled}")
     if export.kind == "decoder":
-        recorded = _neuron_config(places.engine_dir)
-        for key, wanted in (hub_cache.recorded_shape(export, places.toolchain) | versions).items():
+        recorded = _neuron_config(context.engine_dir)
+        for key, wanted in (hub_cache.recorded_shape(export, context.toolchain) | versions).items():
             if recorded.get(key) != wanted:
                 message = f"the engine has {key} {recorded.get(key)}, but {wanted} was asked for"
                 raise TrialFailure("invalid", message)
-    return versions | {"target": places.toolchain.target}
+    return versions | {"target": context.toolchain.target}
 
 
-def _is_listed(job: Job, export: Export, places: Places, repo: str) -> bool | None:
-    assert places.toolchain
+def _is_listed(job: Job, export: Export, context: CommandContext, repo: str) -> bool | None:
+    assert context.toolchain
     if export.kind != "decoder":
         return False  # The exporter fills the cache for a traced model, but never reads it.
     try:
-        return hub_cache.has(repo, job, export, places.toolchain)
+        return hub_cache.has(repo, job, export, context.toolchain)
     except Unavailable as outage:
         log.warning("%s Exporting all the same.", outage)
         return None
 
 
-def perform(job: Job, export: Export, places: Places, run: Runner) -> Options:
+def perform(job: Job, export: Export, context: CommandContext, run: Runner) -> Options:
     """Exports the pinned commit. With graphs in the cache, that downloads and does not compile.
 
     The exporter has no flag for a revision. A Hub id is preferred all the same, because only that
     leaves a registry entry, and an engine without a copy of the weights.
     """
-    assert places.toolchain
-    model, work_dir, target = job.model, Path(places.work_dir), str(places.toolchain.target)
+    assert context.toolchain
+    model, work_dir, target = job.model, Path(context.work_dir), str(context.toolchain.target)
     repo = hub_cache.custom_repo(job) or hub_cache.PUBLIC_REPO
-    listed = _is_listed(job, export, places, repo)
-    engine_dir = Path(places.engine_dir)
-    plain = replace(places, engine_dir=_plain(engine_dir, work_dir / "engine"))
+    listed = _is_listed(job, export, context, repo)
+    engine_dir = Path(context.engine_dir)
+    plain = replace(context, engine_dir=_plain(engine_dir, work_dir / "engine"))
 
     def is_head() -> bool:
-        return models.pin(model.id, work_dir).commit == model.commit
+        return resolve.pin(model.id, work_dir).commit == model.commit
 
     def export_from(source: str) -> Options:
         began_s = time.monotonic()
         output = run(command(job, export, target, source, plain))
         compile_s = time.monotonic() - began_s
-        read_back(export, places)
+        read_back(export, context)
         # The registry does not record compiler flags, so a listed entry may have other graphs.
         fetched = "Fetched cached" in output or not toolchain.compiler_flags(job.space.env)
         hit = listed and fetched and "will be recompiled" not in output
@@ -143,7 +143,7 @@ def perform(job: Job, export: Export, places: Places, run: Runner) -> Options:
     if goes_by_id(model, export) and is_head():
         facts = export_from(model.id)
         if export.kind == "decoder":
-            pinned = _neuron_config(places.engine_dir).get("checkpoint_revision") == model.commit
+            pinned = _neuron_config(context.engine_dir).get("checkpoint_revision") == model.commit
         else:
             pinned = is_head()
         if pinned:
@@ -151,5 +151,5 @@ def perform(job: Job, export: Export, places: Places, run: Runner) -> Options:
         log.warning("%s moved during the export. Exporting commit %s.", model.id, model.commit)
         shutil.rmtree(engine_dir)
         engine_dir.mkdir()
-    folder = models.fetch(model, source_files(model, export))
+    folder = resolve.fetch(model, source_files(model, export))
     return export_from(_plain(folder, work_dir / "model")) | {"exported_from": "folder"}

@@ -16,8 +16,8 @@ from enginesweep.backends.interface import Job
 from enginesweep.backends.neuron import toolchain
 from enginesweep.backends.neuron.options import DECODER_TASK, Export, Settings
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records import Toolchain
-from enginesweep.host import models
+from enginesweep.core.records.run import Toolchain
+from enginesweep.models import resolve
 
 PUBLIC_REPO = "aws-neuron/optimum-neuron-cache"
 REPO_VARIABLE = "CUSTOM_CACHE_REPO"
@@ -78,7 +78,7 @@ def _same_architecture(entry: Entry, config: Mapping[str, Any]) -> bool:
 
 def _entries(repo: str, registry: str, job: Job) -> Iterator[Entry]:
     """Those of the model first, then those of models with the same config, such as its base."""
-    config = models.read_json(job.model, "config.json")
+    config = resolve.read_json(job.model, "config.json")
     config = config.get("text_config") or config
     by_name = f"{registry}/{config.get('model_type')}"
     aliases = _files(repo, by_name)

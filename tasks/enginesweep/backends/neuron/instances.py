@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from enginesweep.core.hardware import Device, Hardware
-from enginesweep.core.shape import Shape
+from enginesweep.core.model_shape import Shape
 
 Target = Literal["trn1", "trn2"]
 

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.neuron.instances import Target
+from enginesweep.core.config.space import Options
 from enginesweep.core.fields import Arguments, Count, Section
 from enginesweep.core.model import Model
-from enginesweep.core.space import Options
 
 Kind = Literal["decoder", "encoder", "diffusion"]
 """`encoder` stands for every traced transformers model: BERT, T5, Whisper and so on."""

@@ -5,18 +5,18 @@ import re
 import time
 from contextlib import suppress
 
-from enginesweep.backends.interface import Job, Places, Runner
+from enginesweep.backends.interface import CommandContext, Job, Runner
 from enginesweep.backends.neuron import exporting, hub_cache, toolchain
 from enginesweep.backends.neuron.options import Export, Settings
 from enginesweep.core.errors import TrialFailure, Unavailable
-from enginesweep.core.records import Toolchain
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Toolchain
+from enginesweep.host.processes.children import Command
 
 SWITCH_VARIABLE = "ENGINESWEEP_NEURON_PUBLISH"
 PAUSES_S = (1, 10, 60)
 """Before each retry."""
 _AGAIN = "The next run tries again if it has a slot for each candidate, as a cache config has."
-_HOPELESS = r"40[134] (Client Error|Forbidden)|not supported for S3|does not exist"
+_PERMANENT_ERRORS = r"40[134] (Client Error|Forbidden)|not supported for S3|does not exist"
 
 
 def is_wanted(job: Job) -> bool:
@@ -40,14 +40,14 @@ def _synchronize(upload: Command, run: Runner) -> None:
             return
         except (TrialFailure, Unavailable) as error:
             told = f"{error}\n{error.log_tail if isinstance(error, TrialFailure) else ''}"
-            if pause_s is None or re.search(_HOPELESS, told):
+            if pause_s is None or re.search(_PERMANENT_ERRORS, told):
                 raise
         time.sleep(pause_s)
 
 
-def publish(job: Job, export: Export, places: Places, run: Runner) -> list[str]:
+def publish(job: Job, export: Export, context: CommandContext, run: Runner) -> list[str]:
     """Returns warnings: an engine that could not be published is still worth measuring."""
-    found = places.toolchain
+    found = context.toolchain
     assert found
     if (repo := hub_cache.custom_repo(job)) is None:
         return [

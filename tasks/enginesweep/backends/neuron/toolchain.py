@@ -10,9 +10,9 @@ from enginesweep.backends import programs
 from enginesweep.backends.neuron.instances import Target
 from enginesweep.backends.neuron.symptoms import REMEDIES, SYMPTOMS
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records import Toolchain
-from enginesweep.host import children
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Toolchain
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command
 
 FOLDER_VARIABLE = "ENGINESWEEP_OPTIMUM_NEURON"
 CHECKED_VERSION = "0.4.5"

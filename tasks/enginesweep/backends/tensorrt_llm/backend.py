@@ -6,7 +6,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from enginesweep.backends.interface import Backend, Job, Places, Recipe, Rig, Tool, Traces, Usage
+from enginesweep.backends.interface import (
+    Backend,
+    BenchmarkContext,
+    CommandContext,
+    InstallHints,
+    Job,
+    Recipe,
+    Usage,
+    VendorBenchmark,
+)
 from enginesweep.backends.tensorrt_llm import (
     benchmark,
     checkpoint,
@@ -20,14 +29,14 @@ from enginesweep.backends.tensorrt_llm import (
     serve_config,
     toolchain,
 )
+from enginesweep.core.config.space import Options
+from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
-from enginesweep.core.records import Plan, Toolchain
-from enginesweep.core.space import Options
-from enginesweep.core.workload import Level, Workload
-from enginesweep.host import models
-from enginesweep.host.children import Command
-from enginesweep.host.ports import LOOPBACK
+from enginesweep.core.records.run import Plan, Toolchain
+from enginesweep.host.processes.children import Command
+from enginesweep.host.processes.ports import LOOPBACK
+from enginesweep.models import resolve
 
 _SIZES = ("tp_size", "pp_size", "max_seq_len", "max_num_tokens", "enable_chunked_context")
 _PRECISE: Options = {"qformat": "full_prec", "kv_cache_dtype": None}
@@ -35,45 +44,47 @@ _TELEMETRY_SINCE = re.compile(r"1\.3\.0($|\.post)|1\.3\.[1-9]|1\.([4-9]|\d\d)|[2
 _WITH_OWN_HELP = ("trtllm-build", "trtllm-serve", toolchain.BENCHMARK, ".py")
 
 
-def _tool_commands(job: Job, plan: Plan, places: Places) -> list[Command]:
+def _tool_commands(job: Job, plan: Plan, context: CommandContext) -> list[Command]:
     job, quality = replace(job, plan=plan), plan.sweep.quality
-    return (checks.commands(job, quality, places) if quality else []) + [
-        benchmark.command(job, load, level, places)
+    return (checks.commands(job, quality, context) if quality else []) + [
+        benchmark.command(job, load, level, context)
         for load in loads.of(job)
         for level in load.levels
     ]
 
 
-def _examine(job: Job, rig: Rig) -> str | None:
-    job = replace(job, plan=rig.plan)
-    if changed := engine.surprises(job, rig.settings):
-        rig.warn(f"trtllm-build changed a setting: {'; '.join(changed)}.")
-    built = {name: rig.settings[name] for name in (*effective.CHECKPOINT, *effective.BUILD)}
+def _examine(job: Job, bench: BenchmarkContext) -> str | None:
+    job = replace(job, plan=bench.plan)
+    if changed := engine.surprises(job, bench.settings):
+        bench.warn(f"trtllm-build changed a setting: {'; '.join(changed)}.")
+    built = {name: bench.settings[name] for name in (*effective.CHECKPOINT, *effective.BUILD)}
     all_loads = loads.of(job, built)
-    if rig.quality and (rejection := checks.gate(job, rig, rig.quality, all_loads)):
+    if bench.quality and (rejection := checks.gate(job, bench, bench.quality, all_loads)):
         return rejection
-    return next(filter(None, (benchmark.climb(job, rig, load) for load in all_loads)), None)
+    return next(filter(None, (benchmark.climb(job, bench, load) for load in all_loads)), None)
 
 
-def _serve(job: Job, is_quantized: bool, places: Places) -> Command:
-    found, folder = places.toolchain, places.engine_dir if is_quantized else places.model_dir
-    if found and found.prefix and Path(places.work_dir).is_dir():
+def _serve(job: Job, is_quantized: bool, context: CommandContext) -> Command:
+    found, folder = context.toolchain, context.engine_dir if is_quantized else context.model_dir
+    if found and found.prefix and Path(context.work_dir).is_dir():
         # It serves a folder under its name, and only a name can prove that a container is ours.
-        link = Path(places.work_dir, places.served_name)
+        link = Path(context.work_dir, context.served_name)
         link.symlink_to(folder)
         folder = str(link)
-    values: Options = {"host": LOOPBACK, "port": places.port}
+    values: Options = {"host": LOOPBACK, "port": context.port}
     # The older spelling of --config, which every 1.x has.
-    values["extra_llm_api_options"] = f"{places.work_dir}/{serve_config.FILE_NAME}"
+    values["extra_llm_api_options"] = f"{context.work_dir}/{serve_config.FILE_NAME}"
     values["no-telemetry"] = bool(found and _TELEMETRY_SINCE.match(toolchain.version(found)))
-    return toolchain.command(job, places, ["trtllm-serve", folder, *toolchain.flags(values)])
+    return toolchain.command(job, context, ["trtllm-serve", folder, *toolchain.flags(values)])
 
 
-def _read_back_served(qformat: str | None, places: Places) -> Options:
-    made = effective.format_of(models.quantization_in(Path(places.engine_dir))) if qformat else None
+def _read_back_served(qformat: str | None, context: CommandContext) -> Options:
+    made = (
+        effective.format_of(resolve.quantization_in(Path(context.engine_dir))) if qformat else None
+    )
     if made != qformat:
         raise TrialFailure("invalid", f"the checkpoint is {made}, and {qformat} was requested")
-    return {"trtllm_version": toolchain.version(places.toolchain) if places.toolchain else None}
+    return {"trtllm_version": toolchain.version(context.toolchain) if context.toolchain else None}
 
 
 def recipe(job: Job) -> Recipe:
@@ -81,10 +92,10 @@ def recipe(job: Job) -> Recipe:
     settings = effective.settings(job)
     settings |= {"recipe": name, "trtllm_version": job.space.settings.get("trtllm_version")}
     # All of them even if a stage needs them only once, or a download would hold the GPUs.
-    files = models.checkpoint_files(job.model)
+    files = resolve.checkpoint_files(job.model)
     if name == "engine":
         stages = [*checkpoint.for_engine(job), engine.stage(job)]
-        tool = Tool(
+        tool = VendorBenchmark(
             partial(_tool_commands, job), partial(_examine, job), partial(checks.summary, job)
         )
         return Recipe(
@@ -121,16 +132,16 @@ def reference(job: Job) -> Options:
     return next(viable, base)
 
 
-def _commands(job: Job, places: Places) -> list[Command]:
+def _commands(job: Job, context: CommandContext) -> list[Command]:
     made = recipe(job)
-    commands = [stage.command(places) for stage in made.stages]
+    commands = [stage.command(context) for stage in made.stages]
     if callable(made.serve):
-        return [*commands, made.serve(places)]
+        return [*commands, made.serve(context)]
     if job.plan:
-        return commands + _tool_commands(job, job.plan, places)
+        return commands + _tool_commands(job, job.plan, context)
     workload = Workload.model_validate({"input_tokens": 1, "output_tokens": 1, "concurrency": 1})
     load = loads.Load(workload, [Level(1, 1)], effective.case(job), True, 1, 1)
-    return [*commands, benchmark.command(job, load, load.levels[0], places)]
+    return [*commands, benchmark.command(job, load, load.levels[0], context)]
 
 
 def _on_this_worker(job: Job, device: Device) -> Job:
@@ -152,13 +163,13 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
     if reason := rules.objection(_on_this_worker(job, device)):
         raise TrialFailure("invalid", f"on {device.host}, {reason}")
     found = toolchain.find(job)
-    toolchain.require_programs(job, found, _commands(job, Places(found)))
+    toolchain.require_programs(job, found, _commands(job, CommandContext(found)))
     return found, []
 
 
 def usages(job: Job, found: Toolchain) -> list[Usage]:
-    places, flags = Places(found), dict[tuple[str, ...], set[str]]()
-    for command in _commands(job, places):
+    context, flags = CommandContext(found), dict[tuple[str, ...], set[str]]()
+    for command in _commands(job, context):
         words = list(command.arguments[len(found.prefix) :])
         at = next(at for at, word in enumerate(words) if word.endswith(_WITH_OWN_HELP))
         program = ["python3", words[at]] if words[at].endswith(".py") else [words[at]]
@@ -166,7 +177,7 @@ def usages(job: Job, found: Toolchain) -> list[Usage]:
         used = {word.partition("=")[0] for word in words[at + 1 :] if word.startswith("--")}
         flags.setdefault(tuple(program), set()).update(used)
     return [
-        Usage(toolchain.command(job, places, [*program, "--help"]), sorted(used))
+        Usage(toolchain.command(job, context, [*program, "--help"]), sorted(used))
         for program, used in flags.items()
     ]
 
@@ -183,7 +194,7 @@ BACKEND = Backend(
     review_model=review.model,
     review_plan=review.plan,
     usages=usages,
-    traces=Traces(
+    install_hints=InstallHints(
         "gpu",
         ["trtllm-serve", "trtllm-build"],
         toolchain.VARIABLE,

@@ -5,15 +5,15 @@ import shlex
 import statistics
 from pathlib import Path
 
-from enginesweep.backends.interface import Job, Places, Rig
+from enginesweep.backends.interface import BenchmarkContext, CommandContext, Job
 from enginesweep.backends.tensorrt_llm import extra, logs, toolchain
 from enginesweep.backends.tensorrt_llm.loads import Load
+from enginesweep.core.config.workload import Level, level_name
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES, Metrics
-from enginesweep.core.records import Measurement
-from enginesweep.core.workload import Level, level_name
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Measurement
+from enginesweep.host.processes.children import Command
 
 _DERIVED = ("output_tokens_per_s_per_device", "error_rate", "usd_per_million_tokens")
 _SHORTEST_SHARE = 0.98
@@ -25,17 +25,17 @@ def metric_names(*, streaming: bool) -> list[str]:
     return [name for name in METRIC_NAMES if name in given and not name.startswith(lacking)]
 
 
-def _dataset(load: Load, level: Level, places: Places) -> str:
+def _dataset(load: Load, level: Level, context: CommandContext) -> str:
     """Its name tells what is in it, since that is all of it that `plan` shows."""
     workload = load.workload
     parts = [str(workload.name), f"n{level.requests}"]
     for word, lengths in (("in", workload.input_tokens), ("out", workload.output_tokens)):
         if lengths:
             parts.append(f"{word}{lengths.mean}" + f"sd{lengths.stdev:g}" * bool(lengths.stdev))
-    return f"{places.work_dir}/{'-'.join(parts)}.json"
+    return f"{context.work_dir}/{'-'.join(parts)}.json"
 
 
-def command(job: Job, load: Load, level: Level, places: Places) -> Command:
+def command(job: Job, load: Load, level: Level, context: CommandContext) -> Command:
     case = load.case
     arguments = case.extra_gpt_manager_benchmark_args or ""
     values = {"log_level": case.log_level}
@@ -47,21 +47,21 @@ def command(job: Job, load: Load, level: Level, places: Places) -> Command:
     if "kv_dont_onboard_blocks" in values:
         values["kv_dont_onboard_blocks"] = not values["kv_dont_onboard_blocks"]
     flags = {
-        "--engine_dir": places.engine_dir,
-        "--dataset": _dataset(load, level, places),
+        "--engine_dir": context.engine_dir,
+        "--dataset": _dataset(load, level, context),
         "--concurrency": level.concurrency,
         "--request_rate": level.request_rate,
         "--streaming": load.streaming,
         **{extra.FLAGS[n]: v for n, v in values.items() if n not in extra.read(arguments)[0]},
     }
-    words = [toolchain.benchmark_program(job, places)]
+    words = [toolchain.benchmark_program(job, context)]
     for flag, value in flags.items():
         # With a space, `--streaming false` would turn streaming on.
         if isinstance(value, bool):
             words.append(f"{flag}={as_text(value)}")
         elif value is not None:
             words += [flag, as_text(value)]
-    return toolchain.command(job, places, words + shlex.split(arguments), case.ranks)
+    return toolchain.command(job, context, words + shlex.split(arguments), case.ranks)
 
 
 def _metrics(printed: dict[str, float], sent: int, load: Load, price: float | None) -> Metrics:
@@ -78,12 +78,12 @@ def _metrics(printed: dict[str, float], sent: int, load: Load, price: float | No
     return metrics
 
 
-def _measure(job: Job, rig: Rig, load: Load, level: Level) -> Measurement:
-    requests = rig.requests(load.workload, level.requests)
+def _measure(job: Job, bench: BenchmarkContext, load: Load, level: Level) -> Measurement:
+    requests = bench.requests(load.workload, level.requests)
     samples = [{"input_ids": ids[: load.prompt_tokens], "output_len": n} for ids, n in requests]
-    dataset = Path(_dataset(load, level, rig.places))
+    dataset = Path(_dataset(load, level, bench.context))
     dataset.write_text(json.dumps({"samples": samples}))
-    output = rig.run(command(job, load, level, rig.places))
+    output = bench.run(command(job, load, level, bench.context))
     dataset.unlink()
     printed = logs.figures(output)
     for name in {"num_samples", "num_error_samples", "total_latency(ms)"}.difference(printed):
@@ -92,12 +92,12 @@ def _measure(job: Job, rig: Rig, load: Load, level: Level) -> Measurement:
 
     requests = requests[: int(getattr(load.case, "max_num_samples", len(requests)))]
     sent, errors = len(requests), int(printed["num_error_samples"])
-    metrics = _metrics(printed, sent, load, rig.usd_per_hour)
+    metrics = _metrics(printed, sent, load, bench.usd_per_hour)
     wanted = statistics.fmean(length for _, length in requests)
     tokens_per_s, requests_per_s = metrics["output_tokens_per_s"], metrics["requests_per_s"]
     delivered = tokens_per_s / requests_per_s if tokens_per_s and requests_per_s else None
     doubts = []
-    if errors >= sent or (errors and "error_rate" not in rig.plan.sweep.goal.limits):
+    if errors >= sent or (errors and "error_rate" not in bench.plan.sweep.goal.limits):
         doubts.append(f"{errors} of {sent} requests ended in an error")
     elif printed["num_samples"] + errors < sent:
         doubts.append(f"only {printed['num_samples']:g} of {sent} requests were measured")
@@ -125,11 +125,11 @@ def _measure(job: Job, rig: Rig, load: Load, level: Level) -> Measurement:
     )
 
 
-def climb(job: Job, rig: Rig, load: Load) -> str | None:
+def climb(job: Job, bench: BenchmarkContext, load: Load) -> str | None:
     """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
     for level in load.levels:
-        measurement = _measure(job, rig, load, level)
-        goes_on = rig.record(measurement)
+        measurement = _measure(job, bench, load, level)
+        goes_on = bench.record(measurement)
         if measurement.doubts:
             where = f"{load.workload.name} at {level_name(level.concurrency, level.request_rate)}"
             return f"{measurement.doubts[0]} ({where})"

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from enginesweep.backends.interface import Job, Places, Stage
+from enginesweep.backends.interface import CommandContext, Job, Stage
 from enginesweep.backends.tensorrt_llm import effective, toolchain
 from enginesweep.backends.tensorrt_llm.effective import Case
-from enginesweep.core.space import Options
-from enginesweep.host import models
-from enginesweep.host.children import Command
+from enginesweep.core.config.space import Options
+from enginesweep.host.processes.children import Command
+from enginesweep.models import resolve
 
 FAMILIES = {
     "llama": ("llama", "mistral", "mixtral"),
@@ -33,30 +33,30 @@ def _converter(job: Job, case: Case) -> str | None:
     return None if quantizes or lacks_flag or family not in FAMILIES else family
 
 
-def _convert(job: Job, case: Case, family: str, places: Places) -> Command:
+def _convert(job: Job, case: Case, family: str, context: CommandContext) -> Command:
     values: Options = {
-        "model_dir": places.model_dir,
-        "output_dir": places.engine_dir,
+        "model_dir": context.model_dir,
+        "output_dir": context.engine_dir,
         "tp_size": case.tp_size,
         "pp_size": case.pp_size,
         "cp_size": case.cp_size if case.cp_size > 1 else None,
     }
     if family == "gemma":
-        values = {"ckpt-type": "hf", "model-dir": places.model_dir}
-        values |= {"output-model-dir": places.engine_dir, "world-size": case.tp_size}
+        values = {"ckpt-type": "hf", "model-dir": context.model_dir}
+        values |= {"output-model-dir": context.engine_dir, "world-size": case.tp_size}
     values["dtype"] = case.asked.get("dtype")
     if family == "nemotron_nas":
         values["trust_remote_code"] = job.space.settings.get("trust_remote_code")
     name = f"examples/{family}/convert_checkpoint.py"
-    return toolchain.script(job, places, name, toolchain.flags(values))
+    return toolchain.script(job, context, name, toolchain.flags(values))
 
 
-def _quantize(job: Job, case: Case, places: Places) -> Command:
-    values: Options = {"model_dir": places.model_dir, "output_dir": places.engine_dir}
+def _quantize(job: Job, case: Case, context: CommandContext) -> Command:
+    values: Options = {"model_dir": context.model_dir, "output_dir": context.engine_dir}
     values |= {name: getattr(case, name) for name in effective.CHECKPOINT}
     values |= {"dtype": case.asked.get("dtype")}
     values |= {"calib_dataset": toolchain.data(job, "calib_dataset")}
-    return toolchain.script(job, places, _QUANTIZE, toolchain.flags(values))
+    return toolchain.script(job, context, _QUANTIZE, toolchain.flags(values))
 
 
 def _inputs(job: Job, values: Options, *, calibrates: bool) -> Options:
@@ -71,7 +71,7 @@ def for_engine(job: Job) -> list[Stage]:
     """None for a model that is a TensorRT-LLM checkpoint already."""
     if job.model.trtllm_checkpoint is not None:
         return []
-    case, files = effective.case(job), models.checkpoint_files(job.model)
+    case, files = effective.case(job), resolve.checkpoint_files(job.model)
     values = {name: getattr(case, name) for name in effective.CHECKPOINT}
     if family := _converter(job, case):
         inputs = _inputs(job, values | {"family": family}, calibrates=False)
@@ -92,11 +92,11 @@ def for_serving(job: Job) -> list[Stage]:
         "kv_cache_qformat": "nvfp4" if case.kv_cache_dtype == "nvfp4" else "none",
     }
 
-    def command(places: Places) -> Command:
-        own: Options = {"pyt_ckpt_path": places.model_dir, "export_path": places.engine_dir}
+    def command(context: CommandContext) -> Command:
+        own: Options = {"pyt_ckpt_path": context.model_dir, "export_path": context.engine_dir}
         own |= values | {"dataset": toolchain.data(job, "calib_dataset")}
         own["trust_remote_code"] = job.space.settings.get("trust_remote_code")
-        return toolchain.script(job, places, _MODEL_OPTIMIZER, toolchain.flags(own))
+        return toolchain.script(job, context, _MODEL_OPTIMIZER, toolchain.flags(own))
 
     inputs = _inputs(job, values, calibrates=True)
-    return [Stage("quantize-hf", inputs, command, models.checkpoint_files(job.model))]
+    return [Stage("quantize-hf", inputs, command, resolve.checkpoint_files(job.model))]

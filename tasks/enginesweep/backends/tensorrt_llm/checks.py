@@ -6,17 +6,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from enginesweep.backends.interface import Job, Places, Rig
+from enginesweep.backends.interface import BenchmarkContext, CommandContext, Job
 from enginesweep.backends.tensorrt_llm import loads, logs, toolchain
 from enginesweep.backends.tensorrt_llm.effective import Case
 from enginesweep.backends.tensorrt_llm.loads import Load
+from enginesweep.core.config.quality import ANSWER_TOKENS, Probe, Quality
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.quality import ANSWER_TOKENS, Probe, Quality
-from enginesweep.core.records import Drift
-from enginesweep.core.space import Options
-from enginesweep.host import models
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Drift
+from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
+from enginesweep.models import resolve
 
 ARTICLES = 32
 _DEFAULT_MIN_ROUGE1 = 15.0
@@ -66,7 +66,7 @@ def _runtime(case: Case) -> Options:
 
 def has_tokenizer(job: Job) -> bool:
     """A model that is out of reach is taken to have one."""
-    return not job.model.commit or bool(models.tokenizer_files(job.model))
+    return not job.model.commit or bool(resolve.tokenizer_files(job.model))
 
 
 def _wants(job: Job, key: str) -> bool:
@@ -93,14 +93,16 @@ def _batches(load: Load, quality: Quality, long_prompt: str) -> list[list[Probe]
     return [probes[at : at + size] for at in range(0, len(probes), size)]
 
 
-def _smoke_command(job: Job, load: Load, probes: Sequence[Probe], places: Places) -> Command:
+def _smoke_command(
+    job: Job, load: Load, probes: Sequence[Probe], context: CommandContext
+) -> Command:
     lengths = _fit(load.case, max(load.prompt_tokens, _ARTICLE_TOKENS), ANSWER_TOKENS)
-    values: Options = {"engine_dir": places.engine_dir, "tokenizer_dir": places.model_dir}
+    values: Options = {"engine_dir": context.engine_dir, "tokenizer_dir": context.model_dir}
     values |= {"max_input_length": lengths.prompt, "max_output_len": lengths.reply}
     # argparse would take a prompt that begins with a dash for a flag.
     texts = [re.sub("^-", " -", probe.prompt) for probe in probes]
     words = [*toolchain.flags(values | _runtime(load.case)), "--input_text", *texts]
-    return toolchain.script(job, places, "examples/run.py", words, load.case.ranks)
+    return toolchain.script(job, context, "examples/run.py", words, load.case.ranks)
 
 
 def flaw(text: str) -> str | None:
@@ -115,17 +117,17 @@ def flaw(text: str) -> str | None:
     return None
 
 
-def _smoke_test(job: Job, rig: Rig, quality: Quality, load: Load) -> str | None:
+def _smoke_test(job: Job, bench: BenchmarkContext, quality: Quality, load: Load) -> str | None:
     long_prompt, flawed = _long_prompt(load.prompt_tokens), {}
     for probes in _batches(load, quality, long_prompt):
-        output = rig.run(_smoke_command(job, load, probes, rig.places))
+        output = bench.run(_smoke_command(job, load, probes, bench.context))
         texts = logs.completions(output)
         if len(texts) < len(probes):
             message = f"run.py ended well, but answered {len(texts)} of {len(probes)} prompts"
             raise TrialFailure("crashed", message, output[-2000:])
         for at, probe in enumerate(probes):
             row = {"format_version": 1, "probes": "smoke", "prompt_end": probe.prompt[-200:]}
-            with (rig.artifacts / "quality-answers.jsonl").open("a") as file:
+            with (bench.artifacts / "quality-answers.jsonl").open("a") as file:
                 print(redact(json.dumps(row | {"answer": texts[at]})), file=file)
             if probe.contains and probe.contains.casefold() not in texts[at].casefold():
                 return f"quality: the answer to {probe.prompt[:60]!r} lacks {probe.contains!r}"
@@ -139,27 +141,29 @@ def _smoke_test(job: Job, rig: Rig, quality: Quality, load: Load) -> str | None:
     return None
 
 
-def _summarize(job: Job, places: Places, lengths: _Lengths, own: Options, ranks: int) -> Command:
-    values: Options = {"engine_dir": places.engine_dir, "hf_model_dir": places.model_dir}
+def _summarize(
+    job: Job, context: CommandContext, lengths: _Lengths, own: Options, ranks: int
+) -> Command:
+    values: Options = {"engine_dir": context.engine_dir, "hf_model_dir": context.model_dir}
     values |= {"max_input_length": lengths.prompt, "output_len": lengths.reply}
     values |= {"dataset_dir": toolchain.data(job, "rouge_dataset_dir")}
     values |= {"rouge_dir": toolchain.data(job, "rouge_dir")}
     words = toolchain.flags(own | values)
-    return toolchain.script(job, places, "examples/summarize.py", words, ranks)
+    return toolchain.script(job, context, "examples/summarize.py", words, ranks)
 
 
-def _rouge_command(job: Job, all_loads: Sequence[Load], places: Places) -> Command:
+def _rouge_command(job: Job, all_loads: Sequence[Load], context: CommandContext) -> Command:
     """In batches, as the workloads are: some engines are right only for one prompt at a time."""
     case = _longest(all_loads).case
     users = max(level.concurrency or _MOST_AT_ONCE for load in all_loads for level in load.levels)
     batch = 1 << min(users, case.max_batch_size, _MOST_AT_ONCE).bit_length() - 1
     own: Options = {"test_trt_llm": True, "batch_size": batch, "max_ite": ARTICLES // batch}
     lengths = _fit(case, _ARTICLE_TOKENS, _SUMMARY_TOKENS)
-    return _summarize(job, places, lengths, own | _runtime(case), case.ranks)
+    return _summarize(job, context, lengths, own | _runtime(case), case.ranks)
 
 
-def _score(rig: Rig, command: Command, system: str) -> float:
-    output = rig.run(command)
+def _score(bench: BenchmarkContext, command: Command, system: str) -> float:
+    output = bench.run(command)
     if (score := logs.rouge1(output, system)) is None:
         raise TrialFailure(
             "crashed", "summarize.py ended well, but printed no ROUGE-1", output[-2000:]
@@ -167,7 +171,7 @@ def _score(rig: Rig, command: Command, system: str) -> float:
     return score
 
 
-def _reference(job: Job, rig: Rig, case: Case) -> float | None:
+def _reference(job: Job, bench: BenchmarkContext, case: Case) -> float | None:
     """The same summaries by the model itself. A score is kept for good, a failure for this run."""
     if job.model.trtllm_checkpoint is not None:
         return None
@@ -177,7 +181,7 @@ def _reference(job: Job, rig: Rig, case: Case) -> float | None:
     own["hf_data_type"] = "bfloat16" if "bfloat16" in (dtype, case.dtype) else "float16"
     if (job.hardware.compute_capability or 80) < 80:
         own["hf_data_type"] = "float16"
-    command, tokenizer = _summarize(job, rig.places, lengths, own, 1), job.model.tokenizer
+    command, tokenizer = _summarize(job, bench.context, lengths, own, 1), job.model.tokenizer
     inputs = {
         **own,
         **vars(lengths),
@@ -190,28 +194,30 @@ def _reference(job: Job, rig: Rig, case: Case) -> float | None:
         # It would spill into the host's memory, and hold the GPUs for hours.
         if shape and memory_gib and 2 * shape.params / (1 << 30) > memory_gib * case.ranks:
             raise TrialFailure("out_of_memory", f"it does not fit {case.ranks} of these GPUs.")
-        return str(_score(rig, command, "HF"))
+        return str(_score(bench, command, "HF"))
 
     def attempt() -> str:
         try:
-            return rig.once(inputs, score)
+            return bench.once(inputs, score)
         except TrialFailure as failure:
             return f"failed: {failure}"
 
-    text = rig.once(inputs | {"run": rig.plan.run, "gpus": case.ranks}, attempt)
+    text = bench.once(inputs | {"run": bench.plan.run, "gpus": case.ranks}, attempt)
     if not text.startswith("failed"):
         return float(text)
-    rig.warn(f"The unquantized model's ROUGE is unknown, so only a floor applies. It {text}")
+    bench.warn(f"The unquantized model's ROUGE is unknown, so only a floor applies. It {text}")
     return None
 
 
-def _rouge(job: Job, rig: Rig, quality: Quality, all_loads: Sequence[Load]) -> str | None:
-    score = _score(rig, _rouge_command(job, all_loads, rig.places), "TensorRT-LLM")
-    reference = _reference(job, rig, _longest(all_loads).case)
+def _rouge(
+    job: Job, bench: BenchmarkContext, quality: Quality, all_loads: Sequence[Load]
+) -> str | None:
+    score = _score(bench, _rouge_command(job, all_loads, bench.context), "TensorRT-LLM")
+    reference = _reference(job, bench, _longest(all_loads).case)
     drift = Drift(
         positions=ARTICLES, kl=None, agreement=None, rouge1=score, reference_rouge1=reference
     )
-    rig.note(drift=drift)
+    bench.note(drift=drift)
     if reference is not None and score < reference * (1 - quality.max_rouge_drop):
         return (
             f"quality: ROUGE-1 is {score:.1f}, {1 - score / reference:.0%} below the unquantized "
@@ -231,19 +237,23 @@ def summary(job: Job) -> str:
     return " and ".join(words for key, words in parts.items() if _wants(job, key))
 
 
-def commands(job: Job, quality: Quality, places: Places) -> list[Command]:
+def commands(job: Job, quality: Quality, context: CommandContext) -> list[Command]:
     all_loads = loads.of(job)
     load, found = _longest(all_loads), []
     if _wants(job, "do_test_run"):
         batches = _batches(load, quality, _LONG_PROMPT)
-        found += [_smoke_command(job, load, probes, places) for probes in batches]
+        found += [_smoke_command(job, load, probes, context) for probes in batches]
     if _wants(job, "run_summarize_py"):
-        found.append(_rouge_command(job, all_loads, places))
+        found.append(_rouge_command(job, all_loads, context))
     return found
 
 
-def gate(job: Job, rig: Rig, quality: Quality, all_loads: Sequence[Load]) -> str | None:
+def gate(
+    job: Job, bench: BenchmarkContext, quality: Quality, all_loads: Sequence[Load]
+) -> str | None:
     """Why the engine is not worth measuring, if it is not."""
-    if _wants(job, "do_test_run") and (why := _smoke_test(job, rig, quality, _longest(all_loads))):
+    if _wants(job, "do_test_run") and (
+        why := _smoke_test(job, bench, quality, _longest(all_loads))
+    ):
         return redact(why)
-    return _rouge(job, rig, quality, all_loads) if _wants(job, "run_summarize_py") else None
+    return _rouge(job, bench, quality, all_loads) if _wants(job, "run_summarize_py") else None

@@ -8,8 +8,8 @@ from typing import Any
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.tensorrt_llm import extra, options, serve_config
+from enginesweep.core.config.space import Options
 from enginesweep.core.model import Model
-from enginesweep.core.space import Options
 
 CHECKPOINT = options.defaults(options.Checkpoint)
 BUILD = options.defaults(options.Build)

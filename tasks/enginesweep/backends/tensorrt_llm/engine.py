@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enginesweep.backends.interface import Job, Places, Runner, Stage
+from enginesweep.backends.interface import CommandContext, Job, Runner, Stage
 from enginesweep.backends.tensorrt_llm import effective, logs, options, rules, toolchain
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
-from enginesweep.core.model_config import checkpoint_options
-from enginesweep.core.space import Options
-from enginesweep.host import models
-from enginesweep.host.children import Command
+from enginesweep.host.processes.children import Command
+from enginesweep.models import resolve
+from enginesweep.models.config_json import checkpoint_options
 
 _BARE_SWITCHES = (
     "enable_debug_output",
@@ -38,7 +38,7 @@ _SPECULATIVE_MODES = {
 }
 
 
-def _command(job: Job, places: Places) -> Command:
+def _command(job: Job, context: CommandContext) -> Command:
     case = effective.case(job)
     values = {name: case.asked[name] for name in effective.BUILD if name in case.asked}
     if case.max_input_len > effective.BUILD["max_input_len"]:
@@ -49,19 +49,19 @@ def _command(job: Job, places: Places) -> Command:
             values[name] = "enable" if value else "disable"
     is_converted = job.model.trtllm_checkpoint is not None
     folders = {
-        "checkpoint_dir": places.model_dir if is_converted else places.input_dir,
-        "output_dir": places.engine_dir,
-        "output_timing_cache": f"{places.work_dir}/model.cache",
+        "checkpoint_dir": context.model_dir if is_converted else context.input_dir,
+        "output_dir": context.engine_dir,
+        "output_timing_cache": f"{context.work_dir}/model.cache",
     }
     words = ["trtllm-build", *toolchain.flags(folders | values)]
     return toolchain.command(
-        job, places, words + ["--lora_target_modules"] * bool(modules) + modules
+        job, context, words + ["--lora_target_modules"] * bool(modules) + modules
     )
 
 
-def _perform(job: Job, places: Places, run: Runner) -> Options:
-    facts = logs.build_facts(run(_command(job, places)))
-    folder = Path(places.engine_dir)
+def _perform(job: Job, context: CommandContext, run: Runner) -> Options:
+    facts = logs.build_facts(run(_command(job, context)))
+    folder = Path(context.engine_dir)
     _read(folder)
     for rank in range(effective.case(job).ranks):
         if not (folder / f"rank{rank}.engine").is_file():
@@ -70,11 +70,11 @@ def _perform(job: Job, places: Places, run: Runner) -> Options:
 
 
 def stage(job: Job) -> Stage:
-    """Keyed by what the builder makes of the options, so that their twins share the engine."""
+    """Returns the build stage. Its key is the options in force, so equivalent ones share it."""
     case = effective.case(job)
     inputs = {name: getattr(case, name) for name in effective.BUILD}
     inputs |= {f"env.{name}": value for name, value in job.space.env.items()}
-    files = models.checkpoint_files(job.model) if job.model.trtllm_checkpoint is not None else ()
+    files = resolve.checkpoint_files(job.model) if job.model.trtllm_checkpoint is not None else ()
     command, perform = partial(_command, job), partial(_perform, job)
     return Stage("build", inputs, command, files, perform, is_tuned=True)
 
@@ -126,8 +126,8 @@ def surprises(job: Job, built: Options) -> list[str]:
     ]
 
 
-def read_back(job: Job, places: Places) -> Options:
-    built = _read(Path(places.engine_dir))
+def read_back(job: Job, context: CommandContext) -> Options:
+    built = _read(Path(context.engine_dir))
     expected = foreseen(job, built)
     for name, value in expected.items():
         if name in _LIMITS and int(built[name] or 0) < int(value or 0):

@@ -7,7 +7,7 @@ from typing import Any
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.tensorrt_llm import effective
-from enginesweep.core.workload import Lengths, Level, Workload
+from enginesweep.core.config.workload import Lengths, Level, Workload
 
 
 @dataclass(frozen=True)

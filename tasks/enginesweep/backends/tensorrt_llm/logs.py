@@ -3,10 +3,10 @@
 import math
 import re
 
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import FailureKind
 from enginesweep.core.metrics import Metrics
-from enginesweep.core.space import Options
-from enginesweep.host.children import Symptoms
+from enginesweep.host.processes.children import Symptoms
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|nan|inf)"
 _MIB = 1 << 20

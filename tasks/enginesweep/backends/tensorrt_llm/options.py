@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
+from enginesweep.core.config.space import Space
 from enginesweep.core.errors import suggest
 from enginesweep.core.fields import Amount, Arguments, Count, Integer, Number, Section, Word
-from enginesweep.core.space import Space
 
 RecipeName = Literal["engine", "serve"]
 Format = Literal[

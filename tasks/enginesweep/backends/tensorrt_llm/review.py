@@ -12,11 +12,11 @@ from enginesweep.backends.tensorrt_llm import (
     options,
     rules,
 )
+from enginesweep.core.config.space import Space
 from enginesweep.core.errors import Problem, suggest
 from enginesweep.core.fields import Scalar
 from enginesweep.core.model import Model
-from enginesweep.core.records import Plan
-from enginesweep.core.space import Space
+from enginesweep.core.records.run import Plan
 
 RULE_NAMES = [
     one.name

@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from enginesweep.backends import programs
-from enginesweep.backends.interface import Job, Places
+from enginesweep.backends.interface import CommandContext, Job
 from enginesweep.backends.tensorrt_llm import logs, options
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import Scalar, as_text
-from enginesweep.core.records import Toolchain
-from enginesweep.host import children, settings
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import Toolchain
+from enginesweep.host import settings
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command
 
 VARIABLE = "ENGINESWEEP_TENSORRT_LLM"
 BENCHMARK = "gptManagerBenchmark"
@@ -49,8 +50,8 @@ def _variables(job: Job, suffix: str = "") -> list[str]:
     return [*(f"{VARIABLE}_{name.replace('.', '_')}{suffix}" for name in series), VARIABLE + suffix]
 
 
-def source(job: Job, places: Places) -> str:
-    if places.toolchain is None:
+def source(job: Job, context: CommandContext) -> str:
+    if context.toolchain is None:
         return "{source}"
     setting, variables = job.space.settings.get("source"), _variables(job, "_SOURCE")
     return str(programs.named_folder(setting, job.folder, *variables) or _RELEASE_IMAGE)
@@ -64,11 +65,11 @@ def data(job: Job, key: str) -> str | None:
     return str(path if path.exists() else written)
 
 
-def benchmark_program(job: Job, places: Places) -> str:
-    found = places.toolchain
+def benchmark_program(job: Job, context: CommandContext) -> str:
+    found = context.toolchain
     if found is None or (not found.prefix and _is_on_path(job, found, BENCHMARK)):
         return BENCHMARK
-    paths = [Path(source(job, places), folder, BENCHMARK) for folder in _BENCHMARK_FOLDERS]
+    paths = [Path(source(job, context), folder, BENCHMARK) for folder in _BENCHMARK_FOLDERS]
     return str(next(filter(Path.exists, paths), paths[0]))
 
 
@@ -76,20 +77,22 @@ def _is_on_path(job: Job, found: Toolchain, program: str) -> bool:
     return bool(shutil.which(program, path=programs.search_path(found, job.space.env)))
 
 
-def command(job: Job, places: Places, words: Sequence[str], ranks: int = 1) -> Command:
+def command(job: Job, context: CommandContext, words: Sequence[str], ranks: int = 1) -> Command:
     if ranks > 1:
         words = ["mpirun", "-n", str(ranks), *_MPI_FLAGS, *words]
     return replace(
-        programs.command(places.toolchain, words, job.space.env),
+        programs.command(context.toolchain, words, job.space.env),
         # The builder and the scripts leave files in their working folder.
-        folder=Path(places.work_dir) if Path(places.work_dir).is_absolute() else None,
+        folder=Path(context.work_dir) if Path(context.work_dir).is_absolute() else None,
         symptoms=logs.SYMPTOMS,
         remedies=logs.REMEDIES,
     )
 
 
-def script(job: Job, places: Places, name: str, words: Sequence[str], ranks: int = 1) -> Command:
-    return command(job, places, ["python3", f"{source(job, places)}/{name}", *words], ranks)
+def script(
+    job: Job, context: CommandContext, name: str, words: Sequence[str], ranks: int = 1
+) -> Command:
+    return command(job, context, ["python3", f"{source(job, context)}/{name}", *words], ranks)
 
 
 def version(found: Toolchain) -> str:
@@ -123,7 +126,9 @@ def _suits(job: Job, installed: str) -> str | None:
 def find(job: Job) -> Toolchain:
     found = _locate(job)
     try:
-        output = children.run(command(job, Places(found), ["python3", "-c", _PRINT_VERSIONS]), 600)
+        output = children.run(
+            command(job, CommandContext(found), ["python3", "-c", _PRINT_VERSIONS]), 600
+        )
     except TrialFailure as failure:
         raise _unusable(job, f"the toolchain's python3 has no tensorrt_llm: {failure}") from None
     if not (printed := re.search(r"^versions: (\S+) (\S+)$", output, re.M)):
@@ -139,7 +144,7 @@ def require_programs(job: Job, found: Toolchain, commands: Sequence[Command]) ->
     """Before anything is built: a benchmark that is missing would only show an hour later."""
     if found.prefix:
         return  # The files are inside a container.
-    root = source(job, Places(found))
+    root = source(job, CommandContext(found))
     for program, *arguments in (one.arguments for one in commands):
         for word in (program, *arguments):
             is_ours = word.endswith((".py", BENCHMARK)) and word.startswith(root)

@@ -12,12 +12,12 @@ from typing import Any
 
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput, suggest
-from enginesweep.core.rows import Sheet
+from enginesweep.core.result_rows import Sheet
 from enginesweep.formats.sheets import guidellm, records, rows, tables, vllm, workbooks
 from enginesweep.formats.sheets.columns import Hints
 from enginesweep.formats.sheets.tables import Table
 from enginesweep.formats.sheets.vllm import join_ladders
-from enginesweep.host import limits, settings
+from enginesweep.host import input_limits, settings
 
 __all__ = [
     "Hints",
@@ -69,9 +69,9 @@ def locate(reference: str) -> list[str]:
 
 def _content(path: Path, name: str) -> bytes:
     if name != STANDARD_INPUT:
-        return limits.read_bytes(path, MAX_BYTES)
+        return input_limits.read_bytes(path, MAX_BYTES)
     content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    limits.require_size(len(content), name, MAX_BYTES)
+    input_limits.require_size(len(content), name, MAX_BYTES)
     return content
 
 

@@ -146,12 +146,12 @@ def settle(table: Table, columns: Sequence[Sequence[str]], hints: Hints) -> list
         elif meaning.target != IGNORE:
             rivals.setdefault(meaning.target, []).append(position)
 
-    def standing(position: int) -> tuple[bool, ...]:
+    def scored(position: int) -> tuple[bool, ...]:
         meaning, is_stated = meanings[position], hints.key_for(table.header[position], position)
         return bool(is_stated), not meaning.is_weak, not meaning.remark
 
     for target, positions in rivals.items():
-        best = [n for n in positions if standing(n) == max(map(standing, positions))]
+        best = [n for n in positions if scored(n) == max(map(scored, positions))]
         if len(best) > 1:
             names = " and ".join(f"'{table.header[n]}'" for n in best)
             problems.append(

@@ -8,7 +8,7 @@ from typing import Any
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import listed
 from enginesweep.formats.sheets.tables import MAX_CELLS, Table, as_cell, limit_rows, tidy
-from enginesweep.host import limits
+from enginesweep.host import input_limits
 
 Figures = dict[str, tuple[str, object]]
 """One result of a known tool. By the tool's own name: the meaning, and the value."""
@@ -30,7 +30,7 @@ def _unfenced(content: str) -> str:
 
 def _is_too_deep(documents: list[Any]) -> bool:
     level: list[Any] = [documents]
-    for _ in range(limits.MAX_DEPTH + 1):
+    for _ in range(input_limits.MAX_DEPTH + 1):
         inner = (own.values() if isinstance(own, dict) else own for own in level)
         level = [value for values in inner for value in values if type(value) in (dict, list)]
     return bool(level)
@@ -39,7 +39,7 @@ def _is_too_deep(documents: list[Any]) -> bool:
 def of_json(name: str, content: str) -> list[Any]:
     """One document or several in a row, as `--append-result` leaves them."""
     content, decoder, documents, position = _unfenced(content), json.JSONDecoder(), [], 0
-    too_deep = BadInput(f"{name}: is nested more than {limits.MAX_DEPTH} deep. Flatten it.")
+    too_deep = BadInput(f"{name}: is nested more than {input_limits.MAX_DEPTH} deep. Flatten it.")
     try:
         while (space := _SPACE.match(content, position)) and space.end() < len(content):
             document, position = decoder.raw_decode(content, space.end())
@@ -62,7 +62,7 @@ def of_yaml(name: str, content: str) -> list[Any]:
     import yaml
 
     try:
-        limits.require_bounded(content := _unfenced(content), name)
+        input_limits.require_bounded(content := _unfenced(content), name)
     except BadInput as error:
         raise BadInput(f"{error} GuideLLM's JSON and CSV hold the same results.") from None
     try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.metrics import METRIC_NAMES, THROUGHPUTS
-from enginesweep.core.rows import Reading, Row, Sheet
+from enginesweep.core.result_rows import ColumnReading, Row, Sheet
 from enginesweep.formats.sheets import columns, headers, layout, numbers, setups
 from enginesweep.formats.sheets.columns import Hints
 from enginesweep.formats.sheets.headers import IGNORE, OPTION, TEXT_FIELDS, Meaning
@@ -104,16 +104,16 @@ def _with_constants(table: Table, hints: Hints, cells: list[Sequence[str]]) -> l
     return meanings
 
 
-def _reading(header: str, meaning: Meaning) -> Reading:
+def _reading(header: str, meaning: Meaning) -> ColumnReading:
     unit = f"in {meaning.unit}" if meaning.unit not in (None, "ms") else ""
-    return Reading(
+    return ColumnReading(
         header, meaning.target or IGNORE, "; ".join(filter(None, [unit, meaning.remark]))
     )
 
 
 def _gaps_in_names(
     table: Table,
-    readings: Sequence[Reading],
+    readings: Sequence[ColumnReading],
     texts: Mapping[str, Sequence[str]],
     line_numbers: Sequence[int],
 ) -> Iterator[str]:

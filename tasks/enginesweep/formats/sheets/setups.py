@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from enginesweep.core.fields import Scalar, as_text
-from enginesweep.core.rows import UNNAMED_MODEL, Price, Setup
+from enginesweep.core.result_rows import UNNAMED_MODEL, Price, Setup
 from enginesweep.formats.sheets.headers import OPTION
 from enginesweep.formats.sheets.tables import Table, tidy
 

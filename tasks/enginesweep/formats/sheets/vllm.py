@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from enginesweep.core.rows import Row, Sheet
+from enginesweep.core.result_rows import Row, Sheet
 from enginesweep.formats.sheets import headers
 from enginesweep.formats.sheets.records import Figures, count, error_rate, of_tool
 from enginesweep.formats.sheets.tables import Table

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from enginesweep.core.config.space import Candidate
 from enginesweep.core.fields import Scalar, as_text
-from enginesweep.core.space import Candidate
 from enginesweep.search.heuristic import meaning
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.roofline import Floats
-from enginesweep.search.interface import Situation
+from enginesweep.search.interface import SearchState
 
 Ints = NDArray[np.intp]
 
@@ -32,10 +32,10 @@ class Lookup:
 
 
 class Coding:
-    def __init__(self, situation: Situation, seen: Iterable[Candidate] = ()) -> None:
+    def __init__(self, state: SearchState, seen: Iterable[Candidate] = ()) -> None:
         """`seen` may have values that the file does not list, as a champion's can be."""
-        self.spaces = spaces = situation.sweep.spaces
-        self.defaults = situation.defaults or [{}] * len(spaces)
+        self.spaces = spaces = state.sweep.spaces
+        self.defaults = state.defaults or [{}] * len(spaces)
         self.sources = list(map(meaning.sources, spaces, self.defaults))
         self._values = [
             {

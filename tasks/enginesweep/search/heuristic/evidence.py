@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from enginesweep.core.metrics import LATENCIES
-from enginesweep.core.records import Measurement, Trial
+from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.layout import Layout, Points
 from enginesweep.search.heuristic.roofline import Figures, Floats

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from enginesweep.core.records import Trial
+from enginesweep.core.records.run import Trial
 from enginesweep.search.heuristic import meaning, roofline
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.layout import Layout
@@ -49,7 +49,7 @@ def _has_failed(layout: Layout, trial: Trial) -> bool:
     return trial.status in ("failed", "rejected") or min(rates, default=0) > allowed
 
 
-class Odds:
+class SuccessChance:
     """Each failure is blamed on those of its values that have never worked."""
 
     def __init__(self, layout: Layout, fresh: Sequence[Trial], stale: Sequence[Trial]) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from enginesweep.core.forecast import Forecast, PredictedLevel
-from enginesweep.core.space import Candidate
+from enginesweep.core.config.space import Candidate
 from enginesweep.search.heuristic import evidence, failures
 from enginesweep.search.heuristic.belief import Belief
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants
-from enginesweep.search.interface import Situation
+from enginesweep.search.interface import SearchState
+from enginesweep.search.prediction import Forecast, PredictedLevel
 
 _SHOWN = (evidence.PACE, "ttft_p50_ms", "tpot_p50_ms")
 _MISSED = 100.0
@@ -21,16 +21,16 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def forecasts(situation: Situation, candidates: Sequence[Candidate]) -> list[Forecast]:
-    stale = situation.stale
-    layout = Layout(situation, [*candidates, *(trial.candidate for trial in stale)])
+def forecasts(state: SearchState, candidates: Sequence[Candidate]) -> list[Forecast]:
+    stale = state.stale
+    layout = Layout(state, [*candidates, *(trial.candidate for trial in stale)])
     known = evidence.gather(layout, stale, (), _SHOWN)
     belief, rows = Belief(layout, known, Constants()), layout.rows(candidates)
     figures = belief.rough_figures(rows)
     merits, excess = evidence.judge(layout, rows, belief.metrics, figures)
     worst = np.max([np.zeros_like(merits), *excess.values()], axis=0)
     merits = np.where(worst > 0, -_MISSED - worst, merits)
-    works = failures.Odds(layout, (), stale).of_success(rows) > 0.5
+    works = failures.SuccessChance(layout, (), stale).of_success(rows) > 0.5
     promise = evidence.over_levels(layout, merits) - 2 * _MISSED * ~works
     memory_gib = failures.memory(layout, rows).busy / 2**30
     points = layout.points(rows)
@@ -53,6 +53,6 @@ def forecasts(situation: Situation, candidates: Sequence[Candidate]) -> list[For
     for row, candidate in enumerate(candidates):
         has_basis = layout.has_data_sheet(candidate.space) or candidate.space in measured
         levels = tuple(level(row, n) for n in range(len(layout.sweep.workloads)) if has_basis)
-        gib = _rounded(memory_gib[row]) if situation.model.shape else None
+        gib = _rounded(memory_gib[row]) if state.model.shape else None
         found.append(Forecast(candidate, gib, levels, float(promise[row])))
     return found

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from enginesweep.core.config.space import Candidate
 from enginesweep.core.fields import Scalar
 from enginesweep.core.hardware import Hardware
-from enginesweep.core.shape import Shape
-from enginesweep.core.space import Candidate
+from enginesweep.core.model_shape import Shape
 from enginesweep.search.heuristic import meaning
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.roofline import Floats, Setup
 from enginesweep.search.heuristic.traits import smooth_scale, traits_of
-from enginesweep.search.interface import Situation
+from enginesweep.search.interface import SearchState
 
 # What is not known gets typical figures, and a belief so wide that the first trial overrules them.
 _TYPICAL_SHAPE = Shape(
@@ -48,13 +48,13 @@ class Points:
 
 
 class Layout(Coding):
-    def __init__(self, situation: Situation, seen: Iterable[Candidate] = ()) -> None:
-        super().__init__(situation, seen)
-        self.sweep, self.model = situation.sweep, situation.model
+    def __init__(self, state: SearchState, seen: Iterable[Candidate] = ()) -> None:
+        super().__init__(state, seen)
+        self.sweep, self.model = state.sweep, state.model
         self.shape = self.model.shape or _TYPICAL_SHAPE
-        self.hardware = list(situation.hardware) or [Hardware(family="cpu")] * len(self.spaces)
+        self.hardware = list(state.hardware) or [Hardware(family="cpu")] * len(self.spaces)
         self.traits = traits_of(self)
-        self._prompt_tokens = situation.prompt_tokens
+        self._prompt_tokens = state.prompt_tokens
 
     def _by_meaning(self, name: str, read: Callable[[int, Scalar], float]) -> Lookup:
         return self.lookup([sources.get(name, Source()) for sources in self.sources], read)

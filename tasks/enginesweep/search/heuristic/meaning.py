@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.placeholders import names_in
-from enginesweep.core.space import Options, Space
 
 _NAMES = {
     "tensor": "tp tp_size tensor_parallel tensor_parallel_size tensor_parallelism num_shard",

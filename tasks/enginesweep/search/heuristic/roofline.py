@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from enginesweep.core.shape import Shape
+from enginesweep.core.model_shape import Shape
 
 Floats = NDArray[np.float64]
 

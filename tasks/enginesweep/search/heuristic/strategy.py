@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from enginesweep.core.records import Trial
-from enginesweep.core.space import Candidate
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.run import Trial
 from enginesweep.search.heuristic import cost, evidence, pool
 from enginesweep.search.heuristic.belief import Belief
 from enginesweep.search.heuristic.coding import Ints
-from enginesweep.search.heuristic.failures import Odds
+from enginesweep.search.heuristic.failures import SuccessChance
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants, Floats
-from enginesweep.search.interface import Converged, Situation
+from enginesweep.search.interface import Converged, SearchState
 from enginesweep.search.merit import merit
 from enginesweep.search.shuffle import shuffled
 
@@ -42,36 +42,34 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def heuristic(situation: Situation, constants: Constants = CONSTANTS) -> Iterator[Candidate]:
-    seen = {candidate.key for candidate in situation.picked}
+def heuristic(state: SearchState, constants: Constants = CONSTANTS) -> Iterator[Candidate]:
+    seen = {candidate.key for candidate in state.picked}
     # The matrices are small, so more threads would only spin, on cores that trials measure with.
     with _thread_pools().limit(limits=1):
-        ranked = _Search(situation, constants).ranked() if situation.spaces() else iter(())
-    for candidate in itertools.chain(ranked, shuffled(situation)):
+        ranked = _Search(state, constants).ranked() if state.spaces() else iter(())
+    for candidate in itertools.chain(ranked, shuffled(state)):
         if candidate.key not in seen:
             seen.add(candidate.key)
             yield candidate
 
 
 class _Search:
-    def __init__(self, situation: Situation, constants: Constants) -> None:
-        self.situation, stale = situation, situation.stale
-        self.trials = trials = situation.history()
+    def __init__(self, state: SearchState, constants: Constants) -> None:
+        self.state, stale = state, state.stale
+        self.trials = trials = state.history()
         candidates = [trial.candidate for trial in (*trials, *stale)]
-        self.layout = layout = Layout(situation, [*candidates, *situation.picked])
+        self.layout = layout = Layout(state, [*candidates, *state.picked])
         self.belief = Belief(layout, evidence.gather(layout, trials, stale), constants)
-        self.odds = Odds(layout, trials, stale)
-        self.generator = np.random.default_rng(
-            [situation.sweep.search.seed % 2**64, len(situation.picked)]
-        )
+        self.chances = SuccessChance(layout, trials, stale)
+        self.generator = np.random.default_rng([state.sweep.search.seed % 2**64, len(state.picked)])
         self.best_first = sorted(trials, key=lambda trial: -merit(layout.sweep, trial))
         scored = (t for t in self.best_first if merit(layout.sweep, t) > -math.inf)
-        self.leader: Trial | None = next(filter(situation.can_win, scored), None)
+        self.leader: Trial | None = next(filter(state.can_win, scored), None)
 
     def ranked(self) -> Iterator[Candidate]:
-        situation, layout = self.situation, self.layout
-        tried = layout.rows([trial.candidate for trial in (*self.best_first, *situation.stale)])
-        positions = [position for position, _ in situation.spaces()]
+        state, layout = self.state, self.layout
+        tried = layout.rows([trial.candidate for trial in (*self.best_first, *state.stale)])
+        positions = [position for position, _ in state.spaces()]
         rows = pool.promising(layout, positions, self._promise, tried, self.generator)
         shortlist = self._shortlist(rows)
         return itertools.chain(shortlist and self._by_gain(shortlist), map(layout.candidate, rows))
@@ -83,27 +81,27 @@ class _Search:
             # The time to the first token is the hardest to predict, so it gets more slack.
             slope, slack = (1.5, 0.2) if evidence.family(metric) == "ttft" else (4, 0.05)
             merits = merits - slope * np.maximum(over - slack, 0)
-        hope = belief.novelty(rows) + 0.3 * np.log(self.odds.of_success(rows))
+        hope = belief.novelty(rows) + 0.3 * np.log(self.chances.of_success(rows))
         return evidence.over_levels(layout, merits) + hope
 
     def _shortlist(self, rows: Ints) -> list[Candidate]:
         """The most promising, and the best few of each space, which a large one would crowd out."""
-        situation, levels = self.situation, len(self.layout.level_workloads)
+        state, levels = self.state, len(self.layout.level_workloads)
         size = max(min(_SHORTLIST, _SHORTLIST_POINTS // levels), 16)
-        seen = {candidate.key for candidate in situation.picked}
+        seen = {candidate.key for candidate in state.picked}
         refusals = itertools.count()
 
         def admitted(among: Ints) -> Iterator[Candidate]:
             for candidate in map(self.layout.candidate, among):
                 if candidate.key not in seen:
                     seen.add(candidate.key)
-                    if situation.admits(candidate):
+                    if state.admits(candidate):
                         yield candidate
                     elif next(refusals) >= _MAX_REFUSALS:
                         return
 
         found = list(itertools.islice(admitted(rows), size))
-        for position, _ in situation.spaces():
+        for position, _ in state.spaces():
             missing = 2 - sum(candidate.space == position for candidate in found)
             found += itertools.islice(admitted(rows[rows[:, 0] == position]), max(missing, 0))
         return found
@@ -117,13 +115,13 @@ class _Search:
         found = evidence.over_levels(layout, np.where(worst > 0, -np.inf, merits))
         found = np.where(found > -np.inf, found, _MISSED + evidence.over_levels(layout, -worst))
         # Failures share their causes, so a world is kind to all risky candidates or to none.
-        works = self.generator.random((len(found), 1)) < self.odds.of_success(rows)
+        works = self.generator.random((len(found), 1)) < self.chances.of_success(rows)
         return np.where(works, found, 2 * _MISSED)
 
     def _by_gain(self, shortlist: Sequence[Candidate]) -> list[Candidate]:
-        situation, layout = self.situation, self.layout
+        state, layout = self.state, self.layout
         finished = {trial.candidate.key for trial in self.trials}
-        in_flight = [c for c in situation.picked if c.key not in finished][-_SHORTLIST // 4 :]
+        in_flight = [c for c in state.picked if c.key not in finished][-_SHORTLIST // 4 :]
         rows = layout.rows([*shortlist, *in_flight])
         outcomes, flying = np.hsplit(self._outcomes(rows), [len(shortlist)])
         lead = merit(layout.sweep, self.leader) if self.leader else 1.5 * _MISSED
@@ -136,17 +134,17 @@ class _Search:
         step = (outcomes > had) * np.exp((outcomes - best) / NEAR)
         worth = np.clip((best - had) / NEAR, 0, 1)
         gain = (step * worth).mean(axis=0)
-        duration = cost.durations(situation, self.trials)
+        duration = cost.durations(state, self.trials)
         costs = layout.devices(rows[: len(shortlist)]) * [duration(c) for c in shortlist]
         order = np.argsort(-gain / costs**COST_WEIGHT, kind="stable")
         return [shortlist[index] for index in order]
 
     def _stop_if_converged(self, outcomes: Floats, lead: float) -> None:
-        situation, sweep = self.situation, self.situation.sweep
+        state, sweep = self.state, self.state.sweep
         measured = [trial for trial in self.trials if trial.status == "ok"]
         queues = {sweep.spaces[trial.candidate.space].queue for trial in self.trials}
-        is_informed = len(measured) >= MIN_RESULTS and situation.queue in queues
-        if not (situation.may_stop and self.leader and is_informed):
+        is_informed = len(measured) >= MIN_RESULTS and state.queue in queues
+        if not (state.may_stop and self.leader and is_informed):
             return
         chance = np.mean(outcomes.max(axis=1) > lead + math.log1p(sweep.promote.min_gain))
         if chance < STOP_BELOW:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import TrialFailure, Unavailable
-from enginesweep.host import children, settings
+from enginesweep.host import settings
 from enginesweep.host.locks import locked
+from enginesweep.host.processes import children
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.core.fields import Scalar, as_text
-from enginesweep.core.records import Trial
-from enginesweep.core.space import Candidate, Space
-from enginesweep.host import children, owners
-from enginesweep.search.interface import Situation
+from enginesweep.core.records.run import Trial
+from enginesweep.host.processes import children, ownership
+from enginesweep.search.interface import SearchState
 from enginesweep.search.merit import merit, nearest_miss
 from enginesweep.search.vizier import environment
 
@@ -95,27 +95,27 @@ class _Study:
                     heapq.heappush(heap, entry(position, moved))
 
 
-def _merits(situation: Situation, trials: Sequence[Trial]) -> list[float | None]:
+def _merits(state: SearchState, trials: Sequence[Trial]) -> list[float | None]:
     """Vizier takes one figure. A miss ranks below all that meet the limits, the nearest first."""
-    merits = [merit(situation.sweep, trial) for trial in trials]
+    merits = [merit(state.sweep, trial) for trial in trials]
     floor = min((found for found in merits if found > -math.inf), default=0) - 0.1
-    misses = (floor - nearest_miss(situation.sweep, trial) for trial in trials)
+    misses = (floor - nearest_miss(state.sweep, trial) for trial in trials)
     return [found if found > -math.inf else None for found in map(max, merits, misses)]
 
 
-def _told(situation: Situation, study: _Study) -> list[dict[str, Any]]:
-    fresh = situation.history()
+def _told(state: SearchState, study: _Study) -> list[dict[str, Any]]:
+    fresh = state.history()
     finished = {trial.candidate.key for trial in fresh}
     trials = [
         trial
-        for trial in (*(t for t in situation.stale if t.candidate.key not in finished), *fresh)
+        for trial in (*(t for t in state.stale if t.candidate.key not in finished), *fresh)
         if trial.status != "built" and not (trial.failure and trial.failure.kind == "unavailable")
     ]
     entries: list[dict[str, Any]] = [
         {"parameters": study.parameters(trial.candidate), "merit": found}
-        for trial, found in zip(trials, _merits(situation, trials), strict=True)
+        for trial, found in zip(trials, _merits(state, trials), strict=True)
     ]
-    in_flight = (candidate for candidate in situation.picked if candidate.key not in finished)
+    in_flight = (candidate for candidate in state.picked if candidate.key not in finished)
     entries += [{"parameters": study.parameters(candidate)} for candidate in in_flight]
     return [entry for entry in entries if entry["parameters"] is not None]
 
@@ -127,7 +127,7 @@ def _ask(study: Mapping[str, object]) -> Parameters:
         "JAX_COMPILATION_CACHE_DIR": f"{environment.folder()}-compiled",
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
-    with owners.scratch() as folder:
+    with ownership.scratch() as folder:
         question, answer = folder / "study.json", folder / "suggestion.json"
         question.write_text(json.dumps(study), encoding="utf-8")
         arguments = [python, "-P", str(script), str(question), str(answer)]
@@ -142,14 +142,14 @@ def _ask(study: Mapping[str, object]) -> Parameters:
     return suggestion
 
 
-def vizier(situation: Situation) -> Iterator[Candidate]:
+def vizier(state: SearchState) -> Iterator[Candidate]:
     """Vizier's suggestion, and then its neighbours, in case it has been tried or cannot work."""
-    study, wanted = _Study(situation.spaces()), {}
+    study, wanted = _Study(state.spaces()), {}
     if study.scales:
         question = {
             "parameters": {name: list(scale.values()) for name, scale in study.scales.items()},
-            "trials": _told(situation, study),
-            "seed": (situation.sweep.search.seed * 100_003 + len(situation.picked)) % 2**31,
+            "trials": _told(state, study),
+            "seed": (state.sweep.search.seed * 100_003 + len(state.picked)) % 2**31,
         }
         wanted = dict(_ask(question))
     yield from study.nearest(wanted)

@@ -15,10 +15,10 @@ from enginesweep.core.text import line_end
 from enginesweep.servers import asking, edit_tree, executor, trees
 from enginesweep.servers.grps import keys, tokens
 from enginesweep.servers.interface import (
+    DeployableCandidate,
     Files,
-    Kind,
     NoConfig,
-    Release,
+    ServerKind,
     Target,
     as_saved,
     blaming,
@@ -81,32 +81,32 @@ def _paths(target: Target) -> list[Path]:
     return [target.path, target.resolve(conf)] if conf else [target.path]
 
 
-def _objections(target: Target, release: Release) -> Iterator[str]:
-    own, runtime = _settings(target), executor.runtime_keys(release.settings)
-    yield from executor.objections(release, "GRPS", own.world_size)
-    if release.settings.get("cuda_graph_mode"):
+def _objections(target: Target, deployable: DeployableCandidate) -> Iterator[str]:
+    own, runtime = _settings(target), executor.runtime_keys(deployable.settings)
+    yield from executor.objections(deployable, "GRPS", own.world_size)
+    if deployable.settings.get("cuda_graph_mode"):
         yield "GRPS does not read cuda_graph_mode"
-    if executor.number(release, "beam_width") > 1:
+    if executor.number(deployable, "beam_width") > 1:
         yield "GRPS fixes beam_width at 1"
     if (
         runtime["batch_scheduler_policy"] == "max_utilization"
         and not runtime["enable_chunked_context"]
     ):
         yield "GRPS replaces max_utilization by guaranteed_no_evict, unless context is chunked"
-    longest = executor.number(release, "max_input_len", _DEFAULT_MAX_INPUT_LEN)
-    if longest < release.longest_prompt_tokens:
+    longest = executor.number(deployable, "max_input_len", _DEFAULT_MAX_INPUT_LEN)
+    if longest < deployable.longest_prompt_tokens:
         yield (
             f"GRPS refuses prompts longer than max_input_len, which is {longest}, and the workload "
-            f"has {release.longest_prompt_tokens} tokens. Raise max_input_len"
+            f"has {deployable.longest_prompt_tokens} tokens. Raise max_input_len"
         )
-    if 0 < executor.number(release, "max_seq_len") <= longest:
+    if 0 < executor.number(deployable, "max_seq_len") <= longest:
         yield (
             f"with max_seq_len no higher than max_input_len ({longest}), GRPS fails every request "
             "that has no max_tokens. Raise max_seq_len"
         )
-    if not own.server_conf and release.users > own.max_concurrency:
+    if not own.server_conf and deployable.users > own.max_concurrency:
         yield (
-            f"it is measured with {release.users} requests at once, and GRPS queues all beyond "
+            f"it is measured with {deployable.users} requests at once, and GRPS queues all beyond "
             f"{own.max_concurrency}. Give this server its 'server_conf' or its 'max_concurrency'"
         )
 
@@ -153,22 +153,22 @@ def _next_version(position: int, data: dict[str, Any], content: str) -> dict[str
     return {key: new, **changes}
 
 
-def _owned(release: Release, old: dict[str, Any]) -> dict[str, Any]:
-    runtime = executor.runtime_keys(release.settings)
+def _owned(deployable: DeployableCandidate, old: dict[str, Any]) -> dict[str, Any]:
+    runtime = executor.runtime_keys(deployable.settings)
     window, windows = runtime["max_attention_window_size"], old.get("max_attention_window_size")
     # Windows that differ by layer, as Gemma 3's do, belong to the model.
     by_layer = windows if isinstance(windows, list) and len(windows) > 1 else None
     return runtime | {
-        "tokenizer_path": executor.tokenizer_path(old.get("tokenizer_path"), release),
+        "tokenizer_path": executor.tokenizer_path(old.get("tokenizer_path"), deployable),
         # GRPS appends config.json with no separator.
-        "gpt_model_path": f"{release.engine_dir}/",
+        "gpt_model_path": f"{deployable.engine_dir}/",
         "max_attention_window_size": [window] if window else by_layer,
     }
 
 
-def _generate(target: Target, release: Release) -> str:
+def _generate(target: Target, deployable: DeployableCandidate) -> str:
     own = _settings(target)
-    arguments = tokens.arguments(release.model, own.llm_style) | _owned(release, {})
+    arguments = tokens.arguments(deployable.model, own.llm_style) | _owned(deployable, {})
     arguments["exclude_input_in_output"] = True
     lines = [
         f"      {key}: {_flow(value)}" for key, value in arguments.items() if value is not None
@@ -177,7 +177,7 @@ def _generate(target: Target, release: Release) -> str:
     return _NEW_CONFIG.format(
         name=_flow(name),
         arguments="\n".join(lines),
-        dag=_flow(release.sweep),
+        dag=_flow(deployable.sweep),
         node=_flow(f"{name}-1.0.0"),
     )
 
@@ -186,17 +186,17 @@ def _flow(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _refresh(target: Target, content: str, release: Release) -> str:
+def _refresh(target: Target, content: str, deployable: DeployableCandidate) -> str:
     if (data := trees.read(content)) is None:
         newline = line_end(content)
         head = content if not content or content.endswith("\n") else content + newline
-        generated = head + _generate(target, release).replace("\n", newline)
+        generated = head + _generate(target, deployable).replace("\n", newline)
         trees.parse(generated)  # What stood before it may have been an explicit null.
         return generated
     index, entry = _entry(target, data)
     arguments = keys.as_read(entry["inferer_args"])
-    tokens.require_fit(arguments, release.model)
-    owned = _owned(release, arguments)
+    tokens.require_fit(arguments, deployable.model)
+    owned = _owned(deployable, arguments)
     if all(keys.in_force(arguments, key) == value for key, value in owned.items()):
         return content
     changes = {
@@ -219,20 +219,20 @@ def _raise_limits(content: str, users: int) -> str:
     return edit_tree.set_values(content, dict.fromkeys(low, users))
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
-    contents = {target.path: _refresh(target, text_of(before, target.path), release)}
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
+    contents = {target.path: _refresh(target, text_of(before, target.path), deployable)}
     for conf in _paths(target)[1:]:
         if before[conf] is None:
             raise NoConfig(f"its server_conf {conf} does not exist. Name GRPS's server.yml.")
         with blaming(conf):
-            contents[conf] = _raise_limits(text_of(before, conf), release.users)
+            contents[conf] = _raise_limits(text_of(before, conf), deployable.users)
     return as_saved(contents, before)
 
 
-def _cautions(target: Target, before: Files, release: Release) -> list[str]:
+def _cautions(target: Target, before: Files, deployable: DeployableCandidate) -> list[str]:
     data = trees.read(text_of(before, target.path))
     mistakes = keys.mistakes(_entry(target, data)[1]["inferer_args"]) if data else ()
-    ranks = executor.ranks_caution(release, "--mpi_np", _settings(target).world_size)
+    ranks = executor.ranks_caution(deployable, "--mpi_np", _settings(target).world_size)
     return [f"{target.path}: {mistake}" for mistake in mistakes] + ranks
 
 
@@ -261,11 +261,11 @@ def _admit(target: Target) -> None:
     asking.page(f"{target.address}/grps/v1/health/ready")
 
 
-KIND = Kind(
+KIND = ServerKind(
     Settings,
     _render,
     backend="tensorrt-llm",
-    objection=lambda target, release: next(_objections(target, release), None),
+    objection=lambda target, deployable: next(_objections(target, deployable), None),
     paths=_paths,
     cautions=_cautions,
     complete=_complete,

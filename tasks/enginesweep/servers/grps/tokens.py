@@ -8,7 +8,7 @@ from typing import Any
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import listed
 from enginesweep.core.model import Model
-from enginesweep.host import models
+from enginesweep.models import resolve
 from enginesweep.servers.interface import NoConfig
 
 # A style is a prompt format written in C++. Each is known by marks that its chat template has,
@@ -60,22 +60,22 @@ class Tokens:
 
 def _template(model: Model, config: Mapping[str, Any]) -> str:
     if (name := "chat_template.jinja") in model.files:
-        return (models.fetch(model, [name]) / name).read_text("utf-8", errors="replace")
+        return (resolve.fetch(model, [name]) / name).read_text("utf-8", errors="replace")
     written = config.get("chat_template") or ""
     return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
 
 
 def read(model: Model) -> Tokens:
-    config = models.read_json(model, "tokenizer_config.json")
-    named = models.read_json(model, "special_tokens_map.json") | {
+    config = resolve.read_json(model, "tokenizer_config.json")
+    named = resolve.read_json(model, "special_tokens_map.json") | {
         key: value for key, value in config.items() if value
     }
-    generation = models.read_json(model, "generation_config.json")
-    own = models.read_json(model, "config.json")
+    generation = resolve.read_json(model, "generation_config.json")
+    own = resolve.read_json(model, "config.json")
     try:
         entries = [
             *(token | {"id": n} for n, token in config.get("added_tokens_decoder", {}).items()),
-            *(models.read_json(model, "tokenizer.json").get("added_tokens") or ()),
+            *(resolve.read_json(model, "tokenizer.json").get("added_tokens") or ()),
         ]
         added = {token["content"]: int(token["id"]) for token in entries}
         special = {token["content"]: int(token["id"]) for token in entries if token.get("special")}

@@ -7,10 +7,10 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Count, Name, Section, Value, as_text
 from enginesweep.servers import asking, executor
 from enginesweep.servers.interface import (
+    DeployableCandidate,
     Files,
-    Kind,
     NoConfig,
-    Release,
+    ServerKind,
     Target,
     as_saved,
     blaming,
@@ -58,17 +58,17 @@ def _paths(target: Target) -> list[Path]:
     return [own, *(path for path in others if path != own and path.exists())]
 
 
-def _objection(target: Target, release: Release) -> str | None:
-    return next(executor.objections(release, "Triton", _settings(target).world_size), None)
+def _objection(target: Target, deployable: DeployableCandidate) -> str | None:
+    return next(executor.objections(deployable, "Triton", _settings(target).world_size), None)
 
 
-def _runtime(release: Release) -> dict[str, str | None]:
-    keys = executor.runtime_keys(release.settings)
+def _runtime(deployable: DeployableCandidate) -> dict[str, str | None]:
+    keys = executor.runtime_keys(deployable.settings)
     keys |= {
-        "gpt_model_path": str(release.engine_dir),
-        "max_beam_width": executor.number(release, "beam_width", 1),
-        "cuda_graph_mode": bool(release.settings.get("cuda_graph_mode")),
-        "cuda_graph_cache_size": executor.number(release, "cuda_graph_cache_size"),
+        "gpt_model_path": str(deployable.engine_dir),
+        "max_beam_width": executor.number(deployable, "beam_width", 1),
+        "cuda_graph_mode": bool(deployable.settings.get("cuda_graph_mode")),
+        "cuda_graph_cache_size": executor.number(deployable, "cuda_graph_cache_size"),
     }
     return {key: None if value is None else as_text(value) for key, value in keys.items()}
 
@@ -102,14 +102,14 @@ def _edit(
     return pbtxt.replace(content, new)
 
 
-def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes]:
+def _render(target: Target, before: Files, deployable: DeployableCandidate) -> dict[Path, bytes]:
     own, *_ = _paths(target)
     if before[own] is None:
         raise NoConfig(
             f"{own} does not exist. Copy all_models/inflight_batcher_llm of the tensorrtllm "
             "backend there: its Python models are needed too."
         )
-    batch = str(executor.number(release, "max_batch_size", _DEFAULT_MAX_BATCH_SIZE))
+    batch = str(executor.number(deployable, "max_batch_size", _DEFAULT_MAX_BATCH_SIZE))
     # With fewer instances than that, the BLS model would hold the batch back.
     fill = _FIRST_VALUES | {"bls_instance_count": batch}
     fill |= {name: as_text(value) for name, value in _settings(target).fill.items()}
@@ -118,13 +118,13 @@ def _render(target: Target, before: Files, release: Release) -> dict[Path, bytes
         with blaming(path):
             content = text_of(before, path)
             old = pbtxt.parameters(content)
-            owned = _runtime(release) if path == own else {}
+            owned = _runtime(deployable) if path == own else {}
             if "," in old.get(_WINDOW, "") and not owned.get(_WINDOW):
                 owned.pop(_WINDOW, None)  # Windows that differ by layer belong to the model.
             if "tokenizer_dir" in old:
-                owned["tokenizer_dir"] = executor.tokenizer_path(old["tokenizer_dir"], release)
+                owned["tokenizer_dir"] = executor.tokenizer_path(old["tokenizer_dir"], deployable)
             if "gpt_model_path" in old:
-                owned["gpt_model_path"] = str(release.engine_dir)
+                owned["gpt_model_path"] = str(deployable.engine_dir)
             missing = {key: text for key, text in owned.items() if text and key not in old}
             contents[path] = pbtxt.add_parameters(_edit(content, owned, batch, fill), missing)
             pbtxt.values(contents[path])
@@ -147,14 +147,14 @@ def _staleness(target: Target, files: Files) -> str | None:
     return asking.difference(dict.fromkeys(written, "unset") | said, written)
 
 
-KIND = Kind(
+KIND = ServerKind(
     Settings,
     _render,
     backend="tensorrt-llm",
     objection=_objection,
     paths=_paths,
-    cautions=lambda target, _, release: executor.ranks_caution(
-        release, "--world_size", _settings(target).world_size
+    cautions=lambda target, _, deployable: executor.ranks_caution(
+        deployable, "--world_size", _settings(target).world_size
     ),
     complete=_complete,
     staleness=_staleness,

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
-from enginesweep.host.limits import MAX_DEPTH
-from enginesweep.servers.twins import refuse_twin
+from enginesweep.host.input_limits import MAX_DEPTH
+from enginesweep.servers.lookalikes import refuse_lookalike
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 _TOKEN = re.compile(
@@ -120,7 +120,7 @@ def replace(content: str, new: Mapping[Value, str]) -> str:
 def add_parameters(content: str, new: Mapping[str, str]) -> str:
     newline, present = line_end(content), parameters(content)
     for key, text in new.items():
-        refuse_twin(key, present)
+        refuse_lookalike(key, present)
         spelt = json.dumps(text, ensure_ascii=False)
         entry = (
             f'parameters: {{\n  key: "{key}"\n  value: {{\n    string_value: {spelt}\n  }}\n}}\n'

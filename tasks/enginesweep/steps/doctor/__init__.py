@@ -8,7 +8,8 @@ from enginesweep.core.errors import BadInput, Problem, Unavailable, suggest
 from enginesweep.core.hardware import Device
 from enginesweep.formats import sweep_file
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import devices, settings
+from enginesweep.host import settings
+from enginesweep.host.devices import lease
 from enginesweep.host.secrets import redact
 from enginesweep.report.doctor import Check, Diagnosis
 from enginesweep.steps.doctor import installed, machine, spaces
@@ -53,7 +54,7 @@ def diagnose(files: Sequence[SweepFile], queue: str | None) -> Diagnosis:
     with ExitStack() as held:
         try:
             # Even for its help, a vendor's program may open a device, and it loads the CPU.
-            held.enter_context(devices.whole_host(_PATIENCE_S))
+            held.enter_context(lease.whole_host(_PATIENCE_S))
         except Unavailable:
             busy = "Not checked, so as not to disturb a running trial. Try again when it has ended."
             found = spaces.Findings([Check("toolchain", "warning", busy)])

@@ -6,34 +6,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.interface import Job, Traces
+from enginesweep.backends.interface import InstallHints, Job
+from enginesweep.core.config.space import Space
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
-from enginesweep.core.space import Space
-from enginesweep.host import shapes
+from enginesweep.models import known_shapes
 from enginesweep.report.doctor import Check
 from enginesweep.steps.doctor.programs import Programs
 
 _SMALL_MODEL = "meta-llama/Llama-3.2-1B"
 
 
-def _is_installed(traces: Traces) -> bool:
-    if traces.is_downloaded and traces.is_downloaded():
+def _is_installed(hints: InstallHints) -> bool:
+    if hints.is_downloaded and hints.is_downloaded():
         return True
-    variables = (traces.variable + ending for ending in ("", *traces.releases))
-    return any(map(shutil.which, traces.programs)) or any(map(os.environ.get, variables))
+    variables = (hints.variable + ending for ending in ("", *hints.releases))
+    return any(map(shutil.which, hints.programs)) or any(map(os.environ.get, variables))
 
 
-def _releases(backend: str, traces: Traces, programs: Programs) -> Iterator[Check]:
+def _releases(backend: str, hints: InstallHints, programs: Programs) -> Iterator[Check]:
     """One release is enough. The absence of another counts only if its own variable is set."""
-    model, hardware = shapes.complete(Model(id=_SMALL_MODEL)), Hardware(family=traces.family)
+    model, hardware = (
+        known_shapes.complete(Model(id=_SMALL_MODEL)),
+        Hardware(family=hints.family),
+    )
     results = {}
-    for ending, keys in traces.releases.items():
+    for ending, keys in hints.releases.items():
         space = Space.model_validate({"backend": backend, **keys})
         job = Job(space, {}, model, hardware, Path.cwd(), longest_request_tokens=1)
         results[ending] = list(programs.check([job]))
     found = {ending for ending, checks in results.items() if checks[0].status != "failed"}
-    named = {ending for ending in results if os.environ.get(traces.variable + ending)}
+    named = {ending for ending in results if os.environ.get(hints.variable + ending)}
     for ending, checks in results.items():
         if ending in (found | named or results):
             yield from checks
@@ -42,14 +45,16 @@ def _releases(backend: str, traces: Traces, programs: Programs) -> Iterator[Chec
 def check(programs: Programs) -> Iterator[tuple[str, list[Check]]]:
     """The checks of each backend that is installed, or that suits the worker's devices."""
     family = programs.device.family
-    traced = {name: backend.traces for name, backend in BACKENDS.items() if backend.traces}
-    for backend, traces in traced.items():
-        if _is_installed(traces):
-            yield backend, list(_releases(backend, traces, programs))
-        elif traces.family == family and traces.is_downloaded:
+    with_hints = {
+        name: backend.install_hints for name, backend in BACKENDS.items() if backend.install_hints
+    }
+    for backend, hints in with_hints.items():
+        if _is_installed(hints):
+            yield backend, list(_releases(backend, hints, programs))
+        elif hints.family == family and hints.is_downloaded:
             later = "It is not installed. The first run downloads it."
             yield backend, [Check("toolchain", "skipped", later)]
-        elif traces.family == family:
-            absent = f"{traces.programs[0]} is not on PATH, and {traces.variable} is not set."
+        elif hints.family == family:
+            absent = f"{hints.programs[0]} is not on PATH, and {hints.variable} is not set."
             remedy = "If your sweeps name a toolchain, check with them: enginesweep doctor FILE"
             yield backend, [Check("toolchain", "warning", f"{absent} {remedy}")]

@@ -7,8 +7,10 @@ from pathlib import Path
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
 from enginesweep.core.hardware import Device
 from enginesweep.formats import catalogue
-from enginesweep.host import devices, disk, leases, owners, settings
-from enginesweep.host.accelerators import Inventory
+from enginesweep.host import disk, settings
+from enginesweep.host.devices import detect, lease, wait_queue
+from enginesweep.host.devices.interface import Inventory
+from enginesweep.host.processes import ownership
 from enginesweep.report.doctor import Check
 from enginesweep.store.objects import Store
 
@@ -45,9 +47,9 @@ def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[
             yield Check("catalogue", "warning", f"No entry is reported as {found.name}. {remedy}")
     except BadInput as error:
         yield Check("catalogue", "failed", str(error))
-    intruders = devices.foreign(found, held)
+    intruders = lease.foreign(found, held)
     for intruder in intruders:
-        remedy = f"Stop it, or leave that device out of {devices.VENDORS[found.family].VARIABLE}."
+        remedy = f"Stop it, or leave that device out of {detect.VENDORS[found.family].VARIABLE}."
         yield Check(
             "processes",
             "failed",
@@ -59,19 +61,19 @@ def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[
 
 def check_devices() -> tuple[Device, list[Check]]:
     """Unlike a trial's probe, it tells why a vendor's program finds nothing."""
-    owners.reap_orphans()  # As a trial would: what a killed one left is not foreign.
+    ownership.reap_orphans()  # As a trial would: what a killed one left is not foreign.
     troubles = []
-    for vendor in devices.VENDORS.values():
+    for vendor in detect.VENDORS.values():
         try:
-            with leases.held() as held:
+            with wait_queue.held() as held:
                 found = vendor.inventory()
         except Unavailable as error:
             troubles.append(Check("driver", "failed", f"{str(error).rstrip('.')}."))
             continue
         if found:
-            device = devices.device_of(found)
+            device = detect.device_of(found)
             return device, list(_accelerators(found, device, set(held)))
-    device = devices.device_of(None)
+    device = detect.device_of(None)
     cpu = f"{device.name} ({', '.join([device.architecture, *device.cpu_features])})"
     absent = Check("driver", "skipped", "Neither nvidia-smi nor neuron-ls is installed.")
     return device, [*(troubles or [absent]), Check("devices", "ok", f"The CPU alone: {cpu}")]

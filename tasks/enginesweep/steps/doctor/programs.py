@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.interface import Job, Places, Usage
+from enginesweep.backends.interface import CommandContext, Job, Usage
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.hardware import Device
-from enginesweep.core.records import UNKNOWN_VERSION, Toolchain
-from enginesweep.host import children, devices
-from enginesweep.host.children import Command
+from enginesweep.core.records.run import UNKNOWN_VERSION, Toolchain
+from enginesweep.host.devices import detect, lease
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command
 from enginesweep.report.doctor import Check
 
 log = logging.getLogger(__name__)
@@ -49,9 +50,9 @@ def _ask(command: Command) -> tuple[str, str | None]:
 
 def _own_programs(job: Job, toolchain: Toolchain) -> Iterator[Check]:
     """A user's script may take `--help` for an order to start, so it is only looked for."""
-    recipe, places = BACKENDS[job.space.backend].recipe(job), Places(toolchain)
-    commands = [stage.command(places) for stage in recipe.stages]
-    commands += [recipe.serve(places)] if callable(recipe.serve) else []
+    recipe, context = BACKENDS[job.space.backend].recipe(job), CommandContext(toolchain)
+    commands = [stage.command(context) for stage in recipe.stages]
+    commands += [recipe.serve(context)] if callable(recipe.serve) else []
     for command in commands:
         program = command.arguments[0]
         path = os.path.join(command.folder or "", program) if "/" in program else program
@@ -91,8 +92,8 @@ class Programs:
             found, warnings = BACKENDS[job.space.backend].find_toolchain(job, self.device)
         except EnginesweepError as error:
             return None, [Check("toolchain", "failed", str(error))]
-        if devices.escapes_lease(self.device, found):
-            variable = devices.VENDORS[self.device.family].VARIABLE
+        if lease.escapes_lease(self.device, found):
+            variable = detect.VENDORS[self.device.family].VARIABLE
             whole = (
                 "Each trial takes the whole host, because its container is not told its devices."
             )

@@ -8,18 +8,19 @@ from dataclasses import dataclass, field, replace
 
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.errors import BadInput
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.model import Model
-from enginesweep.core.records import Plan
-from enginesweep.core.space import Options, Space
+from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import devices, shapes
+from enginesweep.host.devices import detect
+from enginesweep.models import known_shapes
 from enginesweep.report.doctor import Check
 from enginesweep.search import shuffle
-from enginesweep.steps import planning
 from enginesweep.steps.doctor.programs import Programs
+from enginesweep.steps.plan import task as plan_task
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Findings:
 def queues_that_suit(files: Sequence[SweepFile], device: Device) -> set[str]:
     """A queue stands for one kind of hardware, so one space that suits the worker is enough."""
     every = (space for file in files for space in file.sweep.spaces)
-    return {str(s.queue) for s in every if not devices.mismatch(catalogue.hardware_of(s), device)}
+    return {str(s.queue) for s in every if not detect.mismatch(catalogue.hardware_of(s), device)}
 
 
 def _hardware(space: Space, device: Device) -> Hardware:
@@ -79,12 +80,12 @@ def _covering(base: Job) -> list[Job]:
 
 def _fit(jobs: Sequence[Job], device: Device) -> Iterator[Check]:
     """As a trial would find it."""
-    unfit = devices.mismatch(jobs[0].hardware, device)
+    unfit = detect.mismatch(jobs[0].hardware, device)
     for job in jobs:
         recipe = BACKENDS[job.space.backend].recipe(job)
         if recipe.obstacle and (why := recipe.obstacle(device) or unfit):
             yield Check("hardware", "warning", f"Trials would end as 'built': {why}")
-        elif why := unfit or devices.shortage(device, recipe.devices):
+        elif why := unfit or detect.shortage(device, recipe.devices):
             yield Check("hardware", "failed", f"A trial would fail: {why}")
         else:
             yield Check("hardware", "ok", f"This worker suits '{job.space.hardware}'.")
@@ -113,12 +114,12 @@ def check_sweep(file: SweepFile, queues: Set[str], programs: Programs, found: Fi
     if any(space.queue in queues for space in sweep.spaces):
         log.debug("Planning %s", sweep.name)
         try:
-            plan = planning.draw_up(planning.Request(file), "doctor", None, need_model=False)
+            plan = plan_task.make_plan(plan_task.Request(file), "doctor", None, need_model=False)
         except BadInput as error:
             found.add(subject, [Check("plan", "failed", str(error))])
         else:
             found.add(subject, _model(plan))
-    model = plan.model if plan else shapes.complete(Model(id=sweep.model.partition("@")[0]))
+    model = plan.model if plan else known_shapes.complete(Model(id=sweep.model.partition("@")[0]))
     for position, space in enumerate(sweep.spaces):
         if space.queue not in queues:
             elsewhere = f"{space.backend} on {space.hardware} is for the queue {space.queue}."

@@ -1,0 +1,161 @@
+"""A sweep: what a sweep file says, as typed data."""
+
+import itertools
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from enginesweep.core.config.aws_batch import Batch
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.on_release import OnRelease, shorthand
+from enginesweep.core.config.promote import Promote
+from enginesweep.core.config.quality import Quality
+from enginesweep.core.config.search import Search
+from enginesweep.core.config.space import MAX_SPACES, Candidate, Options, Space
+from enginesweep.core.config.workload import MAX_WORKLOADS, Level, Workload
+from enginesweep.core.errors import Problem
+from enginesweep.core.fields import Amount, Name, Reference, Section, as_text, listed
+from enginesweep.core.model import Inputs, Output
+
+
+class Timeouts(Section):
+    """Deadlines, in seconds."""
+
+    build_s: Amount = 4 * 3600
+    """For each build command."""
+    start_s: Amount | None = None
+    """From a server's start to its first completion. Default: 180, plus 15 a GB of weights."""
+    silence_s: Amount = 120
+    """For a server that has open requests and sends nothing on any of them."""
+    request_s: Amount = 1800
+    """For each request."""
+    lease_s: Amount = 12 * 3600
+    """For a device that another trial holds."""
+    evaluator_s: Amount = 3600
+    """For the quality gate's `evaluator` command."""
+    reload_s: Amount = 600
+    """For a promotion's `reload` command, and again for its `check`."""
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool | str | None):
+        word = as_text(value).lower()
+        if word in ("false", "off", "no"):
+            return False
+        if word in ("true", "on", "yes", "null"):
+            return {}
+    return value
+
+
+class Sweep(Section):
+    """A named, repeatable search for one model's best engine."""
+
+    name: Name
+    """Names the DAG, the MLflow experiment and the champion. Default: the file's stem."""
+    model: Reference
+    """A Hub id[@revision], a local folder or GGUF file, an archive's URL, or an ngc:// address."""
+    inputs: Inputs = Inputs()
+    output: Output | None = None
+    spaces: Annotated[tuple[Space, ...], Field(min_length=1, max_length=MAX_SPACES)]
+    workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=MAX_WORKLOADS)]
+    goal: Goal = Goal()
+    search: Search = Search()
+    quality: Annotated[
+        Quality | Literal[False], BeforeValidator(_switch, json_schema_input_type=bool | Quality)
+    ] = Quality()
+    promote: Promote = Promote()
+    timeouts: Timeouts = Timeouts()
+    schedule: str | None = None
+    """A cron expression, in UTC, for a deployed Airflow."""
+    on_release: Annotated[
+        OnRelease,
+        BeforeValidator(shorthand, json_schema_input_type=bool | str | list[str] | OnRelease),
+    ] = OnRelease(revisions=False)
+    """`true` runs it for each new revision of the model. Patterns add new repos."""
+    allow: Annotated[
+        tuple[Literal["remote_code", "pickled_weights"], ...], BeforeValidator(listed)
+    ] = ()
+    """What a Hub model may bring into a scheduled or triggered run."""
+
+    @field_validator("workloads")
+    @classmethod
+    def _name_workloads(cls, workloads: tuple[Workload, ...]) -> tuple[Workload, ...]:
+        named: dict[str, Workload] = {}
+        for index, workload in enumerate(workloads):
+            name = workload.name or f"w{index + 1}"
+            if name in named:
+                raise Problem(f"two workloads are called '{name}'. Rename one.", (index, "name"))
+            named[name] = workload.model_copy(update={"name": name})
+        return tuple(named.values())
+
+    @model_validator(mode="after")
+    def _one_baseline(self) -> Self:
+        holders = [index for index, space in enumerate(self.spaces) if space.baseline is not None]
+        if len(holders) > 1:
+            raise Problem(
+                "only one candidate can be live. Keep the baseline of one space.",
+                ("spaces", holders[1], "baseline"),
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _one_place_a_queue(self) -> Self:
+        first: dict[str | None, Space] = {}
+        for index, space in enumerate(self.spaces):
+            if space.queue and first.setdefault(space.queue, space).batch != space.batch:
+                raise Problem(
+                    f"another space has the queue '{space.queue}' and a different 'batch'. "
+                    "Give each a queue of its own.",
+                    ("spaces", index, "queue"),
+                )
+        return self
+
+    def batch_of(self, queue: str) -> Batch | None:
+        return next((space.batch for space in self.spaces if space.queue == queue), None)
+
+    @property
+    def queues(self) -> list[str]:
+        """The spaces' queues. The reader fills in the defaults."""
+        return list(dict.fromkeys(space.queue or "cpu" for space in self.spaces))
+
+    @property
+    def size(self) -> int:
+        return sum(space.size for space in self.spaces)
+
+    @property
+    def baseline(self) -> Candidate | None:
+        for position, space in enumerate(self.spaces):
+            if space.baseline is not None:
+                return Candidate.of(position, space, space.point(0) | space.baseline)
+        return None
+
+    def levels(self, workload: Workload, settings: Options | None = None) -> list[Level]:
+        """For a candidate with these settings. Without them, the levels that any may have."""
+        if settings is not None:
+            return workload.levels(settings, self.goal.samples_needed)
+        values = [
+            [value for space in self.spaces for value in space.options.get(name, ())] or [1]
+            for name in workload.named_levels
+        ]
+        chosen: list[Options] = [
+            {name: value or 1 for name, value in zip(workload.named_levels, row, strict=True)}
+            for row in itertools.product(*values)
+        ]
+        return list(dict.fromkeys(level for one in chosen for level in self.levels(workload, one)))
+
+    def label(self, candidate: Candidate) -> str:
+        """A name for people: the options that tell this candidate from the others."""
+        space = self.spaces[candidate.space]
+        words = [
+            f"{name}={'default' if value is None else as_text(value)}"
+            for name, value in candidate.options.items()
+            if space.options.get(name) != (value,)
+        ]
+        for other in self.spaces if words and space.size == 1 else ():
+            # As the quality reference of a cache config's entry is another entry.
+            is_it = other.size == 1 and other.point(0) == candidate.options
+            if is_it and other.name and other.key == space.key:
+                return other.name
+        if len(self.spaces) > 1:
+            words.insert(0, space.name or f"{space.backend}#{candidate.space + 1}")
+        return " ".join(words) or space.name or space.backend

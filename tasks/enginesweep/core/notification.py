@@ -1,0 +1,44 @@
+"""What a notification says."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from enginesweep.core.records.decisions import Outcome
+
+Status = Literal["promoted", "kept", "awaiting_approval", "broken"]
+
+_STATUS: dict[str, Status] = {"promoted": "promoted", "proposed": "awaiting_approval"}
+_HEADLINES = {
+    "promoted": "has a new champion",
+    "kept": "is unchanged",
+    "awaiting_approval": "has a proposal that awaits approval",
+    "broken": "is BROKEN",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    status: Status
+    sweep: str
+    reason: str
+    run: str | None = None
+    model: str | None = None
+    commit: str | None = None
+    decision: str | None = None
+    url: str | None = None
+    """The run's page in Airflow."""
+
+    @property
+    def text(self) -> str:
+        applies = f"'enginesweep promote {self.sweep}' applies it."
+        words = [f"enginesweep: {self.sweep} {_HEADLINES[self.status]}.", self.reason]
+        words += [applies * (self.status == "awaiting_approval"), self.url or ""]
+        return " ".join(filter(None, words))
+
+    def as_json(self) -> dict[str, str | None]:
+        """`text` is the key that the webhooks of Slack, Mattermost and Google Chat show."""
+        return asdict(self) | {"text": self.text}
+
+
+def status_of(outcome: Outcome) -> Status:
+    return "broken" if outcome.failed else _STATUS.get(outcome.decision, "kept")

@@ -1,0 +1,131 @@
+"""The records of what a run decided, and of the ledger. The rules of `records` hold here too."""
+
+from typing import Literal
+
+from enginesweep.core.model import Model
+from enginesweep.core.records.run import Part, Record, Trial
+
+
+class Selection(Record):
+    """What the trials of a run call for."""
+
+    verdict: Literal["confirm", "promote", "propose", "keep", "no_winner"]
+    """`confirm` is not final. `propose` is a change that a person must approve, in every mode."""
+    reason: str
+    winner: int | None = None
+    rival: int | None = None
+    """The trial of what is live, which the winner is to be confirmed against."""
+    trials: tuple[int, ...] = ()
+    """The trials that had ended, and so take part."""
+    gain: float | None = None
+
+
+class Round(Record):
+    """A challenger and its rival, each measured once more."""
+
+    challenger: Trial
+    rival: Trial | None
+    """None if it runs on other hardware. Its trial's score then stands in."""
+
+
+class Confirmation(Record):
+    result: Literal["wins", "loses", "unopposed"]
+    why: str
+    gain: float | None = None
+    run: str | None = None
+    """The earlier run whose rounds these are. They can repeat a proposal, and promote nothing."""
+
+
+class FileChange(Part):
+    path: str
+    before: bytes | None
+    after: bytes | None
+    """None, on either side, means that there is no file."""
+
+
+class EndpointChange(Part):
+    """A hosted endpoint's move from one of its provider's configs to another."""
+
+    server: int
+    """The server's position in the sweep."""
+    before: str
+    after: str
+
+
+class Placement(Part):
+    """An engine or a tokenizer, where a server reads it."""
+
+    folder: str
+    seen_as: str
+    """The folder as the config names it."""
+    files: dict[str, str]
+    """The SHA-256 of each."""
+    is_copy: bool
+    """False for an engine that is read where it lies in the store."""
+    is_engine: bool = True
+
+
+class Outcome(Record):
+    """How a run ended. A run without one is unfinished."""
+
+    decision: Literal["promoted", "proposed", "kept", "no_winner"]
+    reason: str
+    winner: int | None = None
+    gain: float | None = None
+    diff: str = ""
+    files: dict[str, str | None] = {}
+    """The SHA-256 of each server config when the decision was made; None if it did not exist."""
+    endpoints: dict[int, str] = {}
+    """Likewise the provider's config of each hosted server, by its position."""
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+    """Why a promotion that was due did not happen."""
+
+    @property
+    def failed(self) -> bool:
+        return self.decision == "no_winner" or self.error is not None
+
+
+class Promotion(Record):
+    """A ledger entry: the intent to replace the champion, with all that is needed to undo it."""
+
+    number: int
+    run: str
+    host: str
+    model: Model
+    space_key: str
+    space_name: str | None
+    trial: Trial
+    reason: str
+    files: tuple[FileChange, ...]
+    undoes: int | None = None
+    """For a rollback, the entry that it undoes. The run, model and trial are then that entry's."""
+    endpoints: tuple[EndpointChange, ...] = ()
+    placed: tuple[Placement, ...] = ()
+    """What the configs point at afterwards. For a rollback, that is the earlier champion's."""
+    expected: dict[str, str] = {}
+    """By address, the text that a server's `expect` page must have afterwards."""
+
+
+class Settlement(Record):
+    """What became of a ledger entry."""
+
+    state: Literal["committed", "aborted"]
+    reason: str | None = None
+    server_failed: bool = False
+    """Whether a reload or a check was the cause, and not an interruption."""
+
+
+class Refusal(Record):
+    """A person's no to a run's proposal."""
+
+    by: str
+
+
+class HoldLifted(Record):
+    """Lifts the hold that a rollback put on its candidate."""
+
+
+class Freeze(Record):
+    frozen: bool
+    reason: str | None = None

@@ -1,0 +1,289 @@
+"""What the store holds. Each record is written once, and carries its format's version.
+
+Later releases must open these as they are, so add fields with defaults and rename nothing.
+Raise FORMAT_VERSION for a change that an earlier release would misread or refuse, such as a new key
+in a plan's sweep, and keep the records' keys: that release can then tell its user to upgrade.
+"""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from enginesweep.core.config.space import Candidate, Options
+from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.config.workload import level_name
+from enginesweep.core.errors import FailureKind
+from enginesweep.core.hardware import Device, Hardware
+from enginesweep.core.metrics import Metrics
+from enginesweep.core.model import Model
+
+FORMAT_VERSION = 1
+UNKNOWN_VERSION = "unknown"
+"""Of the toolchain of a `command` space without `version`."""
+
+TrialStage = Literal["prepare", "build", "start", "measure"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Record(Part):
+    format_version: int = FORMAT_VERSION
+    created_at: datetime = Field(default_factory=now)
+
+
+class Plan(Record):
+    """All that a run depends on, pinned when it starts."""
+
+    run: str
+    sweep: Sweep
+    folder: str
+    """The sweep file's folder, where its relative paths start."""
+    fingerprint: str
+    """Of the sweep and the local files that it names. A run resumes only while it holds."""
+    origin: Literal["command_line", "scheduler"]
+    model: Model
+    hardware: tuple[Hardware, ...]
+    """For each space."""
+    prompt_tokens: dict[str, int]
+    """The longest prompt of each workload."""
+    longest_request_tokens: int
+    slots: dict[str, int]
+    """The number of trials on each queue."""
+    has_untried: bool = False
+    """Whether the budget leaves viable candidates out."""
+    champion: int | None
+    """The ledger entry that is live."""
+    live_model: Model | None = None
+    """What the champion or the baseline serves."""
+    ledger_head: int | None
+    """The last committed entry. Any later one voids this run's decision."""
+    held: tuple[Candidate, ...] = ()
+    """What was rolled back, and must not win again."""
+    incumbent: Candidate | None
+    """The champion or else the baseline, to be measured first. None if it cannot be."""
+    warnings: tuple[str, ...] = ()
+
+    def hardware_of(self, candidate: Candidate, device: Device | None) -> Hardware:
+        """`hardware: local` has as many devices as the worker, once that is known."""
+        hardware = self.hardware[candidate.space]
+        if device and candidate.hardware == "local":
+            return hardware.model_copy(update={"devices": device.count})
+        return hardware
+
+    def holds(self, candidate: Candidate) -> bool:
+        """An option that the space has gained or lost since the rollback does not lift the hold."""
+
+        def matches(held: Candidate) -> bool:
+            fewer, more = sorted((held.options.items(), candidate.options.items()), key=len)
+            where = [(c.space, c.backend, c.hardware) for c in (held, candidate)]
+            return held.key == candidate.key or (
+                where[0] == where[1] and len(fewer) > 0 and fewer <= more
+            )
+
+        return any(map(matches, self.held))
+
+
+class Pick(Record):
+    """A slot's claim on a candidate, made before it starts work."""
+
+    number: int
+    queue: str
+    slot: int
+    candidate: Candidate
+
+
+class Toolchain(Part):
+    """The programs that built and served a trial."""
+
+    name: str
+    version: str
+    """Part of every engine's key."""
+    prefix: tuple[str, ...] = ()
+    """Words that go before each command, such as `docker run ...`."""
+    folder: str | None = None
+    cpu_features: tuple[str, ...] = ()
+    """The instruction sets that it was compiled for."""
+    uses_gpus: bool = True
+    target: str | None = None
+    """The architecture that a cross-compiler builds for. It replaces the device's in the key."""
+
+
+class EngineFile(Part):
+    name: str
+    size_bytes: int
+    sha256: str
+    modified_ns: int
+    executable: bool = False
+
+
+class Engine(Record):
+    """The manifest of a finished build. It is published last, so an engine is whole or absent."""
+
+    key: str
+    attempt: int
+    inputs: dict[str, object]
+    """What the key is a digest of."""
+    files: tuple[EngineFile, ...]
+    build_s: float
+    facts: Options = {}
+    """What the build found out, such as its peak memory or a cache hit. Names carry units."""
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for file in self.files)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {file.name: file.sha256 for file in self.files}
+
+
+class Claim(Record):
+    """A worker's claim on one attempt, such as to build an engine."""
+
+    host: str
+    owner: str
+    runtime: str | None = None
+    """Stands for the runtime folder in which the owner can be looked up."""
+
+
+class Retirement(Record):
+    """An engine's files are gone, or not to be trusted."""
+
+    reason: str
+
+
+class Measurement(Part):
+    """One candidate under one workload at one load level."""
+
+    workload: str
+    concurrency: int | None
+    request_rate: float | None
+    requests: int
+    duration_s: float
+    metrics: Metrics
+    measured_by: str
+    api: str
+    """The route and kind of prompt that the server accepted."""
+    token_source: Literal["usage", "tokenizer"] | None
+    target_input_tokens_mean: float | None
+    input_tokens_mean: float | None
+    """As the server counted them."""
+    output_tokens_mean: float | None
+    client_limited: bool = False
+    doubts: tuple[str, ...] = ()
+    """Why these figures cannot be ranked. Empty if they can."""
+
+    @property
+    def level(self) -> str:
+        return level_name(self.concurrency, self.request_rate)
+
+
+class Reply(Part):
+    """The answer to a quality probe."""
+
+    probe: int
+    pieces: tuple[str, ...]
+    stopped: bool
+    """By itself, and not at the length cap."""
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Position(Part):
+    """What a server takes for the next token after a prefix."""
+
+    prefix: str
+    token: str
+    logprobs: dict[str, float] | None
+
+
+class Reference(Record):
+    """What the unquantized model says."""
+
+    replies: dict[str, tuple[Reply, ...]]
+    positions: tuple[Position, ...]
+
+
+class CachedText(Record):
+    """What a vendor's benchmark has worked out once, such as the unquantized model's score."""
+
+    text: str
+
+
+class ReferenceFailure(Record):
+    """Why a run has no reference."""
+
+    reason: str
+
+
+class Drift(Part):
+    positions: int
+    kl: float | None
+    """The mean KL divergence from the reference. None without log-probabilities."""
+    agreement: float | None
+    rouge1: float | None = None
+    """For an engine that is checked by summaries, in place of the two figures above."""
+    reference_rouge1: float | None = None
+
+
+class Failure(Part):
+    kind: FailureKind
+    stage: TrialStage
+    log_tail: str = ""
+
+
+class Trial(Record):
+    """The result of one pick. An interruption is never a result."""
+
+    number: int
+    candidate: Candidate
+    label: str
+    started_at: datetime
+    status: Literal["ok", "built", "rejected", "failed"]
+    reason: str | None = None
+    failure: Failure | None = None
+    device: Device | None = None
+    toolchain: Toolchain | None = None
+    footprint: dict[str, str] = {}
+    """Digests of the user's scripts and configs that its server and its evaluator ran with."""
+    engine_key: str | None = None
+    engine: Engine | None = None
+    engine_reused: bool = False
+    build_s: float = 0
+    """What this trial spent on building."""
+    start_s: float | None = None
+    settings: Options = {}
+    """The options with the backend's defaults filled in: what was really in force."""
+    measurements: tuple[Measurement, ...] = ()
+    drift: Drift | None = None
+    artifacts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Pin(Record):
+    """What a model's reference meant when its source last answered this host."""
+
+    model: Model
+
+
+class Mirror(Record):
+    """What a model's URL last sent this host."""
+
+    etag: str | None
+    commit: str
+
+
+class Link(Record):
+    """The id under which MLflow knows a run, a trial or a promotion."""
+
+    id: str

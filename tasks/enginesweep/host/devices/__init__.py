@@ -1,0 +1,1 @@
+"""This worker's accelerators: detecting them, and leasing them to trials."""

@@ -1,0 +1,71 @@
+"""What a vendor's program says of this worker's accelerators, in terms that suit every vendor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from enginesweep.core.errors import TrialFailure, Unavailable
+from enginesweep.core.hardware import Family
+from enginesweep.host.processes import children
+
+Group = tuple[str, ...]
+"""The ids of devices that are leased together: GPUs' UUIDs, or NeuronCores' numbers."""
+
+
+class NoDevices(Unavailable):
+    """The vendor's program is there, but finds nothing to use, as in many containers."""
+
+
+@dataclass(frozen=True)
+class DeviceProcess:
+    """A process on a device, whoever's it is."""
+
+    ids: frozenset[str]
+    """The devices that it may be on. Neuron tells only the chip, so these are all its cores."""
+    description: str
+    pid: int | None
+    """As the vendor's program numbers it. None for one that shows only by the memory it takes."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The devices that this worker may use, which are all of one kind."""
+
+    family: Family
+    name: str
+    architecture: str
+    ids: Group
+    occupants: Sequence[DeviceProcess]
+    memory_gib: float | None
+    driver: str | None
+    instance_type: str | None = None
+    warnings: Sequence[str] = ()
+
+
+class Vendor(Protocol):
+    """A module with these names."""
+
+    @property
+    def VARIABLE(self) -> str:
+        """The environment variable that confines a process to some devices."""
+
+    def inventory(self) -> Inventory | None:
+        """None if the vendor's program is not installed. Raises NoDevices."""
+
+    def groups(self, ids: Group, count: int) -> list[Group]:
+        """The sets of `count` devices that work well together."""
+
+    def spell(self, group: Group) -> str:
+        """The variable's value for a group."""
+
+    def unspell(self, value: str) -> Group:
+        """The way back."""
+
+
+def ask(*arguments: str) -> str:
+    try:
+        return children.run(children.Command(arguments), timeout_s=60)
+    except TrialFailure as failure:
+        # A hanging driver says nothing about what the host has, so it must not pass for a CPU host.
+        error = Unavailable if failure.kind == "timed_out" else NoDevices
+        raise error(str(failure)) from None

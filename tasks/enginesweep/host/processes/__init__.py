@@ -1,0 +1,1 @@
+"""Child processes: starting them, finding their ports, and ending them."""

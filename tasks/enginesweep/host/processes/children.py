@@ -1,0 +1,182 @@
+"""Child processes: no shell, a session of their own, a deadline, and gone afterwards."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from enginesweep.core.errors import EnginesweepError, FailureKind, TrialFailure, Unavailable
+from enginesweep.host.processes import cancel, ownership
+from enginesweep.host.secrets import redact
+
+Symptoms = Sequence[tuple[FailureKind, str]]
+"""Regular expressions that explain a failure, most telling first."""
+
+_COMMON_SYMPTOMS: Symptoms = (
+    ("unavailable", r"No space left on device"),
+    (
+        "out_of_memory",
+        r"out.?of.?memory|MemoryError|bad_alloc|(failed|unable) to alloc|cannot allocate memory",
+    ),
+    (
+        "invalid",
+        r"unrecognized arg|(invalid|unknown) (argument|option|choice|value(?! enc))|no such option",
+    ),
+)
+_LOG_LIMIT_BYTES = 8 << 20
+_TAIL_LINES = 30
+_GRACE_S = 5
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Added to the worker's environment."""
+    unset: tuple[str, ...] = ()
+    """Prefixes of variables that must not be inherited."""
+    folder: Path | None = None
+    symptoms: Symptoms = ()
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """What to do, by the pattern of a symptom."""
+
+    @property
+    def program(self) -> str:
+        return Path(self.arguments[0]).name
+
+    def environment(self) -> dict[str, str]:
+        # The orchestrator's own settings hold its database and signing keys.
+        hidden = (
+            "AIRFLOW",
+            "_AIRFLOW",
+            "__AIRFLOW",
+            "MLFLOW_TRACKING_",
+            ownership.MARK,
+            *self.unset,
+        )
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
+        return inherited | dict(self.env)
+
+
+@dataclass(frozen=True)
+class Child:
+    command: Command
+    process: subprocess.Popen[bytes]
+    record: Path
+    output_file: Path
+
+    def exit_status(self) -> int | None:
+        """None while it runs, and minus the signal's number if a signal ended it.
+
+        It is not reaped here: while it is a zombie, its id proves which session is ours.
+        """
+        if not hasattr(os, "waitid"):  # macOS before Python 3.13
+            return self.process.poll()
+        ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended is None:
+            return None
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+    def wait(self, timeout_s: float) -> int | None:
+        deadline = time.monotonic() + timeout_s
+        while (status := self.exit_status()) is None and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return status
+
+    def output(self) -> str:
+        """What it has printed, or the end of that, without secrets."""
+        with self.output_file.open("rb") as file:
+            if self.output_file.stat().st_size > _LOG_LIMIT_BYTES:
+                file.seek(-_LOG_LIMIT_BYTES, os.SEEK_END)
+                file.readline()  # The cut may have split a secret, which would then not be found.
+            return redact(file.read().decode(errors="replace"))
+
+    def failure(self, kind: FailureKind, message: str) -> EnginesweepError:
+        """The error for a child that let us down. Its log may tell a better class than `kind`."""
+        lines = [line.strip()[:400] for line in self.output().splitlines() if line.strip()]
+        tail = "\n".join(lines[-_TAIL_LINES:])
+        clue = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
+        ended, remedy = self.exit_status() is not None, None
+        for symptom_kind, pattern in (*self.command.symptoms, *_COMMON_SYMPTOMS):
+            if symptom_kind == "invalid" and not ended:
+                continue  # What it refused cannot have been vital.
+            # Only the end counts: tools also print such lines for trouble that they get over.
+            if found := re.search(f"^.*(?:{pattern}).*$", "\n".join(lines[-200:]), re.I | re.M):
+                kind, clue, remedy = symptom_kind, found[0], self.command.remedies.get(pattern)
+                break
+        message = f"{message}. Its log says: {clue}" if clue else message
+        message = f"{message.rstrip('.')}. {remedy}" if remedy else message
+        return Unavailable(message) if kind == "unavailable" else TrialFailure(kind, message, tail)
+
+    def death(self, status: int) -> EnginesweepError:
+        """The error for a child that ended when it should not have."""
+        program = self.command.program
+        if status >= 0:
+            return self.failure("crashed", f"{program} exited with status {status}")
+        if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            return Unavailable(f"{program} was stopped from outside ({signal.strsignal(-status)})")
+        if -status == signal.SIGKILL:
+            message = f"{program} was killed by SIGKILL, as the kernel does when memory runs out"
+            return self.failure("out_of_memory", message)
+        return self.failure("crashed", f"{program} died ({signal.strsignal(-status)})")
+
+
+@contextmanager
+def running(
+    command: Command, log_file: Path | None = None, *, output_file: Path | None = None
+) -> Iterator[Child]:
+    """Starts a child, and ends it with all its descendants when the block is left.
+
+    Its output goes straight to a private file, so that no thread of ours reads it during a
+    measurement. Afterwards it is added to `log_file`, without secrets. A service that runs for
+    days names its `output_file`, so that people can follow it.
+    """
+    with ownership.scratch() as folder:
+        output_file = output_file or folder / "output"
+        with cancel.shield(), output_file.open("wb") as output:
+            record = ownership.new_record()
+            try:
+                process = subprocess.Popen(
+                    command.arguments,
+                    env=command.environment() | {ownership.MARK: record.stem},
+                    # A Batch job's container need not have the sweep file's folder.
+                    cwd=command.folder if command.folder and command.folder.is_dir() else None,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                record.unlink()
+                raise TrialFailure(
+                    "invalid",
+                    f"cannot start '{command.arguments[0]}': {error.strerror}. Install it on the "
+                    "worker, or correct its path.",
+                ) from None
+            ownership.note_leader(record, process.pid)
+        child = Child(command, process, record, output_file)
+        try:
+            yield child
+        finally:
+            ownership.end_family(record, _GRACE_S)
+            process.poll()
+            if log_file:
+                with log_file.open("a", encoding="utf-8") as file:
+                    file.write(f"$ {redact(shlex.join(command.arguments))}\n{child.output()}\n")
+
+
+def run(command: Command, timeout_s: float, log_file: Path | None = None) -> str:
+    """Runs a command to a successful end, and returns its output."""
+    with running(command, log_file) as child:
+        status = child.wait(timeout_s)
+        if status is None:
+            raise child.failure("timed_out", f"{command.program} did not end in {timeout_s:g} s")
+        if status != 0:
+            raise child.death(status)
+        return child.output()

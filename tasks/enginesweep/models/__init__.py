@@ -1,0 +1,1 @@
+"""Models: pinning one to a commit, and getting its files."""

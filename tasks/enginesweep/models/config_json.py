@@ -1,0 +1,51 @@
+"""What a model's config.json says of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from enginesweep.core.config.space import Options
+from enginesweep.core.errors import Problem
+from enginesweep.core.model import Model
+from enginesweep.core.model_shape import shape_of
+
+
+def checkpoint_options(config: Mapping[str, Any]) -> Options:
+    """What a TensorRT-LLM checkpoint has fixed, apart from the algorithm of its weights."""
+    sizes, quantization = config["mapping"], config.get("quantization") or {}
+    found: Options = {name: int(sizes.get(name, 1)) for name in ("tp_size", "pp_size", "cp_size")}
+    found["dtype"] = str(config["dtype"])
+    found["kv_cache_dtype"] = (quantization.get("kv_cache_quant_algo") or "").lower() or None
+    if "AWQ" in (quantization.get("quant_algo") or ""):
+        found["awq_block_size"] = int(quantization.get("group_size", 128))
+    return found
+
+
+def _algorithm(*configs: Mapping[str, Any]) -> str | None:
+    sections = [c.get(key) for c in configs for key in ("quantization", "quantization_config")]
+    names = (s.get("quant_algo") or s.get("quant_method") for s in sections if isinstance(s, dict))
+    return next((str(name).upper() for name in names if name), None)
+
+
+def described(model: Model, config: Mapping[str, Any], quantization: Mapping[str, Any]) -> Model:
+    """The model with the facts of its config.json, and of ModelOpt's file beside it."""
+    try:
+        architecture = next(map(str, config.get("architectures") or ()), None)
+        stored: dict[str, Any] = {"quantization": _algorithm(quantization, config)}
+        if "architecture" in config and isinstance(config.get("mapping"), dict):
+            architecture, config = str(config["architecture"]), {**config}
+            config["head_dim"] = config.get("head_size")
+            stored["trtllm_checkpoint"] = checkpoint_options(config)
+        shape = shape_of(config)
+        config = config.get("text_config") or config
+        context = int(config.get("max_position_embeddings") or config.get("n_positions") or 0)
+        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        # Llama 3's scaling is already part of max_position_embeddings; these kinds may not be.
+        if rope.get("rope_type", rope.get("type")) in ("linear", "dynamic", "yarn"):
+            original = int(rope.get("original_max_position_embeddings", context))
+            context = max(context, int(original * float(rope.get("factor", 1))))
+        vocab_size = int(config.get("vocab_size") or 0) or None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Problem(f"the model's config.json has a bad value ({error}). Get it again.") from None
+    facts = {"context_tokens": context or model.context_tokens, "vocab_size": vocab_size}
+    kind = {"architecture": architecture, "model_type": config.get("model_type"), "shape": shape}
+    return model.model_copy(update=facts | kind | stored)

@@ -1,0 +1,30 @@
+"""Predicted figures. They are shown and steer the search, but are never stored or ranked."""
+
+from dataclasses import dataclass
+
+from enginesweep.core.config.space import Candidate
+
+
+@dataclass(frozen=True)
+class PredictedLevel:
+    workload: str
+    concurrency: int | None
+    request_rate: float | None
+    output_tokens_per_s: float
+    ttft_ms: float
+    tpot_ms: float
+    meets_limits: bool
+
+
+@dataclass(frozen=True)
+class Forecast:
+    candidate: Candidate
+    memory_gib: float | None
+    """What one device needs at the heaviest load. None if the model's shape is unknown."""
+    levels: tuple[PredictedLevel, ...]
+    """For each workload, the level that would score. Empty if there is nothing to go by."""
+    promise: float
+    """Orders forecasts by the goal: more is better."""
+
+    def has_speed(self) -> bool:
+        return bool(self.levels)

@@ -1,0 +1,1 @@
+"""Which candidates a run may try, in what order, and within what budget."""

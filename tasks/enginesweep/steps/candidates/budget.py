@@ -1,0 +1,80 @@
+"""What a run has cost, against its budgets of device-hours and dollars."""
+
+from collections.abc import Callable, Sequence
+
+from enginesweep.core.records.run import Trial
+from enginesweep.selection.paired_test import FEWEST_ROUNDS
+from enginesweep.selection.ranking import gain, rank
+from enginesweep.selection.verdict import same_workers
+from enginesweep.steps.server_configs import render
+from enginesweep.store.runs import Run
+
+DevicesOf = Callable[[Trial], int]
+
+
+def _seconds(trial: Trial) -> float:
+    return (trial.created_at - trial.started_at).total_seconds()
+
+
+def _has_budget(run: Run) -> bool:
+    search = run.plan.sweep.search
+    return bool(search.max_device_hours or search.max_usd)
+
+
+def _to_confirm(run: Run) -> list[Trial]:
+    """What each round would measure again, if the search ended now."""
+    plan, sweep = run.plan, run.plan.sweep
+    scored_trials = rank(run.all_trials(), sweep, run.earlier_repeats())
+    live = next((s for s in scored_trials if s.trial.candidate == plan.incumbent), None)
+    leader = next((s for s in scored_trials if s.score and render.can_serve(run, s.trial)), None)
+    if not (live and live.is_known and leader and leader.score) or leader is live:
+        return []
+    if live.score and gain(leader.score, live.score, sweep.goal) <= sweep.promote.min_gain:
+        return []
+    is_present = same_workers(plan, leader.trial, live.trial)
+    return [leader.trial, live.trial] if is_present else [leader.trial]
+
+
+def _overrun(
+    run: Run, spans: Sequence[tuple[Trial, float]], devices_of: DevicesOf, counted: str
+) -> str | None:
+    """`spans` are trials, each with the seconds for which its devices count."""
+    plan, search = run.plan, run.plan.sweep.search
+    device_hours = usd = 0.0
+    for trial, seconds in spans:
+        hardware, devices = plan.hardware_of(trial.candidate, trial.device), devices_of(trial)
+        device_hours += seconds / 3600 * devices
+        usd += seconds / 3600 * (hardware.usd_per_replica_hour(devices) or 0)
+    if search.max_device_hours and device_hours >= search.max_device_hours:
+        return (
+            f"taken {device_hours:.3g} device-hours{counted}, and 'search.max_device_hours' is "
+            f"{search.max_device_hours:g}"
+        )
+    if search.max_usd and usd >= search.max_usd:
+        return f"cost ${usd:.3g}{counted}, and 'search.max_usd' is {search.max_usd:g}"
+    return None
+
+
+def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
+    """Why no further trial may start. One that is under way counts as the mean of the finished.
+
+    The fewest rounds of confirmation are set aside, for without them a leader is of no use.
+    """
+    if not _has_budget(run) or not (trials := run.trials()):
+        return None
+    spans = [(trial, _seconds(trial) * picks / len(trials)) for trial in trials]
+    rounds = [(t, max(_seconds(t) - t.build_s, 0) * FEWEST_ROUNDS) for t in _to_confirm(run)]
+    estimates = ["those under way"] * (picks != len(trials))
+    estimates += ["confirming the leader"] * bool(rounds)
+    counted = f", with an estimate for {' and for '.join(estimates)}" if estimates else ""
+    overrun = _overrun(run, [*spans, *rounds], devices_of, counted)
+    return overrun and f"the budget is spent. Trials have {overrun}."
+
+
+def no_more_rounds(run: Run, devices_of: DevicesOf) -> str | None:
+    """Why no round of confirmation may start, beyond those that were set aside."""
+    if not _has_budget(run):
+        return None
+    spans = [(trial, _seconds(trial)) for trial in (*run.trials(), *run.repeats())]
+    overrun = _overrun(run, spans, devices_of, "")
+    return overrun and f"the budget ended its confirmation: trials and rounds have {overrun}"

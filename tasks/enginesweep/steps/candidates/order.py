@@ -1,0 +1,113 @@
+"""The candidates of a plan, in the order in which its slots take them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from enginesweep.backends import BACKENDS
+from enginesweep.core.config.space import Candidate, Options, Space
+from enginesweep.core.digest import digest
+from enginesweep.core.records.run import Plan
+from enginesweep.search.interface import SearchState, Strategy
+from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.recipes import job_of, objection, recipe
+from enginesweep.steps.server_configs import compatibility
+
+MAX_EXCLUDED = 20_000
+"""A search gives up after this many excluded candidates, for a huge space may have no others."""
+
+
+def _not_worth_trying(plan: Plan, candidate: Candidate) -> str | None:
+    """An objection, or why the sweep's servers could not run it even if it won."""
+    reason = objection(plan, candidate)
+    if reason or candidate == plan.incumbent or not plan.sweep.promote.servers:
+        return reason
+    made = recipe(plan, candidate)
+    return compatibility.objection_before_trial(
+        plan, candidate, made.settings, is_built=bool(made.stages)
+    )
+
+
+def _identity(plan: Plan, candidate: Candidate) -> str:
+    job = job_of(plan, candidate)
+    return Candidate.of(candidate.space, job.space, BACKENDS[candidate.backend].identity(job)).key
+
+
+def first(plan: Plan, queue: str) -> list[Candidate]:
+    """What comes before the strategy's choices: the incumbent, and the user's priorities."""
+    spaces = plan.sweep.spaces
+    wanted = [plan.incumbent] if plan.incumbent else []
+    for position, space in enumerate(spaces):
+        for own in space.priority:
+            written = Candidate.of(position, space, space.point(0) | own)
+            if space.settings.get("picks") and objection(plan, written):
+                others = shortlist_search.on_other_checkpoints(plan.sweep, own)
+                written = next((c for c in others if not objection(plan, c)), written)
+            wanted.append(written)
+    return [candidate for candidate in wanted if spaces[candidate.space].queue == queue]
+
+
+def _defaults(space: Space) -> Options:
+    choices = BACKENDS[space.backend].Choices
+    return {name: field.default for name, field in choices.model_fields.items()} if choices else {}
+
+
+def initial_state(plan: Plan, queue: str) -> SearchState:
+    """Before any trial."""
+
+    def stages(candidate: Candidate) -> list[str]:
+        if objection(plan, candidate):
+            return []
+        inputs = [(stage.name, dict(stage.inputs)) for stage in recipe(plan, candidate).stages]
+        place = candidate.backend, candidate.hardware
+        return [digest(place, inputs[: count + 1]) for count in range(len(inputs))]
+
+    return SearchState(
+        plan.sweep,
+        plan.model,
+        queue,
+        hardware=plan.hardware,
+        defaults=list(map(_defaults, plan.sweep.spaces)),
+        prompt_tokens=plan.prompt_tokens,
+        admits=lambda candidate: _not_worth_trying(plan, candidate) is None,
+        stages=stages,
+    )
+
+
+def within_shortlist(plan: Plan, state: SearchState, *, hedges: bool = False) -> SearchState:
+    """Without what cannot become a pick, where only picks can win."""
+    return shortlist_search.narrow(
+        state,
+        lambda c: BACKENDS[c.backend].identity(job_of(plan, c)),
+        plan.incumbent,
+        hedges=hedges,
+    )
+
+
+def in_order(
+    plan: Plan, state: SearchState, strategy: Strategy, last: Sequence[Candidate] = ()
+) -> Iterator[tuple[Candidate, str | None]]:
+    """The untried candidates of a queue, the incumbent first, each with any objection to it."""
+    seen = {candidate.key for candidate in state.picked}
+    by_identity = {_identity(plan, candidate): candidate for candidate in state.picked}
+    deferred = {candidate.key for candidate in last}
+
+    def admits(candidate: Candidate) -> bool:
+        is_viable = candidate.key not in deferred and state.admits(candidate)
+        return is_viable and _identity(plan, candidate) not in by_identity
+
+    def wanted() -> Iterator[Candidate]:
+        yield from first(plan, state.queue)
+        yield from (c for c in strategy(replace(state, admits=admits)) if c.key not in deferred)
+
+    excluded = 0
+    for candidate in itertools.chain(wanted(), last):
+        if candidate.key not in seen:
+            seen.add(candidate.key)
+            if (reason := _not_worth_trying(plan, candidate)) is None:
+                duplicate = by_identity.setdefault(_identity(plan, candidate), candidate)
+                if duplicate is not candidate:
+                    reason = f"it would come out the same as {plan.sweep.label(duplicate)}"
+            yield candidate, reason
+            if (excluded := excluded + (reason is not None)) == MAX_EXCLUDED:
+                return

@@ -1,0 +1,1 @@
+"""The `compare` command: ranking sweeps, runs and benchmark sheets together."""

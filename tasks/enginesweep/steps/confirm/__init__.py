@@ -1,0 +1,1 @@
+"""The `select` and `confirm` tasks: deciding whether the leader replaces the champion."""

@@ -1,0 +1,1 @@
+"""Choosing the candidate that a slot tries."""

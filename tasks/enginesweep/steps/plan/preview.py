@@ -1,0 +1,88 @@
+"""What `enginesweep plan` shows: a plan, and the candidates that it would try and exclude."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from enginesweep.backends.interface import CommandContext, VendorBenchmark
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.run import Plan
+from enginesweep.report.preview import Planned, Preview
+from enginesweep.search import STRATEGIES
+from enginesweep.search.heuristic.forecast import forecasts
+from enginesweep.search.interface import SearchState
+from enginesweep.search.prediction import Forecast
+from enginesweep.steps import recipes
+from enginesweep.steps.candidates import order
+from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.reuse import earlier_trials
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import Run
+
+MAX_LISTED = 1000
+_CONSIDERED = 160
+_PROMISING = 5
+
+
+def preview(request: plan_task.Request) -> Preview:
+    store = Store.if_present()
+    ledger = Ledger(store, request.sweep.name) if store else None
+    plan = plan_task.make_plan(request, "preview", ledger, need_model=False)
+    search, hints = plan.sweep.search, []
+    if ledger and search.reuse:
+        hints = earlier_trials.hints(Run(ledger.store, plan.sweep.name, plan.run), plan)
+    states = [replace(order.initial_state(plan, q), stale=hints) for q in plan.slots]
+    states = [order.within_shortlist(plan, state) for state in states]
+    # Vizier is not installed just to list candidates.
+    strategy = STRATEGIES["random" if search.strategy == "vizier" else search.strategy]
+    listed, excluded = [], []
+    for state in states:
+        viable, queue = 0, state.queue
+        for candidate, objection in order.in_order(plan, state, strategy):
+            if objection is not None:
+                excluded.append((candidate, objection))
+                continue
+            listed.append((viable >= plan.slots[queue], viable, candidate))
+            if (viable := viable + 1) == MAX_LISTED:
+                break
+    listed.sort(key=lambda entry: entry[:2])
+    planned = [_describe(plan, candidate, not spare) for spare, _, candidate in listed[:MAX_LISTED]]
+    of_each_space = {entry.candidate.space: entry.candidate for entry in planned}.values()
+    references, checks = [], []
+    for candidate in of_each_space if plan.sweep.quality else ():
+        if isinstance(tool := recipes.recipe(plan, candidate).serve, VendorBenchmark):
+            checks.append(tool.checks())
+        else:
+            references.append(recipes.reference(plan, candidate))
+    predicted = _predict(states, [entry.candidate for entry in planned])
+    promising = sorted(filter(Forecast.has_speed, predicted), key=lambda one: -one.promise)
+    return Preview(
+        plan,
+        planned,
+        excluded[:MAX_LISTED],
+        references,
+        engine_checks=list(dict.fromkeys(filter(None, checks))),
+        forecasts={forecast.candidate.key: forecast for forecast in predicted},
+        promising=promising[:_PROMISING],
+        earlier_results=len(hints),
+    )
+
+
+def _predict(states: Sequence[SearchState], listed: Sequence[Candidate]) -> list[Forecast]:
+    """For what is listed, and for the best of a space that is too large for that."""
+    wanted = {candidate.key: candidate for candidate in listed}
+    for state in states if len(listed) == MAX_LISTED else ():
+        best = itertools.islice(STRATEGIES["heuristic"](state), _CONSIDERED)
+        wanted |= {candidate.key: candidate for candidate in best if state.admits(candidate)}
+    return forecasts(states[0], list(wanted.values()))
+
+
+def _describe(plan: Plan, candidate: Candidate, within_budget: bool) -> Planned:
+    recipe = recipes.recipe(plan, candidate)
+    commands = [stage.command(CommandContext()) for stage in recipe.stages]
+    if isinstance(recipe.serve, VendorBenchmark):
+        commands += recipe.serve.commands(plan, CommandContext())
+    elif recipe.serve:
+        commands.append(recipe.serve(CommandContext()))
+    return Planned(candidate, [list(command.arguments) for command in commands], within_budget)

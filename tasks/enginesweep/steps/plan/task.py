@@ -1,0 +1,224 @@
+"""The `plan` task: pins what a run depends on, and divides its budget among the queues."""
+
+import functools
+import itertools
+import logging
+import uuid
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from enginesweep.core.config.space import Candidate, Space
+from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.digest import digest
+from enginesweep.core.errors import BadInput, Problem
+from enginesweep.core.model import Model
+from enginesweep.core.prompt import OwnPrompt
+from enginesweep.core.records.decisions import Promotion
+from enginesweep.core.records.run import Plan, now
+from enginesweep.formats import catalogue, prompts_file
+from enginesweep.formats.sweep_file import SweepFile
+from enginesweep.host import settings
+from enginesweep.models import resolve
+from enginesweep.search import shuffle
+from enginesweep.steps import recipes
+from enginesweep.steps.candidates import order
+from enginesweep.steps.plan import allocate_slots, check_sweep, pin_model, untrusted_code
+from enginesweep.steps.plan.check_servers import check_servers
+from enginesweep.steps.publish import ngc_upload
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import Run, runs_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A sweep file, and what the command line or a trigger has changed."""
+
+    file: SweepFile
+    model: str | None = None
+    max_trials: int | None = None
+    origin: Literal["command_line", "scheduler"] = "command_line"
+
+    @property
+    def sweep(self) -> Sweep:
+        sweep = self.file.sweep
+        return sweep.model_copy(update={"model": self.model or sweep.model})
+
+    @functools.cached_property
+    def own_prompts(self) -> dict[str | None, list[OwnPrompt]]:
+        """Read once, so that what is checked is what is stored."""
+        found = {}
+        for index, workload in enumerate(self.file.sweep.workloads):
+            if workload.prompts is not None:
+                path = settings.resolve(workload.prompts, self.file.folder)
+                if not path.is_file():
+                    problem = f"{path} does not exist. Paths start at the sweep file's folder."
+                    raise BadInput(
+                        self.file.source.message(("workloads", index, "prompts"), problem)
+                    )
+                found[workload.name] = prompts_file.load(path)
+        return found
+
+    def fingerprint(self) -> str:
+        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts.values()]
+        return digest(self.sweep.model_dump(mode="json"), str(self.file.folder), prompts)
+
+
+def new_run_id(time: datetime, unique: str) -> str:
+    return f"{time:%Y%m%d-%H%M%S}-{digest(unique)[:6]}"
+
+
+def _champion_as_candidate(sweep: Sweep, champion: Promotion) -> Candidate | None:
+    """The champion's options in the space that is today's form of its own, if that is clear."""
+    live = champion.trial.candidate
+    alike = [
+        (position, space)
+        for position, space in enumerate(sweep.spaces)
+        if (space.backend, space.hardware) == (live.backend, live.hardware)
+    ]
+    same = [pair for pair in alike if pair[1].key == champion.space_key]
+    same = same or [pair for pair in alike if pair[1].name == champion.space_name]
+    if not same or len({space.key for _, space in same}) > 1:
+        return None
+
+    def likeness(pair: tuple[int, Space]) -> tuple[int, bool]:
+        listed = pair[1].options
+        shared = sum(value in listed.get(name, ()) for name, value in live.options.items())
+        return shared, listed.keys() == live.options.keys()
+
+    position, space = max(same, key=likeness)
+    options = dict(live.options)
+    for name in space.options.keys() - options.keys():
+        # An option that is new in the file: the champion runs with what was in force then.
+        if name in champion.trial.settings:
+            options[name] = champion.trial.settings[name]
+        elif len(space.options[name]) == 1:
+            options[name] = space.options[name][0]
+        else:
+            return None
+    in_file_order = {name: options[name] for name in space.options} | options
+    return Candidate.of(position, space, in_file_order)
+
+
+def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
+    """A baseline is taken to serve the file's model, as it was when the baseline was first run."""
+    written = request.file.sweep
+    if written.baseline is None:
+        return None
+    for run in runs_of(ledger.store, written.name) if ledger else ():
+        earlier = run.plan.sweep
+        if earlier.model == written.model and earlier.baseline == written.baseline:
+            return run.plan.model
+    return Model(id=written.model) if request.sweep.model != written.model else None
+
+
+def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
+    """One viable candidate of each space that has one. Raises Problem if none has."""
+    examples, warnings = [], []
+    for position, space in enumerate(plan.sweep.spaces):
+        drawn = itertools.islice(shuffle.draw(position, space, seed=0), order.MAX_EXCLUDED)
+        live = [plan.incumbent] if plan.incumbent and plan.incumbent.space == position else []
+        viable = (c for c in itertools.chain(live, drawn) if not recipes.objection(plan, c))
+        if example := next(viable, None):
+            examples.append(example)
+        else:
+            why = recipes.objection(plan, Candidate.of(position, space, space.point(0)))
+            warnings.append(f"All candidates of spaces[{position}] are excluded. The first: {why}.")
+    if not examples:
+        problem = f"{warnings[0]} Change the options or the workload."
+        raise Problem(problem, ("spaces", 0, "options"))
+    return examples, warnings
+
+
+def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool) -> Plan:
+    """Raises BadInput for all that can be known to fail. It builds nothing and stores nothing."""
+    sweep = request.sweep
+    # The head first: if the ledger moves on while it is read, the plan is void and not wrong.
+    head, champion, holds = (
+        (ledger.head(), ledger.champion(), ledger.holds()) if ledger else (None, None, [])
+    )
+    with request.file.source.blaming():
+        unattended, is_named = request.origin == "scheduler", bool(request.model)
+        if request.model and unattended:
+            pin_model.require_hub_id(request.model)
+        model, outage = pin_model.pin(request.file, request.model, need_model=need_model)
+        warnings = [*request.file.warnings, *outage, *check_sweep.cautions(sweep)]
+        warnings += untrusted_code.review(
+            request.file, model, unattended=unattended, named_by_trigger=is_named
+        )
+        warnings += [*check_sweep.reach(sweep, model), *ngc_upload.cautions(sweep)]
+        prompt_tokens, request_tokens = check_sweep.lengths(sweep, model, request.own_prompts)
+        plan = Plan(
+            run=run_id,
+            sweep=sweep,
+            folder=str(request.file.folder),
+            fingerprint=request.fingerprint(),
+            origin=request.origin,
+            model=model,
+            hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
+            prompt_tokens=prompt_tokens,
+            longest_request_tokens=request_tokens,
+            slots={},
+            champion=champion.number if champion else None,
+            live_model=champion.model if champion else _baseline_model(request, ledger),
+            ledger_head=head,
+            # A hold is about one model: with other weights the same options are another engine.
+            held=tuple(hold.trial.candidate for hold in holds if hold.model.commit == model.commit),
+            incumbent=_champion_as_candidate(sweep, champion) if champion else sweep.baseline,
+        )
+        check_sweep.prices(plan)
+        warnings += check_sweep.spaces(plan)
+        examples, dead_spaces = _examples(plan)
+        warnings += dead_spaces + check_servers(plan, examples)
+
+        incumbent = plan.incumbent
+        obstacle = recipes.objection(plan, incumbent) if incumbent else None
+        if incumbent and obstacle and not champion:
+            problem = f"cannot be measured: {obstacle}. Change it, or the workload."
+            raise Problem(problem, ("spaces", incumbent.space, "baseline"))
+        if champion and (obstacle or not incumbent):
+            warnings.append(
+                f"The champion cannot be measured again ({obstacle or 'no space fits it'}), so a "
+                "winner will only be proposed."
+            )
+        checked = {"incumbent": None if obstacle else incumbent, "warnings": tuple(warnings)}
+        return allocate_slots.allocate(plan.model_copy(update=checked), request.max_trials)
+
+
+def start(store: Store, request: Request, run_id: str) -> Run:
+    """The run with this id, planned now unless it already is."""
+    run = Run(store, request.sweep.name, run_id)
+    if not run.exists():
+        plan = make_plan(request, run_id, Ledger(store, run.sweep), need_model=True)
+        # Copied, so that every worker has them and an edit cannot change the run halfway.
+        for workload, prompts in request.own_prompts.items():
+            store.put(run.key(f"prompts/{workload}.jsonl"), prompts_file.dump(prompts))
+        run.add_plan(plan)
+    return run
+
+
+def resume_or_start(store: Store, request: Request) -> Run:
+    """The sweep's latest run if it is unfinished and nothing has changed since; else a new one."""
+    for run in runs_of(store, request.sweep.name)[-1:]:
+        if run.outcome() is None and _still_holds(run, request):
+            done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
+            log.info("Resuming run %s, with %d of its %d trials done", run.id, done, total)
+            if request.max_trials not in (None, total):
+                log.warning("--max-trials has no effect: a resumed run keeps its budget.")
+            return run
+    return start(store, request, new_run_id(now(), uuid.uuid4().hex))
+
+
+def _still_holds(run: Run, request: Request) -> bool:
+    plan, ledger = run.plan, Ledger(run.store, run.sweep)
+    try:
+        resolve.require_unchanged(plan.model)
+    except (Problem, OSError):
+        return False
+    champion = ledger.champion()
+    undisturbed = ledger.head() == plan.ledger_head or bool(champion and champion.run == run.id)
+    unchanged = plan.fingerprint == request.fingerprint()
+    return plan.origin == "command_line" and unchanged and undisturbed

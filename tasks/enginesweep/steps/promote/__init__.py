@@ -1,0 +1,1 @@
+"""The `promote` task, and the rollback: changing what is live, safely."""

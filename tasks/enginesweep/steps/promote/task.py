@@ -1,0 +1,220 @@
+"""The `promote` task, and answering a proposal later."""
+
+import contextlib
+import logging
+import re
+import socket
+from collections.abc import Sequence
+
+from enginesweep.core.errors import BadInput, PromotionError
+from enginesweep.core.records.decisions import FileChange, Outcome, Promotion, Refusal, Selection
+from enginesweep.core.records.run import Trial
+from enginesweep.host.processes import cancel
+from enginesweep.models import resolve
+from enginesweep.steps.confirm import approval_rules
+from enginesweep.steps.confirm import task as confirm_task
+from enginesweep.steps.promote import transaction
+from enginesweep.steps.server_configs import engine_copies, render
+from enginesweep.store import engines
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import Run, last_finished
+
+log = logging.getLogger(__name__)
+
+_MOST_OBJECTIONS = 5
+
+
+def _apply(
+    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+) -> tuple[str, ...]:
+    """Call it inside `transaction.exclusive`. Returns notes for the report."""
+    plan, ledger = run.plan, Ledger(run.store, run.sweep)
+    # Read first: if another promotion slips in after this, it takes our number and we lose.
+    number = ledger.next_number()
+    _require_open(run)
+    if trial.engine and not engines.is_intact(run.store, trial.engine, thorough=True):
+        raise PromotionError("The engine has changed since it was measured. Run the sweep again.")
+    try:
+        resolve.require_unchanged(plan.model)
+    except (BadInput, OSError) as error:
+        raise PromotionError(str(error)) from None
+    placed = render.place(run, trial, changes)
+    notes = render.rehearse(run, trial, changes)
+    space = plan.sweep.spaces[trial.candidate.space]
+    promotion = Promotion(
+        number=number,
+        run=run.id,
+        host=socket.gethostname(),
+        model=plan.model,
+        space_key=space.key,
+        space_name=space.name,
+        trial=trial,
+        reason=reason,
+        files=tuple(changes),
+        endpoints=tuple(render.prepare_endpoints(run, trial, changes, endpoints)),
+        placed=placed,
+        expected=render.expected(run, trial),
+    )
+    _require_open(run)  # Copying an engine can take an hour.
+    notes += transaction.commit(ledger, plan, promotion)
+    engine_copies.prune(ledger, promotion.host)
+    return tuple(notes)
+
+
+def _require_open(run: Run) -> None:
+    if Ledger(run.store, run.sweep).head() != run.plan.ledger_head:
+        raise PromotionError("The champion has changed since this run began. Run the sweep again.")
+    if frozen := approval_rules.frozen(run.store):
+        raise PromotionError(frozen)
+
+
+def _noting(outcome: Outcome, *notes: str) -> Outcome:
+    return outcome.model_copy(update={"notes": (*outcome.notes, *notes)})
+
+
+def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
+    champion, winner = Ledger(run.store, run.sweep).champion(), run.trial(selection.winner or 0)
+    if champion and champion.run == run.id:  # An earlier try got this far.
+        done = {"decision": "promoted", "diff": render.diff(champion.files)}
+        return outcome.model_copy(update=done)
+    if selection.verdict == "confirm":
+        raise PromotionError("The confirmation did not finish, so the champion stays.")
+    if selection.verdict == "keep" and champion and champion.model == run.plan.model:
+        return _noting(outcome, *_stale_configs(run))
+    if winner is None or selection.verdict == "keep":
+        return outcome
+    changes = render.changes(run, winner)
+    shown = {"diff": render.diff(changes), "files": render.fingerprints(changes)}
+    outcome = _noting(outcome.model_copy(update=shown), *render.cautions(run, winner, changes))
+    if selection.verdict == "propose" or run.plan.sweep.promote.mode != "apply":
+        with contextlib.suppress(PromotionError):  # A proposal needs no access to a provider.
+            outcome = outcome.model_copy(update={"endpoints": render.live_endpoints(run.plan)})
+        return outcome
+    try:
+        endpoints = render.live_endpoints(run.plan)
+        outcome = outcome.model_copy(update={"endpoints": endpoints})
+        if Ledger(run.store, run.sweep).head() == run.plan.ledger_head:
+            why = next(approval_rules.reasons(run, winner, changes, endpoints), None)
+            if wait := f"It needs approval: {why}." if why else approval_rules.frozen(run.store):
+                return outcome.model_copy(update={"reason": f"{outcome.reason} {wait}"})
+        log.debug("Promoting %s", winner.label)
+        notes = _apply(run, winner, changes, endpoints, selection.reason)
+    except PromotionError as error:
+        return outcome.model_copy(update={"error": str(error)})
+    return _noting(outcome.model_copy(update={"decision": "promoted"}), *notes)
+
+
+def _live_trial(run: Run) -> Trial | None:
+    """This run's trial of the champion. Its engine may be newer than the one that was promoted."""
+    incumbent, model = run.plan.incumbent, run.plan.model
+    live = run.plan.live_model or model
+    if (
+        not incumbent
+        or run.plan.holds(incumbent)
+        or (live.id, live.commit) != (model.id, model.commit)
+    ):
+        return None
+    trials = (t for t in run.all_trials() if t.candidate == incumbent and t.status == "ok")
+    return next((trial for trial in trials if render.can_serve(run, trial)), None)
+
+
+def _stale_configs(run: Run) -> tuple[str, ...]:
+    """Keeping the champion means little if the configs do not name it as it was measured."""
+    trial = _live_trial(run)
+    return tuple(
+        f"{change.path} does not hold the champion's settings and engine as they were measured. "
+        f"'enginesweep promote {run.sweep}' writes them."
+        for change in (render.changes(run, trial) if trial else ())
+        if change.after != change.before
+    )
+
+
+def _passed_over(run: Run) -> list[str]:
+    labels: dict[str, list[str]] = {}
+    for trial in run.all_trials():
+        if trial.status == "ok" and (why := render.objection(run, trial)):
+            labels.setdefault(why, []).append(trial.label)
+    return [f"{'; '.join(names)} cannot win. {why}." for why, names in labels.items()][
+        :_MOST_OBJECTIONS
+    ]
+
+
+def promote(run: Run) -> Outcome:
+    """Acts on the selection as the sweep's mode allows, and ends the run."""
+    if outcome := run.outcome():
+        return outcome
+    selection = confirm_task.current(run)
+    unapplied = {"keep": "kept", "confirm": "kept", "no_winner": "no_winner"}
+    outcome = Outcome.model_validate(
+        selection.model_dump(include={"reason", "winner", "gain"})
+        | {"decision": unapplied.get(selection.verdict, "proposed"), "notes": _passed_over(run)}
+    )
+    try:
+        with transaction.exclusive(Ledger(run.store, run.sweep), run.plan):
+            outcome = _act(run, selection, outcome)
+    except PromotionError as error:
+        outcome = outcome.model_copy(update={"error": str(error)})
+    with cancel.shield():
+        return run.add_outcome(outcome)
+
+
+def why_void(run: Run) -> str | None:
+    """Why the run has no proposal that could still be applied."""
+    outcome, ledger = run.outcome(), Ledger(run.store, run.sweep)
+    if outcome is None or outcome.decision != "proposed":
+        return f"Run {run.id} has made no proposal."
+    if (champion := ledger.champion()) and champion.run == run.id:
+        return f"{champion.trial.label} is already the champion."
+    if refusal := run.store.read(run.key("refusal.json"), Refusal):
+        return f"The proposal was rejected by {refusal.by}. Run the sweep again."
+    if (latest := last_finished(run.store, run.sweep)) and latest[0].id != run.id:
+        return f"The proposal is void, since run {latest[0].id} is newer."
+    if ledger.head() != run.plan.ledger_head:
+        return "The proposal is void: the champion has changed since its run. Run the sweep again."
+    return None
+
+
+def refuse(run: Run, by: str) -> None:
+    run.store.create(run.key("refusal.json"), Refusal(by=by))
+
+
+def apply_proposal(run: Run, by: str | None = None) -> Outcome:
+    with transaction.exclusive(Ledger(run.store, run.sweep), run.plan):
+        outcome = run.outcome()
+        trial = run.trial(outcome.winner or 0) if outcome else None
+        if (void := why_void(run)) or outcome is None or trial is None:
+            raise PromotionError(f"Nothing to apply. {void}")
+        changes, endpoints = render.changes(run, trial), render.live_endpoints(run.plan)
+        edited = [
+            p for p, sha in render.fingerprints(changes).items() if outcome.files.get(p, sha) != sha
+        ]
+        edited += ["An endpoint"] * (outcome.endpoints not in ({}, endpoints))
+        if edited:
+            message = f"{edited[0]} has been edited since the proposal. Run the sweep again."
+            raise PromotionError(message)
+        approved = f"Approved by {by}." if by else "Approved."
+        evidence = re.split(" It needs approval| Promotions are frozen", outcome.reason)[0]
+        return _applied(run, trial, changes, endpoints, f"{evidence} {approved}")
+
+
+def _applied(
+    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+) -> Outcome:
+    notes, diff = _apply(run, trial, changes, endpoints, reason), render.diff(changes)
+    return Outcome(decision="promoted", reason=reason, winner=trial.number, diff=diff, notes=notes)
+
+
+def apply_latest(store: Store, sweep: str) -> Outcome:
+    """Applies the last finished run's proposal, or writes a kept champion's configs again."""
+    if (latest := last_finished(store, sweep)) is None:
+        raise BadInput(f"'{sweep}' has no finished run. Run it first.")
+    run, outcome = latest
+    if outcome.decision == "proposed":
+        return apply_proposal(run)
+    with transaction.exclusive(Ledger(store, sweep), run.plan):
+        if outcome.decision == "kept" and (trial := _live_trial(run)) and _stale_configs(run):
+            reason = f"{trial.label}, the champion, is written again."
+            changes = render.changes(run, trial)
+            return _applied(run, trial, changes, render.live_endpoints(run.plan), reason)
+    raise PromotionError(f"Nothing to apply. The last run found: {outcome.reason}")

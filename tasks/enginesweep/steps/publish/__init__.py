@@ -1,0 +1,1 @@
+"""The `report` task: the HTML report, MLflow and the upload to NGC."""

@@ -1,0 +1,108 @@
+"""Writes a run's HTML report from its records."""
+
+from enginesweep import tracking
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.core.result_rows import Setup
+from enginesweep.host.secrets import redact
+from enginesweep.report import html
+from enginesweep.report.charts import Night
+from enginesweep.selection import shortlist
+from enginesweep.selection.caveats import tool_warnings
+from enginesweep.selection.comparison import Comparison, rank_rows
+from enginesweep.selection.ranking import score_trial
+from enginesweep.steps.compare import run_rows
+from enginesweep.store import reports
+from enginesweep.store.runs import Run
+
+_MOST_NIGHTS = 60
+
+
+def _incumbents_trial(run: Run) -> Trial | None:
+    """It is the first of its queue, so a long run is not read to its end."""
+    numbers = run.trial_numbers() if run.plan.incumbent else ()
+    trials = (trial for number in numbers if (trial := run.trial(number)))
+    return next((trial for trial in trials if trial.candidate == run.plan.incumbent), None)
+
+
+def _night(run: Run, today: Plan) -> Night | None:
+    """Scored by today's goal. Under other workloads a score would mean something else."""
+    if not (outcome := run.outcome()) or run.plan.sweep.workloads != today.sweep.workloads:
+        return None
+
+    def scored(trial: Trial | None) -> tuple[str, float] | None:
+        # Without the limits if it breaks them: a champion that got slow must stay in sight.
+        free = today.sweep.goal.model_copy(update={"limits": {}})
+        for sweep in (today.sweep, today.sweep.model_copy(update={"goal": free})) if trial else ():
+            if trial and (score := score_trial(trial, sweep).score):
+                return trial.label + " (breaks a limit)" * (sweep is not today.sweep), score
+        return None
+
+    best = run.trial(outcome.winner) if outcome.winner else None
+    return Night(
+        run.plan.created_at, outcome.decision, scored(_incumbents_trial(run)), scored(best)
+    )
+
+
+def _nights(run: Run) -> list[Night]:
+    ids = [name for name in run.store.names(f"sweeps/{run.sweep}/runs") if name <= run.id]
+    nights = (_night(Run(run.store, run.sweep, name), run.plan) for name in ids[-_MOST_NIGHTS:])
+    return [night for night in nights if night]
+
+
+def _notes(run: Run) -> list[str]:
+    sweep, reused = run.plan.sweep, run.reused()
+    notes = [
+        f"The {sweep.search.strategy} strategy made {len(run.trial_numbers())} trials in a space "
+        f"of {sweep.size:,} candidates."
+    ]
+    if reused:
+        runs = ", ".join(sorted({old.run for old in reused})[-5:])
+        notes.append(f"{len(reused)} more are reused from earlier runs, such as {runs}.")
+    notes += [f"The search on queue {stop.queue} ended: {stop.reason}" for stop in run.stops()]
+    notes += [
+        f"The pick for {choice.quantization} under {choice.workload}: {choice.trial.label}."
+        for choice in shortlist.of(run.all_trials(), sweep)
+    ]
+    for number, confirmation in run.confirmations().items():
+        if trial := run.trial(number):
+            notes.append(f"Measured again, {trial.label}: {confirmation.why}.")
+    return notes
+
+
+def page(run: Run) -> str:
+    """Also of a run that has not ended."""
+    plan, outcome, goal = run.plan, run.outcome(), run.plan.sweep.goal
+    own = run_rows.of_run(run, run.sweep, goal)
+    own.mark(plan.incumbent, "champion" if plan.champion else "baseline")
+    trials = {setup: scored.trial for setup, scored in own.scored_trials.items()}
+    confirmations, objections = run.confirmations(), dict[Setup, str]()
+    eligible = shortlist.eligible(list(own.scored_trials.values()), plan.sweep, plan.incumbent)
+    may_win = {scored.trial.number for scored in eligible}
+    for setup, trial in trials.items():
+        if plan.holds(trial.candidate):
+            objections[setup] = "it was rolled back, and is held"
+        elif (again := confirmations.get(trial.number)) and again.result == "loses":
+            objections[setup] = f"measured again, {again.why}"
+        elif own.scored_trials[setup].score and trial.number not in may_win:
+            objections[setup] = "it is not the pick of its quantization"
+    winner = next((s for s, t in trials.items() if outcome and t.number == outcome.winner), None)
+    for setup in trials if winner and outcome and outcome.decision == "promoted" else ():
+        setup.role = (
+            "former champion" if setup.role == "champion" and setup is not winner else setup.role
+        )
+    rankings = [rank_rows(plan.model.id, own.rows, goal, own.scored_trials)]
+    warnings = [*plan.warnings, *(text for trial in run.trials() for text in trial.warnings)]
+    warnings = list(dict.fromkeys([*warnings, *tool_warnings(rankings[0])]))
+    if outcome:
+        outcome = outcome.model_copy(update={"diff": redact(outcome.diff)})
+    details = html.RunDetails(plan, outcome, winner, objections, _nights(run), _notes(run))
+    return html.of_run(Comparison(goal, rankings, [run.sweep], warnings=warnings), details)
+
+
+def publish(run: Run) -> None:
+    """Stores the report, and brings MLflow up to date whatever became of that."""
+    try:
+        if run.outcome():
+            reports.write(run, page(run))
+    finally:
+        tracking.catch_up(run.store, run.sweep)

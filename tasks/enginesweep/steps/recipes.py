@@ -1,0 +1,56 @@
+"""Asks a candidate's backend how it is built and served, and whether it can work."""
+
+from pathlib import Path
+
+from enginesweep.backends import BACKENDS, script_digests
+from enginesweep.backends.interface import Job, Recipe
+from enginesweep.core.config.quality import Quality
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.digest import digest
+from enginesweep.core.hardware import Device
+from enginesweep.core.records.run import Plan, Toolchain, Trial
+
+
+def digests_of_scripts(
+    job: Job, recipe: Recipe, toolchain: Toolchain, quality: Quality | None
+) -> dict[str, str]:
+    """For the `server`, and for the gate's `evaluator` if there is one."""
+    found = {"server": recipe.scripts_digest(toolchain)} if recipe.scripts_digest else {}
+    if quality and quality.evaluator:
+        found["evaluator"] = digest(script_digests.named(quality.evaluator, job.folder))
+    return found
+
+
+def job_of(plan: Plan, candidate: Candidate, device: Device | None = None) -> Job:
+    return Job(
+        space=plan.sweep.spaces[candidate.space],
+        options=candidate.options,
+        model=plan.model,
+        hardware=plan.hardware_of(candidate, device),
+        folder=Path(plan.folder),
+        longest_request_tokens=plan.longest_request_tokens,
+        plan=plan,
+    )
+
+
+def reference(plan: Plan, candidate: Candidate) -> Candidate:
+    """What the quality gate compares the candidate with."""
+    job = job_of(plan, candidate)
+    options = BACKENDS[candidate.backend].reference(job) | job.space.reference
+    return Candidate.of(candidate.space, job.space, options)
+
+
+def objection(plan: Plan, candidate: Candidate) -> str | None:
+    # What is live is measured in any case, for the others to be compared with.
+    if candidate != plan.incumbent and plan.holds(candidate):
+        return f"it was rolled back, and is held until 'enginesweep unhold {plan.sweep.name}'"
+    return BACKENDS[candidate.backend].objection(job_of(plan, candidate))
+
+
+def recipe(plan: Plan, candidate: Candidate) -> Recipe:
+    return BACKENDS[candidate.backend].recipe(job_of(plan, candidate))
+
+
+def devices_of(plan: Plan, trial: Trial) -> int:
+    job = job_of(plan, trial.candidate, trial.device)
+    return BACKENDS[trial.candidate.backend].recipe(job).devices

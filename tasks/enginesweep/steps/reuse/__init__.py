@@ -1,0 +1,1 @@
+"""Reusing the results of a sweep's earlier runs."""

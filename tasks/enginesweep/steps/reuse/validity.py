@@ -1,0 +1,138 @@
+"""Whether a trial of today would be built, served, checked and measured as an earlier one was."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+from enginesweep.backends import BACKENDS
+from enginesweep.backends.interface import Job
+from enginesweep.core.config.space import Candidate, Space
+from enginesweep.core.hardware import Device
+from enginesweep.core.records.run import UNKNOWN_VERSION, Measurement, Plan, Toolchain, Trial, now
+from enginesweep.steps import recipes
+from enginesweep.steps.reuse.earlier_trials import EarlierTrial, is_listed, traffic_of
+from enginesweep.steps.trial import build, load_levels
+from enginesweep.steps.trial.running_trial import RunningTrial
+from enginesweep.store.runs import Run
+
+MAX_AGE_WITHOUT_VERSION = timedelta(days=7)
+"""A server can change behind the same command, as a container's `latest` does."""
+
+
+def _allows_errors(plan: Plan) -> bool:
+    """Without a limit on them, one failed request or probe rejects a trial."""
+    return "error_rate" in plan.sweep.goal.limits
+
+
+def levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
+    """What a trial of today would measure. None if some of that is missing, or rests on less."""
+    sweep, kept = plan.sweep, []
+    for workload in sweep.workloads:
+        own = (m for m in trial.measurements if m.workload == workload.name)
+        measured = {(m.concurrency, m.request_rate): m for m in own}
+        for level in sweep.levels(workload, trial.settings):
+            found = measured.get((level.concurrency, level.request_rate))
+            if found is None or found.requests < level.requests:
+                return None
+            if found.metrics.get("error_rate") and not _allows_errors(plan):
+                return None
+            kept.append(_repriced(plan, trial, found))
+            if load_levels.ends(sweep, found):
+                break
+    return tuple(kept)
+
+
+def _repriced(plan: Plan, trial: Trial, level: Measurement) -> Measurement:
+    metrics, hardware = level.metrics, plan.hardware_of(trial.candidate, trial.device)
+    rate, share = metrics.get("output_tokens_per_s"), metrics.get("output_tokens_per_s_per_device")
+    if not rate or not share:
+        return level
+    price = hardware.usd_per_replica_hour(round(rate / share))
+    cost = None if price is None else price / 3600 / rate * 1e6
+    return level.model_copy(update={"metrics": metrics | {"usd_per_million_tokens": cost}})
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What a trial of one space would find here today."""
+
+    job: Job
+    device: Device
+    toolchain: Toolchain
+
+    def ran(self, trial: Trial) -> bool:
+        """Whether the trial had the same. Another host of the same kind will do."""
+        device = trial.device and trial.device.model_copy(update={"host": self.device.host})
+        is_unsure = self.toolchain.version == UNKNOWN_VERSION
+        if is_unsure and now() - trial.started_at > MAX_AGE_WITHOUT_VERSION:
+            return False
+        return (device, trial.toolchain) == (self.device, self.toolchain)
+
+    def would_repeat(self, run: Run, trial: Trial) -> bool:
+        """Whether it would build, serve and check the same, which after an edit it would not."""
+        backend, job = BACKENDS[trial.candidate.backend], self.job
+        job = replace(job, options=trial.candidate.options)
+        if backend.objection(job):
+            return False
+        recipe = backend.recipe(job)
+        files = recipes.digests_of_scripts(
+            job, recipe, self.toolchain, run.plan.sweep.quality or None
+        )
+        if not files.items() <= trial.footprint.items():
+            return False
+        if not trial.engine_key or not recipe.stages:
+            return True
+        again = RunningTrial(run, trial, Path(), trial.label)
+        return trial.engine_key == build.engine_key(again, recipe.stages)
+
+    def reference(self, space: Space) -> str:
+        """The key of what the gate compares with. The order of a space's values can change it."""
+        job = replace(self.job, space=space)
+        return Candidate.of(0, space, BACKENDS[space.backend].reference(job) | space.reference).key
+
+    def configures(self, trial: Trial, then: Plan) -> bool:
+        """Whether it would give the same settings. Some follow the workloads, as a context does."""
+        job = replace(self.job, options=trial.candidate.options)
+        if job.plan and job.plan.sweep.workloads == then.sweep.workloads:
+            return True
+        old_job = replace(job, plan=then, longest_request_tokens=then.longest_request_tokens)
+        recipe = BACKENDS[trial.candidate.backend].recipe
+        return recipe(job).settings == recipe(old_job).settings
+
+
+def _pins(plan: Plan) -> tuple[object, ...]:
+    model, tokenizer = plan.model, plan.model.tokenizer
+    return model.id, model.commit, tokenizer and tokenizer.commit, plan.sweep.inputs
+
+
+def _same_gate(plan: Plan, old: EarlierTrial, worker: Worker) -> bool:
+    then, space = old.run.plan, worker.job.space
+    if not plan.sweep.quality:
+        return not then.sweep.quality or old.trial.status != "rejected"
+    return (
+        then.sweep.quality == plan.sweep.quality
+        and _allows_errors(then) == _allows_errors(plan)
+        and (old.space == space or worker.reference(old.space) == worker.reference(space))
+    )
+
+
+def is_still_valid(run: Run, old: EarlierTrial, worker: Worker) -> bool:
+    plan, trial = run.plan, old.trial
+    return (
+        plan.model.commit is not None
+        and _pins(old.run.plan) == _pins(plan)
+        and len(old.workloads) == len(plan.sweep.workloads)
+        and worker.ran(trial)
+        and is_listed(plan, trial.candidate)
+        # What was rolled back would lead every night, and keep the runner-up from its turn.
+        and (trial.candidate == plan.incumbent or not plan.holds(trial.candidate))
+        and _same_gate(plan, old, worker)
+        and worker.would_repeat(run, trial)
+        and worker.configures(trial, old.run.plan)
+    )
+
+
+def conditions_of(run: Run) -> tuple[object, ...]:
+    """Equal for runs of the same model under the same workloads."""
+    workloads = run.plan.sweep.workloads
+    return _pins(run.plan), workloads, [traffic_of(run, workload) for workload in workloads]

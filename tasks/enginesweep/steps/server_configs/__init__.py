@@ -1,0 +1,1 @@
+"""What a candidate means for the configs of the production servers."""

@@ -1,0 +1,195 @@
+"""What the server configs would look like with a trial's candidate in them."""
+
+import difflib
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from enginesweep.core import text
+from enginesweep.core.errors import EnginesweepError, PromotionError
+from enginesweep.core.placeholders import fill
+from enginesweep.core.records.decisions import EndpointChange, FileChange, Placement
+from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.host.files import read_if_present
+from enginesweep.host.secrets import redact
+from enginesweep.selection.ranking import score_trial
+from enginesweep.servers import KINDS
+from enginesweep.servers.interface import DeployableCandidate, Files, Target
+from enginesweep.steps.server_configs import compatibility, engine_copies
+from enginesweep.store import engines
+from enginesweep.store.runs import Run
+
+_REHEARSAL_S = 900
+
+
+def written_to(plan: Plan) -> dict[int, Target]:
+    """The servers that a promotion changes, by their position."""
+    return {
+        n: target
+        for n, target in enumerate(compatibility.targets(plan))
+        if not target.server.shadow
+    }
+
+
+def paths(target: Target) -> Sequence[Path]:
+    return KINDS[target.server.kind].paths(target)
+
+
+def on_disk(target: Target) -> Files:
+    return {path: read_if_present(path) for path in paths(target)}
+
+
+def _as_planned(target: Target, planned: Sequence[FileChange]) -> Files:
+    after = {Path(change.path).resolve(): change.after for change in planned}
+    return {path: after.get(path.resolve()) for path in paths(target)}
+
+
+def _users(level: Measurement) -> int:
+    """Under a request rate, by Little's law, with the slow requests' time to allow for bursts."""
+    e2e_ms = level.metrics.get("e2e_p99_ms") or level.metrics.get("e2e_mean_ms") or 0
+    return level.concurrency or math.ceil((level.request_rate or 0) * e2e_ms / 1000)
+
+
+def _deployable(run: Run, trial: Trial, target: Target) -> DeployableCandidate:
+    plan, engine = run.plan, trial.engine
+    deployable = replace(
+        compatibility.deployable_before_trial(
+            plan, trial.candidate, trial.settings, is_built=False
+        ),
+        toolchain=trial.toolchain,
+        tokenizer_dir=Path(engine_copies.of_tokenizer(target, plan.model).seen_as),
+        users=max(map(_users, score_trial(trial, plan.sweep).levels), default=1),
+    )
+    if engine is None:
+        return deployable
+    folder = Path(engine_copies.of_engine(target, run.store, engine).seen_as)
+    return replace(
+        deployable, engine=engine, engine_dir=folder, engine_file=folder / engine.files[0].name
+    )
+
+
+def objection(run: Run, trial: Trial) -> str | None:
+    """Why the sweep's servers cannot run the candidate as it was measured."""
+    measured_on = compatibility.MeasuredOn(run.plan.hardware[trial.candidate.space], trial.device)
+    for target in compatibility.targets(run.plan):
+        if why := compatibility.why_cannot_serve(
+            target, _deployable(run, trial, target), measured_on
+        ):
+            return f"{target.server.path} cannot serve it: {why}"
+    return None
+
+
+def can_serve(run: Run, trial: Trial) -> bool:
+    return objection(run, trial) is None
+
+
+def changes(run: Run, trial: Trial, *, shadow: bool = False) -> list[FileChange]:
+    """Of the servers that are written to, or else of those whose diff is only shown."""
+    found: dict[Path, FileChange] = {}
+    for target in compatibility.targets(run.plan):
+        if target.server.shadow != shadow:
+            continue
+        try:
+            for path, content in on_disk(target).items():
+                untouched = FileChange(path=str(path), before=content, after=content)
+                found.setdefault(path.resolve(), untouched)  # Two servers may share a file.
+            current = _as_planned(target, list(found.values()))
+            rendered = KINDS[target.server.kind].render(
+                target, current, _deployable(run, trial, target)
+            )
+        except (EnginesweepError, OSError) as error:
+            raise PromotionError(f"Cannot edit {target.path}: {error}") from None
+        for path, after in rendered.items():
+            found[path.resolve()] = found[path.resolve()].model_copy(update={"after": after})
+    return list(found.values())
+
+
+def cautions(run: Run, trial: Trial, planned: Sequence[FileChange]) -> Iterator[str]:
+    for target in written_to(run.plan).values():
+        files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
+        yield from KINDS[target.server.kind].cautions(target, files, deployable)
+    if shown := diff(changes(run, trial, shadow=True)):
+        yield f"Shadow servers are never written. Theirs would be:\n{shown}"
+
+
+def place(run: Run, trial: Trial, planned: Sequence[FileChange]) -> tuple[Placement, ...]:
+    """Puts in place all that the new configs name."""
+    needed: dict[str, Placement] = {}
+    for target in written_to(run.plan).values():
+        said = "".join(
+            text.decode_leniently(c or b"") for c in _as_planned(target, planned).values()
+        )
+        wanted = [engine_copies.of_tokenizer(target, run.plan.model)]
+        wanted += [engine_copies.of_engine(target, run.store, trial.engine)] if trial.engine else []
+        # By the end of its path, since a config may have escaped or quoted the rest.
+        needed |= {p.folder: p for p in wanted if _mark(p) in said}
+    try:
+        return tuple(
+            engine_copies.place(p, run.store, trial.engine, run.plan.model) for p in needed.values()
+        )
+    except (EnginesweepError, OSError) as error:
+        raise PromotionError(str(error)) from None
+
+
+def _mark(placement: Placement) -> str:
+    return "/".join(Path(placement.seen_as).parts[-1 if placement.is_copy else -3 :])
+
+
+def expected(run: Run, trial: Trial) -> dict[str, str]:
+    return {
+        target.address: fill(expect.contains, _deployable(run, trial, target).values())
+        for target in written_to(run.plan).values()
+        if (expect := target.server.expect)
+    }
+
+
+def rehearse(run: Run, trial: Trial, planned: Sequence[FileChange]) -> list[str]:
+    """Lets each kind try its config before it goes live. Returns notes for the report."""
+    notes: list[str] = []
+    for target in written_to(run.plan).values():
+        files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
+        try:
+            notes += KINDS[target.server.kind].rehearse(target, files, deployable, _REHEARSAL_S)
+        except EnginesweepError as error:
+            raise PromotionError(f"The new {target.server.path} does not work: {error}") from None
+    return notes
+
+
+def live_endpoints(plan: Plan) -> dict[int, str]:
+    """The provider's config that each hosted server runs now."""
+    return {
+        position: endpoint.current(target)
+        for position, target in written_to(plan).items()
+        if (endpoint := KINDS[target.server.kind].endpoint)
+    }
+
+
+def prepare_endpoints(
+    run: Run, trial: Trial, planned: Sequence[FileChange], live: dict[int, str]
+) -> Iterator[EndpointChange]:
+    source = engines.folder_of(run.store, trial.engine) if trial.engine else None
+    for position, target in written_to(run.plan).items():
+        if endpoint := KINDS[target.server.kind].endpoint:
+            files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
+            after = endpoint.prepare(target, files, deployable, source)
+            yield EndpointChange(server=position, before=live[position], after=after)
+
+
+def diff(planned: Sequence[FileChange]) -> str:
+    """Without context, because the lines around ours may hold the user's secrets."""
+    lines: list[str] = []
+    for change in planned:
+        contents = (change.before, change.after)
+        old, new = (text.decode_leniently(content or b"").splitlines() for content in contents)
+        old_name, new_name = ("/dev/null" if c is None else change.path for c in contents)
+        lines += difflib.unified_diff(old, new, old_name, new_name, n=0, lineterm="")
+    return redact("\n".join(lines))
+
+
+def fingerprints(planned: Sequence[FileChange]) -> dict[str, str | None]:
+    return {
+        change.path: None if change.before is None else hashlib.sha256(change.before).hexdigest()
+        for change in planned
+    }

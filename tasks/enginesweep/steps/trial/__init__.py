@@ -1,0 +1,1 @@
+"""The `trial` task: building, serving, measuring and checking one candidate."""

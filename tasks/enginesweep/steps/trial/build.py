@@ -1,0 +1,146 @@
+"""Gets a trial's engine: from the store if it is there, else by the stages that are missing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from enginesweep.backends.interface import CommandContext, Stage
+from enginesweep.core.config.space import Options
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.records.run import Engine, Trial
+from enginesweep.host import disk
+from enginesweep.host.processes import ownership
+from enginesweep.models import resolve
+from enginesweep.steps import recipes
+from enginesweep.steps.trial import disk_space
+from enginesweep.steps.trial.running_trial import RunningTrial
+from enginesweep.store import engines
+
+
+def engine_key(running: RunningTrial, stages: Sequence[Stage]) -> str:
+    return engines.key_of(_inputs(running, stages))
+
+
+def engine_folder(running: RunningTrial, stages: Sequence[Stage]) -> Path:
+    running.note(engine_key=engine_key(running, stages))
+    engine, reused = _obtain(running, stages)
+    running.note(engine=engine, engine_reused=reused)
+    return engines.folder_of(running.run.store, engine)
+
+
+def fetch_inputs(running: RunningTrial, stages: Sequence[Stage]) -> None:
+    """Downloads what the build will start from: the last stored stage, and the model's files."""
+    if stages and not _find(running, engines.key_of(_inputs(running, stages))):
+        resolve.fetch(running.run.plan.model, stages[-1].model_files)
+        fetch_inputs(running, stages[:-1])
+
+
+def _find(running: RunningTrial, key: str) -> Engine | None:
+    store = running.run.store
+    engines.note_use(store, key, running.run.sweep, running.run.id)
+    disk_space.keep_cached(store, key)
+    for engine in engines.published(store, key) if store.is_remote else ():
+        disk_space.ensure_space_for(store, engine)
+    return engines.find(store, key)
+
+
+def host_inputs(running: RunningTrial) -> dict[str, object]:
+    """What all that a trial stores for others depends on."""
+    trial, model = running.trial, running.run.plan.model
+    return {
+        "model": model.id,
+        "commit": model.commit,
+        "backend": trial.candidate.backend,
+        "toolchain": trial.toolchain and trial.toolchain.version,
+        "architecture": trial.toolchain
+        and trial.device
+        and (trial.toolchain.target or trial.device.architecture),
+    }
+
+
+def _inputs(running: RunningTrial, stages: Sequence[Stage]) -> dict[str, object]:
+    """All that decides what the last of these stages leaves."""
+    device = running.trial.device
+    # An L4 and an L40S share an architecture, but a plan is tuned for one of them.
+    tuning = {"device": device and device.name} if stages[-1].is_tuned else {}
+    return (
+        host_inputs(running)
+        | tuning
+        | {
+            "stage": stages[-1].name,
+            "options": dict(stages[-1].inputs),
+            "after": engines.key_of(_inputs(running, stages[:-1])) if stages[:-1] else None,
+        }
+    )
+
+
+def _obtain(running: RunningTrial, stages: Sequence[Stage]) -> tuple[Engine, bool]:
+    """What the last of these stages leaves, and whether it was reused."""
+    store, plan = running.run.store, running.run.plan
+    stage, inputs = stages[-1], _inputs(running, stages)
+    if found := _find(running, engines.key_of(inputs)):
+        return found, True
+    running.stage = "build"
+    _refuse_to_fail_again(running, stages)
+    context = CommandContext(
+        running.trial.toolchain, str(resolve.fetch(plan.model, stage.model_files))
+    )
+    if earlier := stages[:-1]:
+        input_dir = engines.folder_of(store, _obtain(running, earlier)[0])
+        context = replace(context, input_dir=str(input_dir))
+    timeout_s = plan.sweep.timeouts.build_s
+
+    def build(folder: Path) -> Options:
+        disk_space.ensure_free_space(store, _expected_bytes(stage, context), "The build")
+        running.enter("build", f"building ({stage.name})")
+        run = running.runner("build.log")
+        with ownership.scratch() as work_dir:
+            here = replace(context, engine_dir=str(folder), work_dir=str(work_dir))
+            if stage.perform:
+                return stage.perform(here, run)
+            run(stage.command(here))
+        return {}
+
+    engine, reused = engines.find_or_build(store, inputs, build, wait_s=timeout_s)
+    if not reused:
+        running.note(build_s=running.trial.build_s + engine.build_s)
+    return engine, reused
+
+
+def _expected_bytes(stage: Stage, context: CommandContext) -> int:
+    """A build writes about as much as it reads."""
+    if context.input_dir != CommandContext().input_dir:
+        return disk.folder_bytes(Path(context.input_dir))
+    files = (Path(context.model_dir, name) for name in stage.model_files)
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _refuse_to_fail_again(running: RunningTrial, stages: Sequence[Stage]) -> None:
+    """Within one run only: by the next night the cause may have been mended.
+
+    The last of these stages is not in the store, so a failed build that needed it got no further.
+    """
+    for earlier in running.run.trials():
+        failure = earlier.failure
+        if not failure or failure.stage != "build" or failure.kind == "unavailable":
+            continue
+        may_fit = failure.kind == "out_of_memory" and _may_have_more_memory(running, earlier)
+        if not may_fit and engine_key(running, stages) in _stage_keys(running, earlier):
+            message = f"its engine failed to build in trial {earlier.number}: {earlier.reason}"
+            raise TrialFailure(failure.kind, message, failure.log_tail)
+
+
+def _stage_keys(running: RunningTrial, earlier: Trial) -> list[str | None]:
+    """A trial records only the last. The others are known if its recipe still leads to that."""
+    then = replace(running, trial=earlier)
+    stages = recipes.recipe(running.run.plan, earlier.candidate).stages
+    keys: list[str | None] = [engine_key(then, stages[: at + 1]) for at in range(len(stages))]
+    return keys if earlier.engine_key in keys else [earlier.engine_key]
+
+
+def _may_have_more_memory(running: RunningTrial, earlier: Trial) -> bool:
+    """One checkpoint suits several parallel sizes and devices, and is made on the trial's own."""
+    pair = (running.trial, earlier)
+    ours, theirs = (recipes.recipe(running.run.plan, one.candidate).devices for one in pair)
+    sizes = [(one.device and one.device.memory_gib) or 0 for one in pair]
+    return ours > theirs or sizes[0] > sizes[1]

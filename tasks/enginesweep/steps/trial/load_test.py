@@ -1,0 +1,162 @@
+"""Serves a trial's engine, and measures it under every workload."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from enginesweep.backends.interface import CommandContext, Recipe
+from enginesweep.core.config.workload import Workload, level_name
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.hardware import Hardware
+from enginesweep.core.prompt import Chat, Form, OwnPrompt
+from enginesweep.core.records.run import Measurement
+from enginesweep.formats import prompts_file
+from enginesweep.host.devices import lease
+from enginesweep.host.processes.children import Command
+from enginesweep.host.secrets import redact
+from enginesweep.measure import bench, lexicon, serving
+from enginesweep.measure.dialect import Dialect
+from enginesweep.measure.prompts import Prompts
+from enginesweep.measure.requests import Traffic
+from enginesweep.steps.trial import load_levels
+from enginesweep.steps.trial.quality_gate import Gate
+from enginesweep.steps.trial.running_trial import RunningTrial
+from enginesweep.store.runs import Run
+
+_START_S = 180
+_START_S_A_GB = 15
+_START_S_WITH_UNKNOWN_WEIGHTS = 900
+
+
+@dataclass
+class RunningServer:
+    """A trial's running server."""
+
+    server: serving.Server
+    bench: bench.Bench
+    prompts: Prompts
+    forms: Sequence[Form]
+    negotiate: Callable[[Sequence[Form]], Dialect]
+    require_alone: Callable[[], None] = lambda: None
+    _dialects: dict[tuple[Form, ...], Dialect] = field(default_factory=dict)
+
+    def connect(self, wanted: Sequence[Form]) -> Dialect:
+        """The first of these forms that the space allows and the server accepts."""
+        forms = tuple(form for form in wanted if form in self.forms) or tuple(wanted)
+        if forms not in self._dialects:
+            self._dialects[forms] = self.negotiate(forms)
+        return self._dialects[forms]
+
+
+def _start_deadline_s(running: RunningTrial, recipe: Recipe, context: CommandContext) -> float:
+    """It grows with the weights, so that a small model that hangs does not hold a device long."""
+    plan, engine = running.run.plan, running.trial.engine
+    if plan.sweep.timeouts.start_s:
+        return plan.sweep.timeouts.start_s
+    if not engine and not recipe.model_files and not plan.model.folder:
+        return _START_S_WITH_UNKNOWN_WEIGHTS  # The server downloads them by itself.
+    files = plan.model.files if plan.model.folder and not engine else recipe.model_files
+    size_bytes = sum(Path(context.model_dir, name).stat().st_size for name in files)
+    return _START_S + _START_S_A_GB * (size_bytes + (engine.size_bytes if engine else 0)) / 1e9
+
+
+@contextmanager
+def serve(
+    running: RunningTrial, recipe: Recipe, context: CommandContext, hardware: Hardware
+) -> Iterator[RunningServer]:
+    """A server that has given its first completion."""
+    sweep, model = running.run.plan.sweep, running.run.plan.model
+    # Seeded afresh, for a server's cache may outlive it, on disk or in another process.
+    prompts = Prompts(lexicon.lexicon_of(model), seed=uuid.uuid4().hex)
+    deadline_s = _start_deadline_s(running, recipe, context)
+
+    def command(port: int, served_name: str) -> Command:
+        assert callable(recipe.serve)
+        here = replace(context, port=str(port), served_name=served_name)
+        for name, content in recipe.files(here).items():
+            Path(context.work_dir, name).write_text(content, encoding="utf-8")
+            (running.artifacts / name).write_text(redact(content), encoding="utf-8")
+        return running.confine(recipe.serve(here))
+
+    def negotiate(forms: Sequence[Form]) -> Dialect:
+        left_s = deadline_s - (time.monotonic() - began_s if running.stage == "start" else 0)
+        names = [server.served_name, model.id]
+        return serving.await_completion(
+            server.address, names, forms, prompts, left_s, server.require_alive
+        )
+
+    running.enter("start", "starting the server")
+    began_s = time.monotonic()
+    with serving.serving(command, deadline_s, running.artifacts / "server.log") as server:
+        price = hardware.usd_per_replica_hour(recipe.devices)
+        rig = bench.Bench(sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive)
+        served = RunningServer(server, rig, prompts, recipe.forms, negotiate)
+        served.connect(recipe.forms)
+        served.require_alone = lease.watch(running.trial.device, running.env)
+        running.note(start_s=time.monotonic() - began_s)
+        running.stage = "measure"
+        yield served
+
+
+def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
+    if workload.prompts is None:
+        return []
+    return prompts_file.load(run.prompts_file(str(workload.name)))
+
+
+def _forms(own_prompts: list[OwnPrompt]) -> Sequence[Form]:
+    if not own_prompts:
+        return "ids", "text", "chat"
+    return ("chat",) if isinstance(own_prompts[0], Chat) else ("text", "chat")
+
+
+def _users(level: Measurement) -> int:
+    """How many requests were open at once: for an open loop, by Little's law."""
+    slow_s = (level.metrics["e2e_p99_ms"] or 0) / 1000
+    return level.concurrency or min(
+        level.requests, math.ceil((level.request_rate or 0) * slow_s) + 1
+    )
+
+
+def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> str | None:
+    """Measures, and applies the gate. Returns why the trial is rejected, if it is."""
+    sweep = running.run.plan.sweep
+    if gate and (rejection := gate.before_load()):
+        return rejection
+    for workload in sweep.workloads:
+        own = _own_prompts(running.run, workload)
+        dialect = served.connect(_forms(own))
+        traffic = Traffic(workload, dialect, served.prompts, own, sweep.search.seed)
+        if rejection := _climb(running, served, traffic):
+            return rejection
+        peak = max(_users(m) for m in running.trial.measurements if m.workload == workload.name)
+        if gate and (rejection := gate.under_load(str(workload.name), peak)):
+            return rejection
+    return gate.evaluate() if gate else None
+
+
+def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> str | None:
+    """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
+    workload, server = traffic.workload, served.server
+    for level in running.run.plan.sweep.levels(workload, running.trial.settings):
+        load = level_name(level.concurrency, level.request_rate)
+        running.enter("measure", f"measuring {workload.name} at {load}")
+        result = bench.measure(served.bench, traffic, level)
+        measurement = result.measurement
+        samples_file = running.artifacts / f"samples-{workload.name}-{load}.jsonl"
+        samples_file.write_text(bench.raw_samples(result.load))
+        # A dying server drops its connections a moment before its process ends.
+        server.require_alive(patience_s=1 if measurement.metrics["error_rate"] else 0)
+        if not server.is_ours():
+            raise TrialFailure("crashed", "the server gave up its port during the measurement")
+        served.require_alone()
+        goes_on = load_levels.record(running, measurement)
+        if result.rejection:
+            return f"{result.rejection} ({workload.name} at {load})"
+        if not goes_on:
+            break
+    return load_levels.distrust(running.trial, str(workload.name))

@@ -1,0 +1,193 @@
+"""The quality gate: a trial's output is held against that of the unquantized reference."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesweep.core.config.quality import ANSWER_TOKENS, Quality
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.model import Model
+from enginesweep.core.placeholders import fill
+from enginesweep.core.prompt import Form
+from enginesweep.core.records.run import Plan, Reference, Reply
+from enginesweep.host.processes import children
+from enginesweep.host.secrets import redact
+from enginesweep.measure import defects, drift, probes
+from enginesweep.measure.bench import Bench
+from enginesweep.measure.dialect import Dialect
+from enginesweep.measure.lexicon import lexicon_of
+from enginesweep.models import resolve
+from enginesweep.steps.trial.running_trial import RunningTrial
+
+Connect = Callable[[Sequence[Form]], Dialect]
+"""Gives the first of these forms that the running server accepts."""
+
+# For probes a chat template comes first, because it makes a model stop. For drift, plain text does.
+_PROBE_FORMS: Sequence[Form] = ("chat", "text")
+_DRIFT_FORMS: Sequence[Form] = ("text", "chat")
+_IDLE = "when idle"
+"""Names the short probes, beside each workload's padded ones. No workload's name has a space."""
+
+
+def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
+    """Only a chat model that gets its template, and does not think first, answers briefly."""
+    if quality.chat_model is not None:
+        return quality.chat_model
+    if dialect.form != "chat":
+        return False
+    if "chat_template.jinja" in model.files:
+        file = resolve.fetch(model, ["chat_template.jinja"]) / "chat_template.jinja"
+        template = file.read_text(encoding="utf-8", errors="replace")
+    elif config := resolve.read_json(model, "tokenizer_config.json"):
+        template = str(config.get("chat_template") or "")
+    else:
+        return not any(name.endswith(".gguf") for name in model.files)
+    return bool(template) and not re.search("think|reasoning", template)
+
+
+def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> list[str]:
+    if workload == _IDLE:
+        return [*probes.QUESTIONS, *(probe.prompt for probe in quality.prompts)]
+    tokens = min(plan.prompt_tokens[workload], plan.longest_request_tokens - ANSWER_TOKENS)
+    lexicon = lexicon_of(plan.model)
+    return [probes.padded(q, tokens - dialect.added_tokens, lexicon) for q in probes.QUESTIONS]
+
+
+def require_evaluator(plan: Plan, quality: Quality) -> None:
+    """It runs last, so a slip in its name would otherwise cost every trial in full."""
+    for program in (quality.evaluator or ())[:1]:
+        folder = Path(plan.folder if Path(plan.folder).is_dir() else ".").absolute()
+        if not shutil.which(folder / program if "/" in program else program):
+            raise TrialFailure(
+                "unavailable",
+                f"this worker cannot start the evaluator '{program}'. Install it, make it "
+                "executable, or correct 'quality.evaluator'.",
+            )
+
+
+def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
+    """What a reference depends on, beyond the server that gives it."""
+    own = [probe.prompt for probe in quality.prompts]
+    return {
+        "prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own],
+        "prompt_tokens": plan.prompt_tokens,
+        "longest_request_tokens": plan.longest_request_tokens,
+    }
+
+
+def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connect) -> Reference:
+    """Asked one at a time, so that it shows what the model does when nothing disturbs it."""
+    chat, text = connect(_PROBE_FORMS), connect(_DRIFT_FORMS)
+    asked: dict[tuple[str, ...], list[Reply]] = {}
+    replies = {}
+    for name in (_IDLE, *plan.prompt_tokens):
+        prompts = tuple(_probes(plan, quality, name, chat))
+        if prompts not in asked:
+            asked[prompts] = probes.ask(bench, chat, prompts)
+        if error := next((reply.error for reply in asked[prompts] if reply.error), None):
+            raise TrialFailure("crashed", f"a probe got an error: {error}")
+        replies[name] = tuple(asked[prompts])
+    openings = [*drift.OPENINGS, *(probe.prompt for probe in quality.prompts)]
+    positions = drift.observe(bench, text, drift.prefixes(bench, text, openings))
+    return Reference(replies=replies, positions=tuple(positions))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Each check returns why the trial is rejected, or None."""
+
+    running: RunningTrial
+    quality: Quality
+    reference: Reference | None
+    reference_label: str
+    bench: Bench
+    connect: Connect
+
+    def before_load(self) -> str | None:
+        """The checks that need no load, first: a bad engine is not worth measuring."""
+        self.running.enter("measure", "checking quality")
+        return self.drift() or self._ask(_IDLE, users=1, where=_IDLE)
+
+    def under_load(self, workload: str, users: int) -> str | None:
+        self.running.enter("measure", f"checking quality under {workload}")
+        where = f"at the prompt length of {workload} and {users} at a time"
+        return self._ask(workload, users, where)
+
+    def drift(self) -> str | None:
+        if self.reference is None:
+            return None
+        expected, quality = self.reference.positions, self.quality
+        prefixes = [position.prefix for position in expected]
+        found = drift.compare(
+            expected, drift.observe(self.bench, self.connect(_DRIFT_FORMS), prefixes)
+        )
+        self.running.note(drift=found)
+        if found.kl is not None and found.kl > quality.max_kl:
+            how = f"KL divergence {found.kl:.3g}, and quality.max_kl is {quality.max_kl:g}"
+        elif found.kl is None and (found.agreement or 0) < quality.min_agreement:
+            limit = f"quality.min_agreement is {quality.min_agreement:g}"
+            how = f"token agreement {found.agreement:.2f}, and {limit}"
+        else:
+            return None
+        return f"quality: it drifts from the reference ({self.reference_label}): {how}"
+
+    def _ask(self, name: str, users: int, where: str) -> str | None:
+        plan, dialect = self.running.run.plan, self.connect(_PROBE_FORMS)
+        prompts = _probes(plan, self.quality, name, dialect)
+        replies = probes.ask(self.bench, dialect, prompts, users)
+        with (self.running.artifacts / "quality-answers.jsonl").open("a") as file:
+            for reply in replies:
+                row = {
+                    "probes": name,
+                    "prompt_end": prompts[reply.probe][-200:],
+                    "answer": reply.text,
+                }
+                row |= reply.model_dump(include={"stopped", "error"})
+                print(redact(json.dumps({"format_version": 1, **row})), file=file)
+        answered = [reply for reply in replies if reply.error is None]
+        if len(answered) < (1 if "error_rate" in plan.sweep.goal.limits else len(replies)):
+            flaw: str | None = f"errors: {next(r.error for r in replies if r.error)}"
+        else:
+            expected = self.reference.replies[name] if self.reference else None
+            chat_model = _must_stop(self.quality, plan.model, dialect)
+            flaw = defects.judge(answered, expected, chat_model=chat_model)
+            if expected and not flaw:
+                flaw = defects.wrong_answers(answered, expected, probes.FACTS)
+        if not flaw and name == _IDLE:
+            flaw = self._missing_text(answered)
+        return flaw and f"quality: {where}, {flaw}"
+
+    def _missing_text(self, replies: Sequence[Reply]) -> str | None:
+        for reply in replies:
+            if (own := reply.probe - len(probes.QUESTIONS)) >= 0:
+                probe = self.quality.prompts[own]
+                if probe.contains and probe.contains.casefold() not in reply.text.casefold():
+                    return f"the answer to {probe.prompt[:60]!r} lacks {probe.contains!r}"
+        return None
+
+    def evaluate(self) -> str | None:
+        """The user's own command, last, since it may be the most expensive."""
+        if self.quality.evaluator is None:
+            return None
+        self.running.enter("measure", "running the evaluator")
+        plan, dialect = self.running.run.plan, self.connect(_PROBE_FORMS)
+        values = {"url": dialect.address, "served_name": dialect.model}
+        arguments = [fill(word, values) for word in self.quality.evaluator]
+        command = children.Command(arguments, folder=Path(plan.folder))
+        timeout_s = plan.sweep.timeouts.evaluator_s
+        with children.running(command, self.running.artifacts / "evaluator.log") as child:
+            if (status := child.wait(timeout_s)) == 0:
+                return None
+            self.bench.require_alive()
+            # Only an exit status is a verdict, and later runs do not question a verdict.
+            if status is None:
+                late = f"the evaluator did not end in {timeout_s:g} s. Raise 'timeouts.evaluator_s'"
+                raise TrialFailure("timed_out", late)
+            if not isinstance(death := child.death(status), TrialFailure):
+                raise death
+            if status < 0:
+                raise TrialFailure("crashed", f"the evaluator: {death}", death.log_tail)
+            return f"quality: the evaluator refused it: {death}"

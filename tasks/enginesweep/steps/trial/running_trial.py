@@ -1,0 +1,55 @@
+"""A trial under way. What it has found so far is kept if a later stage fails."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from enginesweep.backends.interface import Runner
+from enginesweep.core.errors import TrialFailure
+from enginesweep.core.records.run import Failure, Trial, TrialStage
+from enginesweep.host.processes import children
+from enginesweep.host.processes.children import Command
+from enginesweep.host.secrets import redact
+from enginesweep.store.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class RunningTrial:
+    run: Run
+    trial: Trial
+    artifacts: Path
+    """A scratch folder. Its files are stored with the result."""
+    title: str
+    """How progress lines begin."""
+    stage: TrialStage = "prepare"
+    env: Mapping[str, str] = field(default_factory=dict)
+    """What confines a child to the leased devices."""
+
+    def note(self, **findings: Any) -> None:
+        self.trial = self.trial.model_copy(update=findings)
+
+    def warn(self, *warnings: str) -> None:
+        self.note(warnings=(*self.trial.warnings, *map(redact, warnings)))
+
+    def confine(self, command: Command) -> Command:
+        return replace(command, env={**self.env, **command.env})
+
+    def runner(self, log_name: str) -> Runner:
+        timeout_s, log_file = self.run.plan.sweep.timeouts.build_s, self.artifacts / log_name
+        return lambda command: children.run(self.confine(command), timeout_s, log_file)
+
+    def enter(self, stage: TrialStage, doing: str) -> None:
+        self.stage = stage
+        log.debug("%s: %s", self.title, doing)
+
+    def reject(self, reason: str) -> None:
+        self.note(status="rejected", reason=redact(reason))
+
+    def fail(self, failure: TrialFailure) -> None:
+        details = Failure(kind=failure.kind, stage=self.stage, log_tail=failure.log_tail)
+        reason = redact(f"{failure.kind.replace('_', ' ')} ({self.stage}): {failure}")
+        self.note(status="failed", reason=reason, failure=details)

@@ -1,0 +1,95 @@
+"""Lets a vendor's own benchmark examine a trial's engine."""
+
+import itertools
+import random
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from enginesweep.backends.interface import BenchmarkContext, CommandContext, VendorBenchmark
+from enginesweep.core.config.quality import Quality
+from enginesweep.core.config.workload import Workload
+from enginesweep.core.prompt import text_of
+from enginesweep.core.records.run import CachedText, Measurement
+from enginesweep.formats import prompts_file
+from enginesweep.host.devices import lease
+from enginesweep.measure import lexicon
+from enginesweep.measure.lexicon import Lexicon
+from enginesweep.measure.prompts import Prompts
+from enginesweep.steps.trial import build, load_levels
+from enginesweep.steps.trial.running_trial import RunningTrial
+from enginesweep.store import engines, objects
+
+_FILE = "memo.json"
+# For a model whose vocabulary is unknown. These are ordinary tokens in every usual one.
+_ANY_IDS = tuple(range(1000, 5000))
+
+
+def _requests(running: RunningTrial, workload: Workload, count: int) -> list[tuple[list[int], int]]:
+    """The lengths that the load generator would send, in the same order."""
+    run, known = running.run, lexicon.lexicon_of(running.run.plan.model)
+    prompts = Prompts(Lexicon(known.words, known.ids or _ANY_IDS), seed=uuid.uuid4().hex)
+
+    def shuffled(lengths: list[int], purpose: str) -> list[int]:
+        return random.Random(f"{run.plan.sweep.search.seed}/{purpose}").sample(lengths, count)
+
+    def synthetic(tokens: int) -> list[int]:
+        ids = prompts.synthetic(tokens, workload.shared_prefix_tokens, as_ids=True)
+        assert isinstance(ids, list)
+        return ids
+
+    if workload.input_tokens:
+        inputs = list(map(synthetic, shuffled(workload.input_tokens.spread(count), "input")))
+    else:
+        assert known.tokenizer, "The backend refuses own prompts without a tokenizer."
+        own = itertools.cycle(prompts_file.load(run.prompts_file(str(workload.name))))
+        texts = [text_of(prompts.own(prompt)) for prompt in itertools.islice(own, count)]
+        inputs = [known.tokenizer.encode(text).ids for text in texts]
+    return list(zip(inputs, shuffled(workload.output_tokens.spread(count), "output"), strict=True))
+
+
+def examine(
+    running: RunningTrial,
+    tool: VendorBenchmark,
+    context: CommandContext,
+    usd_per_hour: float | None,
+    quality: Quality | None,
+) -> str | None:
+    """Returns why the trial is rejected, if it is."""
+    store, plan = running.run.store, running.run.plan
+
+    def once(inputs: Mapping[str, object], compute: Callable[[], str]) -> str:
+        def write(folder: Path) -> None:
+            (folder / _FILE).write_text(
+                CachedText(text=compute()).model_dump_json(), encoding="utf-8"
+            )
+
+        key = build.host_inputs(running) | {"stage": "reference", "options": dict(inputs)}
+        stored, _ = engines.find_or_build(store, key, write, plan.sweep.timeouts.build_s)
+        file = engines.folder_of(store, stored) / _FILE
+        return objects.parse(file.read_bytes(), CachedText, str(file)).text
+
+    require_alone = lease.watch(running.trial.device, running.env)
+
+    def record(measurement: Measurement) -> bool:
+        require_alone()
+        return load_levels.record(running, measurement)
+
+    running.enter("measure", "measuring")
+    bench = BenchmarkContext(
+        plan=plan,
+        context=context,
+        settings=running.trial.settings,
+        run=running.runner("benchmark.log"),
+        artifacts=running.artifacts,
+        usd_per_hour=usd_per_hour,
+        quality=quality,
+        record=record,
+        note=running.note,
+        warn=running.warn,
+        requests=partial(_requests, running),
+        once=once,
+    )
+    doubts = (load_levels.distrust(running.trial, str(w.name)) for w in plan.sweep.workloads)
+    return tool.examine(bench) or next(filter(None, doubts), None)

@@ -1,0 +1,202 @@
+"""Holds the store to a quota."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import PurePosixPath
+
+from enginesweep.core.records.run import Engine, Plan, Retirement, Trial, now
+from enginesweep.host import disk
+from enginesweep.store import claims, engines
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Entry, Store
+from enginesweep.store.runs import Run, runs_of
+
+KEEP_ROLLBACKS = 3
+_REPORTS_LAST = timedelta(days=30)
+_ABANDONED_AFTER = timedelta(days=7)
+"""An unfinished run holds on to an engine for this long. After that it would build it again."""
+
+
+@dataclass(frozen=True)
+class StoredEngine:
+    engine: Engine
+    size_bytes: int
+    """Of the files that are there, which after damage is less than the manifest says."""
+    used_at: datetime
+    kept_because: str | None
+
+
+@dataclass(frozen=True)
+class PruneResult:
+    quota_bytes: int | None
+    before_bytes: int
+    after_bytes: int
+    removed: list[StoredEngine]
+    kept: list[StoredEngine]
+    is_dry_run: bool
+
+    @property
+    def is_over_quota(self) -> bool:
+        return self.quota_bytes is not None and self.after_bytes > self.quota_bytes
+
+    @property
+    def summary(self) -> str:
+        freed, left = map(disk.size_text, (self.before_bytes - self.after_bytes, self.after_bytes))
+        text = f"Freed {freed}; the store holds {left}."
+        if self.is_dry_run:
+            text = f"Dry run. It would free {freed}, and leave {left}."
+        if self.quota_bytes is None:
+            return f"{text} Whole engines go only under a quota: --quota or ENGINESWEEP_QUOTA."
+        over = f" That is over the quota of {disk.size_text(self.quota_bytes)}, but all is needed."
+        return text + over * self.is_over_quota
+
+
+def _needed_by(store: Store, sweep: str, keep_rollbacks: int) -> Iterator[tuple[Trial | None, str]]:
+    """The weightiest reason first."""
+    ledger = Ledger(store, sweep)
+    for depth, entry in enumerate(ledger.champions()[::-1][: keep_rollbacks + 1]):
+        yield entry.trial, f"for a rollback of {sweep}" if depth else f"live in {sweep}"
+    if unsettled := ledger.unsettled():
+        yield unsettled.trial, f"being promoted in {sweep}"
+    for run in reversed(runs_of(store, sweep)):
+        outcome = run.outcome()
+        if outcome is None and now() - run.plan.created_at < _ABANDONED_AFTER:
+            yield from ((old.trial, f"in use by {sweep}") for old in run.reused())
+        if outcome and outcome.winner:
+            why = "proposed" if outcome.decision == "proposed" else "the last winner"
+            again = [trial for trial in run.repeats() if trial.number == outcome.winner]
+            yield from ((t, f"{why} in {sweep}") for t in (run.trial(outcome.winner), *again))
+            # A champion that had to be rebuilt would otherwise be rebuilt every night.
+            if run.plan.champion and run.plan.ledger_head == ledger.head():
+                live = (t for t in run.all_trials() if t.candidate == run.plan.incumbent)
+                yield from ((trial, f"the champion of {sweep}") for trial in live)
+            return
+
+
+def _needed(store: Store, keep_rollbacks: int) -> dict[str, str]:
+    """Why an engine must stay, by its prefix."""
+    reasons: dict[str, str] = {}
+    for sweep in store.names("sweeps"):
+        for trial, reason in _needed_by(store, sweep, keep_rollbacks):
+            if trial and trial.engine:
+                reasons.setdefault(engines.prefix_of(trial.engine), reason)
+    return reasons
+
+
+def _user(store: Store, uses: Iterable[Entry]) -> str | None:
+    for use in uses:
+        sweep, run = engines.user_of(use)
+        if now() - use.modified_at < _ABANDONED_AFTER and not Run(store, sweep, run).outcome():
+            return f"in use by {sweep}"
+    return None
+
+
+def _sizes(entries: Iterable[Entry]) -> Counter[str]:
+    """The bytes of files that each attempt has, by its prefix."""
+    sizes: Counter[str] = Counter()
+    for entry in entries:
+        parts = entry.key.split("/")
+        if parts[0] == "engines" and parts[3:4] == ["files"]:
+            sizes["/".join(parts[:3])] += entry.size_bytes
+    return sizes
+
+
+def _stored_engines(
+    store: Store, entries: Sequence[Entry], needed: Mapping[str, str]
+) -> list[StoredEngine]:
+    """The longest unused first."""
+    stored_engines, sizes, uses = [], _sizes(entries), defaultdict(list)
+    for entry in entries:
+        if PurePosixPath(entry.key).match("engines/*/uses/*"):
+            uses[entry.key.split("/")[1]].append(entry)
+    for key in {attempt.split("/")[1] for attempt in sizes}:
+        for engine in engines.published(store, key):
+            # A reference is a few kilobytes, and took an accelerator to make.
+            if engine.inputs.get("stage") != "reference":
+                prefix = engines.prefix_of(engine)
+                used_at = max([engine.created_at, *(use.modified_at for use in uses[key])])
+                reason = needed.get(prefix) or _user(store, uses[key])
+                stored_engines.append(StoredEngine(engine, sizes[prefix], used_at, reason))
+    return sorted(stored_engines, key=lambda stored: stored.used_at)
+
+
+def _is_left_over(store: Store, attempt: str) -> bool:
+    """Whether nobody will use its files: those of a dead builder, or of an interrupted prune."""
+    if claims.is_held(store, attempt):  # First, for a builder publishes before it lets go.
+        return False
+    if store.read(f"{attempt}/manifest.json", Engine) is None:
+        return True
+    is_retired = store.read(f"{attempt}/retired.json", Retirement) is not None
+    return is_retired and not _user(store, store.entries(f"{attempt.rpartition('/')[0]}/uses"))
+
+
+def _is_old_report(store: Store, entry: Entry) -> bool:
+    """MLflow has a copy, and Airflow's page draws it again from the run's records."""
+    path = PurePosixPath(entry.key)
+    is_old = path.match("sweeps/*/runs/*/report.html") and now() - entry.modified_at > _REPORTS_LAST
+    return is_old and store.read(str(path.with_name("plan.json")), Plan) is not None
+
+
+def _remove(store: Store, engine: Engine, keep_rollbacks: int) -> bool:
+    """A run notes its use and then looks for the retirement, so one of us sees the other."""
+    prefix = engines.prefix_of(engine)
+    engines.retire(store, prefix, "pruned")
+    uses = store.entries(f"engines/{engine.key}/uses")
+    if _user(store, uses) or prefix in _needed(store, keep_rollbacks):
+        store.delete(f"{prefix}/retired.json")
+        return False
+    store.delete_folder(f"{prefix}/files")
+    return True
+
+
+def prune_store(
+    store: Store,
+    quota_bytes: int | None,
+    keep_rollbacks: int = KEEP_ROLLBACKS,
+    *,
+    dry_run: bool = False,
+) -> PruneResult:
+    """Removes engines until the store fits. Records and logs always stay."""
+    with nullcontext() if dry_run else claims.turn(store, "prune", wait_s=3600):
+        # All is read before anything goes, so that a record that cannot be read costs nothing.
+        entries, needed = store.entries(), _needed(store, keep_rollbacks)
+        sizes, stored_engines = _sizes(entries), _stored_engines(store, entries, needed)
+        leftovers = [one for one in sizes if one not in needed and _is_left_over(store, one)]
+        old_reports = [entry for entry in entries if _is_old_report(store, entry)]
+
+        before_bytes = sum(entry.size_bytes for entry in entries)
+        size_bytes = before_bytes - sum(sizes[attempt] for attempt in leftovers)
+        size_bytes -= sum(entry.size_bytes for entry in old_reports)
+        if not dry_run:
+            for attempt in leftovers:
+                _void(store, attempt)
+            store.delete(*(entry.key for entry in old_reports))
+        removed, kept = [], []
+        for stored in stored_engines:
+            due = quota_bytes is not None and size_bytes > quota_bytes and not stored.kept_because
+            if due and (dry_run or _remove(store, stored.engine, keep_rollbacks)):
+                size_bytes -= stored.size_bytes
+                removed.append(stored)
+            else:
+                kept.append(stored)
+    if store.is_remote and not dry_run:
+        _drop_orphaned_copies(store)
+    return PruneResult(quota_bytes, before_bytes, size_bytes, removed, kept, dry_run)
+
+
+def _void(store: Store, attempt: str) -> None:
+    """A builder that only seemed dead sees the retirement, and publishes nothing."""
+    engines.retire(store, attempt, "its builder is gone")
+    store.delete_folder(f"{attempt}/files")
+
+
+def _drop_orphaned_copies(store: Store) -> None:
+    """Those in this worker's cache of which the bucket has no more files."""
+    for folder in store.root.glob("engines/*/*/files"):
+        attempt = folder.parent.relative_to(store.root).as_posix()
+        if not claims.is_held(store, attempt) and not store.entries(f"{attempt}/files"):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,49 @@
+"""A token reaches a child through its environment, and is stored nowhere."""
+
+import subprocess
+
+import pytest
+
+from enginesweep.core.errors import TrialFailure
+from enginesweep.host.secrets import redact
+from enginesweep.steps.trial import quality_gate
+from enginesweep.store.objects import Store
+
+TOKEN = "hf_planted0123456789"
+
+
+def test_a_token_is_in_no_command_line_and_no_record_of_a_servers_error(project, monkeypatch):
+    def refused(*_):
+        raise TrialFailure("crashed", f"a probe got an error: HTTP 401: {TOKEN} has expired")
+
+    def popen(arguments, *, start=subprocess.Popen, **keys):
+        started.append((" ".join(map(str, arguments)), keys.get("env") or {}))
+        return start(arguments, **keys)
+
+    started = []
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr(quality_gate, "record_reference", refused)
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    space = project.space("--talks=well", build=project.builder("s"))
+    (trial,) = project.write(space, quality={}).sweep().trials()
+
+    assert "*** has expired" in trial.warnings[0]
+    assert sum(env.get("HF_TOKEN") == TOKEN for _, env in started) >= 2
+    assert [line for line, _ in started if TOKEN in line] == []
+    stored = (file for file in Store().root.rglob("*") if file.is_file())
+    assert [file for file in stored if TOKEN.encode() in file.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["HF_TOKEN", "NGC_CLI_API_KEY", "DB_PASSWORD", "MY_SECRET", "TEAM_WEBHOOK_URL"]
+)
+def test_a_variable_is_a_secret_by_its_name(monkeypatch, name):
+    monkeypatch.setenv(name, TOKEN)
+    monkeypatch.setenv("MAX_TOKENS", "12345678")
+    assert redact(f"{TOKEN} 12345678") == "*** 12345678"
+
+
+def test_so_are_the_token_of_a_hub_login_and_a_password_in_an_address(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
+    (tmp_path / "token").write_text(f"{TOKEN}\n")
+    assert redact(f"{TOKEN} at https://me:pw@host/") == "*** at https://me:***@host/"

@@ -1,0 +1,59 @@
+"""Reads the examples out of the README and the docs, so that tests run what a user sees."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+_FENCED = re.compile(
+    r"(?:<!-- tested by (?P<test>\S+) -->\s*?)?^ *```(?P<language>[^\n]*)\n(?P<text>.*?)^ *```$",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    page: Path
+    line: int
+    language: str
+    text: str
+    test: str | None
+    """From a comment above it: `<!-- tested by steps/compare/test_compare.py::test_name -->`."""
+
+    def __str__(self):
+        return f"{self.page.name}:{self.line}"
+
+
+def blocks(page):
+    content = page.read_text(encoding="utf-8")
+    return [
+        Block(
+            page,
+            content.count("\n", 0, found.start("text")),
+            found["language"].strip(),
+            textwrap.dedent(found["text"]),
+            found["test"],
+        )
+        for found in _FENCED.finditer(content)
+    ]
+
+
+def prose(page):
+    return _FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def example(page_name, containing):
+    """The text of the page's only block with these words."""
+    [page] = [page for page in PAGES if page.name == page_name]
+    found = [block.text for block in blocks(page) if containing in block.text]
+    assert len(found) == 1, f"{page_name} has {len(found)} blocks with {containing!r}"
+    return found[0]
+
+
+def unnamed(page_name, names):
+    """Those of the names that the page does not have in backticks."""
+    [page] = [page for page in PAGES if page.name == page_name]
+    return set(names) - set(re.findall("`([^`]+)`", prose(page)))
