@@ -68,6 +68,7 @@ def replay(
             picked=[trial.candidate for trial in trials],
             history=lambda: trials,
             hardware=task.hardware,
+            descriptions=task.descriptions,
             admits=lambda candidate: candidate.key in untried,
             may_stop=may_stop,
         )

@@ -19,6 +19,7 @@ from enginesweep.formats import sweep_file
 from enginesweep.search import shuffle
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.plan.request import Request
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 
@@ -71,9 +72,7 @@ def pick_seconds(folder: Path, strategy: str) -> list[float]:
         "search": {"strategy": strategy, "max_trials": RESULTS + PICKS, "stop_early": False},
     }
     (file := folder / f"{strategy}.yaml").write_text(json.dumps(sweep))
-    plan = plan_task.make_plan(
-        plan_task.Request(sweep_file.load(file)), "1", None, need_model=False
-    )
+    plan = plan_task.make_plan(Request.of_file(sweep_file.load(file)), "1", None, need_model=False)
     run, noise = Run(Store(folder / "store"), strategy, plan.run), random.Random(0)
     run.add_plan(plan)
     drawn = shuffle.draw(0, plan.sweep.spaces[0], seed=1)

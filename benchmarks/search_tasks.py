@@ -16,7 +16,9 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.hardware import PRECISIONS, Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.model_shape import Shape
+from enginesweep.core.option_roles import usual_role
 from enginesweep.core.records.run import Failure, Measurement, Trial, now
+from enginesweep.search.interface import SpaceDescription
 from enginesweep.steps.trial import load_levels
 
 Row = dict[str, str]
@@ -54,6 +56,14 @@ class Task:
     columns: dict[str, str]
     """The column of each metric. Where two would do, it is the one that the task names."""
 
+    @property
+    def descriptions(self) -> list[SpaceDescription]:
+        """The tables name servers that have no backend here, so options have their usual roles."""
+        return [
+            SpaceDescription({n: r for n in s.options if (r := usual_role(n))}, {}, s.backend)
+            for s in self.sweep.spaces
+        ]
+
     def devices(self, candidate: Candidate) -> int:
         return int(self.rows[candidate.key][0]["num_gpus"])
 
@@ -61,7 +71,7 @@ class Task:
         rows, measurements = self.rows[candidate.key], []
         for row in rows:
             measurements.append(self.measurement(row))
-            if load_levels.ends(self.sweep, measurements[-1]):
+            if load_levels.ends_ladder(self.sweep, measurements[-1]):
                 break
         known = {"number": number, "candidate": candidate, "label": self.sweep.label(candidate)}
         if any(not level.doubts for level in measurements):

@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import search_tasks
 from scipy.optimize import least_squares
-from search import line, optimum, replay, summary, totals
 from search_tasks import Task, value_of
 
 from enginesweep.core.errors import BadInput
@@ -27,6 +26,7 @@ from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants
 from enginesweep.search.heuristic.strategy import heuristic
 from enginesweep.search.interface import SearchState
+from search import line, optimum, replay, summary, totals
 
 MIN_ROWS = 16
 _NEUTRAL = Constants(
@@ -68,7 +68,11 @@ def unused_landscapes(path: Path) -> Iterator[Task]:
 
 def _misfit(task: Task) -> Callable[[Constants], np.ndarray]:
     """The logarithm of measured over predicted, for the task's rows within twice its limits."""
-    layout = Layout(SearchState(task.sweep, task.model, "gpu", hardware=task.hardware))
+    layout = Layout(
+        SearchState(
+            task.sweep, task.model, "gpu", hardware=task.hardware, descriptions=task.descriptions
+        )
+    )
     trials = [task.trial(0, candidate) for candidate in task.candidates.values()]
     known = evidence.gather(layout, trials, ())
     setup, untouched = layout.setup(known.points), np.zeros((len(roofline.TERMS), 1))

@@ -24,7 +24,7 @@ from enginesweep.formats import catalogue, document, notifiers_file, sweep_file
 from enginesweep.formats.schema import sweep_schema
 from enginesweep.models import resolve
 from enginesweep.steps.plan.preview import preview
-from enginesweep.steps.plan.task import Request
+from enginesweep.steps.plan.request import Request
 from support import pages
 from support.pages import PAGES, ROOT
 
@@ -115,7 +115,7 @@ def require_clean_plans(monkeypatch):
     monkeypatch.setattr(resolve, "pin", pin_if_open)
 
     def require(path):
-        previews = [preview(Request(file)) for file in sweep_file.load_all(path)]
+        previews = [preview(Request.of_file(file)) for file in sweep_file.load_all(path)]
         assert sum(len(shown.candidates) for shown in previews) > 1
         for shown in previews:
             model, spaces = shown.plan.model, shown.plan.sweep.spaces

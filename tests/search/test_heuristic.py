@@ -19,6 +19,7 @@ from enginesweep.search.heuristic.strategy import heuristic
 from enginesweep.search.interface import Converged, SearchState
 from enginesweep.search.merit import merit
 from enginesweep.selection.ranking import score_trial
+from enginesweep.steps.candidates.order import describe
 
 GPU = Hardware(
     family="gpu", devices=8, memory_gib=80, bandwidth_gb_s=3000, link_gb_s=450,
@@ -37,7 +38,8 @@ def state(*options, shape=None, backend="tensorrt-llm", workload=None, **keys):
     traffic = {"input_tokens": 512, "output_tokens": 256} | (workload or {"concurrency": 16})
     sweep = Sweep(name="s", model="m", spaces=spaces, workloads=[traffic], **keys)
     hardware = [GPU if shape else Hardware(family="gpu", devices=8)] * len(spaces)
-    return SearchState(sweep, Model(id="m", shape=shape), "gpu", hardware=hardware)
+    known = {"hardware": hardware, "descriptions": list(map(describe, spaces))}
+    return SearchState(sweep, Model(id="m", shape=shape), "gpu", **known)
 
 
 def result(candidate, outcome, users=16):
@@ -100,13 +102,13 @@ def test_the_first_pick_fits_the_memory_and_holds_the_load(backend, tensor, batc
 def test_options_are_known_by_their_meaning():
     serve = ["/opt/vllm", "--max-num-seqs", "{n}", "--tensor-parallel-size=4", "--seed", "{s}"]
     space = Space(backend="command", serve=serve, options={"n": [1, 2], "s": [1, 2]}, devices=4)
-    assert meaning.sources(space, {}) == {
-        "batch": meaning.Source(option="n"),
-        "tensor": meaning.Source(value="4"),
+    assert meaning.sources(space, describe(space)) == {
+        "batch_size": meaning.Source(option="n"),
+        "tensor_parallel": meaning.Source(value="4"),
         "devices": meaning.Source(value=4),
     }
     llama = Space(backend="llama-cpp", options={"batch_size": [512, 2048]})
-    assert meaning.sources(llama, {"parallel": 4})["batch"] == meaning.Source(value=4)
+    assert meaning.sources(llama, describe(llama))["batch_size"] == meaning.Source(value=4)
     names = ["Q4_K_M", "IQ2_S", "bfloat16", "fp8_e5m2", "int4_awq", "int8_sq", "nvfp4", "auto"]
     assert list(map(meaning.precision, names)) == [
         (4.5, "bf16"), (2.5, "bf16"), (16, "bf16"), (8, "fp8"), (4.25, "bf16"), (8, "int8"),

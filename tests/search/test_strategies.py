@@ -16,6 +16,7 @@ from enginesweep.core.records.run import Failure, Measurement, Trial, now
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import SearchState
 from enginesweep.search.vizier import strategy as vizier
+from enginesweep.steps.candidates.order import describe
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.pick import task as pick_task
 from support import pages
@@ -38,7 +39,7 @@ def _viziers_designer(monkeypatch):
 
 def state(project, *spaces, seed=0, queue="cpu"):
     sweep = project.write(*spaces, search={"seed": seed}).request().sweep
-    return SearchState(sweep, Model(id="m"), queue)
+    return SearchState(sweep, Model(id="m"), queue, descriptions=list(map(describe, sweep.spaces)))
 
 
 def order(project, strategy, *spaces, **keys):

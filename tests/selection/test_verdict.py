@@ -4,6 +4,7 @@ import runpy
 
 import pytest
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.records.decisions import Confirmation
@@ -11,9 +12,11 @@ from enginesweep.core.records.run import Measurement, Toolchain, Trial, now
 from enginesweep.selection import paired_test
 from enginesweep.selection.ranking import rank
 from enginesweep.selection.verdict import Evidence, decide
+from enginesweep.steps.confirm import approval_rules
 from support.project import ROOT, WORKLOAD
 
 LOST = Confirmation(result="loses", why="it was luck")
+RULES = (approval_rules.about_figures, shortlist_rank)
 WON = {2: Confirmation(result="wins", why="it gained")}
 
 
@@ -72,6 +75,7 @@ def judge(project):
         evidence = Evidence(
             plan,
             trials,
+            *RULES,
             None,
             lambda trial: None if can_serve(trial) else "it is unfit",
             confirmations,
@@ -257,7 +261,7 @@ def pair(project, promote, **winner):
         )
         for n, own in ((1, {}), (2, winner))
     ]
-    return decide(Evidence(plan, trials, confirmations=WON))
+    return decide(Evidence(plan, trials, *RULES, confirmations=WON))
 
 
 @pytest.mark.parametrize(
@@ -300,5 +304,5 @@ def test_a_sweep_whose_trials_mostly_never_ran_promotes_nothing_unasked(project)
         status="ok",
         measurements=[level(2, 100)],
     )
-    assert "only 1 of 3 trials could be tried" in decide(Evidence(plan, [only])).reason
-    assert decide(Evidence(plan, [only], trials_due=2)).verdict == "promote"
+    assert "only 1 of 3 trials could be tried" in decide(Evidence(plan, [only], *RULES)).reason
+    assert decide(Evidence(plan, [only], *RULES, trials_due=2)).verdict == "promote"

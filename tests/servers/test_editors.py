@@ -74,7 +74,7 @@ def test_a_syntax_error_does_not_show_the_line_which_may_hold_a_secret():
 )
 def test_a_key_that_would_be_added_is_named(path, before):
     own = target("file", path, set={"n": 2, "typo": 2})
-    (caution,) = KINDS["file"].cautions(own, {own.path: before}, RELEASE)
+    (caution,) = KINDS["file"].config.cautions(own, {own.path: before}, RELEASE)
     assert "lacks the key 'typo'" in caution
 
 

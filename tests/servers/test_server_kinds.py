@@ -83,7 +83,7 @@ def test_every_kind_is_in_the_suite():
 
 def test_it_serves_its_own_backend_and_no_other(example):
     assert objection(example.kind, example.new, **example.keys) is None
-    if KINDS[example.kind].backend:
+    if KINDS[example.kind].config.backend:
         assert "serves only" in objection(example.kind, release("command", {}), **example.keys)
 
 
@@ -197,7 +197,9 @@ def test_grps_takes_limits_in_quotes_and_triton_does_not():
 
     def raised(text):
         before = {own.path: GRPS.encode(), conf: text.encode()}
-        return KINDS["grps"].render(own, before, compiled(fields={"users": 99}))[conf].decode()
+        return (
+            KINDS["grps"].config.render(own, before, compiled(fields={"users": 99}))[conf].decode()
+        )
 
     quoted = "max_concurrency: '32'\nmax_connections: \"64\"\n"
     assert raised(quoted) == "max_concurrency: '99'\nmax_connections: \"99\"\n"

@@ -89,7 +89,9 @@ def test_grps_server_conf_round_trips_and_is_raised_to_the_load_that_scored(shar
     )
 
     def at(users):
-        return [*KINDS["grps"].render(own, before, compiled(fields={"users": users})).values()][1]
+        return [
+            *KINDS["grps"].config.render(own, before, compiled(fields={"users": users})).values()
+        ][1]
 
     assert at(32) == conf
     assert changed_lines(conf, at(100)) == ["max_concurrency: 100"]
@@ -286,7 +288,7 @@ def triton(shared, tmp_path):
     def promote(new, **own):
         server = target("triton", tmp_path, **own)
         for path, content in (
-            KINDS["triton"].render(server, render_configs.on_disk(server), new).items()
+            KINDS["triton"].config.render(server, render_configs.current_files(server), new).items()
         ):
             path.write_bytes(content)
         return {path.parent.name: path.read_text() for path in render_configs.paths(server)}
@@ -374,7 +376,7 @@ def test_trtllm_serve_needs_a_place_for_a_quantized_checkpoint():
     before = dict(
         zip(render_configs.paths(own), [b"revision: abc\n", b"MODEL=org/m\n"], strict=True)
     )
-    config, variables = KINDS["trtllm-serve"].render(own, before, quantized).values()
+    config, variables = KINDS["trtllm-serve"].config.render(own, before, quantized).values()
     assert (b"revision" in config, variables) == (False, b"MODEL=/e\n")
 
 

@@ -39,10 +39,11 @@ def target(kind, path, **keys):
 def render(kind, path, before, new, **keys):
     """For a server with one file."""
     own = target(kind, path, **keys)
-    return KINDS[kind].render(own, {own.path: before}, new)[own.path]
+    return KINDS[kind].config.render(own, {own.path: before}, new)[own.path]
 
 
 def objection(kind, new, ground=None, **keys):
-    return compatibility.why_cannot_serve(
+    found = compatibility.why_cannot_serve(
         target(kind, "a", **keys), new, ground or compatibility.MeasuredOn(Hardware(family="gpu"))
     )
+    return found and found.reason

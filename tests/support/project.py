@@ -17,6 +17,7 @@ from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.plan import task as plan_task
 from enginesweep.steps.plan.preview import preview
+from enginesweep.steps.plan.request import Request
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.trial.task import run_trial
 from enginesweep.store.objects import Store
@@ -94,7 +95,7 @@ class Project:
         return self
 
     def request(self, **overrides):
-        return plan_task.Request(sweep_file.load(self.file), **overrides)
+        return Request.of_file(sweep_file.load(self.file), **overrides)
 
     def preview(self, **overrides):
         return preview(self.request(**overrides))

@@ -53,10 +53,9 @@ def mlflow_run(dag_id: str, run_id: str, task_id: str, slot: int) -> str:
     if not (task := _TRIAL_TASK.fullmatch(task_id)):
         return ""
     try:
-        if run := _runs(dag_id, run_id).get(task["group"] or ""):
-            for pick in run.picks():
-                if (pick.queue, pick.slot) == (task["queue"], slot):
-                    return links.of_run(run, pick.number) or ""
+        run = _runs(dag_id, run_id).get(task["group"] or "")
+        if run and (pick := run.pick_of(task["queue"], slot)):
+            return links.of_run(run, pick.number) or ""
     except EnginesweepError as error:  # It must not take the task's page down.
         log.warning("No link to MLflow: %s", redact(str(error)))
     return ""

@@ -70,7 +70,7 @@ def is_last_try() -> bool:
 
 
 @task(multiple_outputs=False)
-def plan(file: str, sweep: str) -> Reference:
+def plan(file: str, sweep: str, in_own_dag: bool, in_group: bool = False) -> Reference:
     """Pins the model's commit and divides the budget, unless the run already has a plan."""
     from enginesweep import tracking
     from enginesweep.formats import sweep_file
@@ -79,11 +79,12 @@ def plan(file: str, sweep: str) -> Reference:
     from enginesweep.store.runs import Run
 
     context = get_current_context()
-    params, dag_run = context["params"], context["dag_run"]
+    dag_run = context["dag_run"]
     with step(), _error_kept_for_the_report():
         store = open_store()
         ReleaseLog(store, sweep).note_started(dag_run.run_id)
-        if "." in context["ti"].task_id:  # In a group: a model chooses among the DAG's sweeps.
+        params = trigger.own_keys(context["params"]) if in_own_dag else {}
+        if in_group:  # A model chooses among the DAG's sweeps.
             files = sweep_file.of_model(sweep_file.load_all(Path(file)), params.get("model"))
             if all(one.sweep.name != sweep for one in files):
                 return _NOT_CHOSEN
@@ -113,28 +114,27 @@ def slots(reference: Reference, queue_name: str) -> list[int]:
 
 
 @task(map_index_template="{{ candidate | default('unpicked') }}")
-def trial(reference: Reference, queue_name: str, slot: int) -> None:
+def trial(reference: Reference, queue_name: str, slot: int, in_group: bool) -> None:
     """Picks a candidate, then builds, serves and measures it."""
+    from enginesweep.airflow import launchers
+    from enginesweep.steps import remote_job
     from enginesweep.steps.pick import task as pick_task
     from enginesweep.steps.trial.task import publish_again, run_trial
 
     context = get_current_context()
     with _step_of(reference) as run:
-        if place := run.plan.sweep.batch_of(queue_name):
-            from enginesweep.airflow import batch
-
-            pick = batch.trial(run, place, queue_name, slot, last_try=is_last_try())
+        if launcher := launchers.of_queue(run, queue_name):
+            pick = remote_job.trial(run, launcher, queue_name, slot, last_try=is_last_try())
         else:
             pick = pick_task.pick(run, queue_name, slot, last_try=is_last_try())
-        # In a group, it is one of many models.
-        in_group = "." in context["ti"].task_id.removesuffix(queue_name)
 
         def name_the_task(label: str) -> None:
-            cast(dict[str, Any], context)["candidate"] = f"{run.plan.model.id} " * in_group + label
+            name = f"{run.plan.model.id} {label}" if in_group else label  # One of many models.
+            cast(dict[str, Any], context)["candidate"] = name
 
         if pick is None and (old := pick_task.reused_result_for(run, queue_name, slot)):
             name_the_task(old.trial.label)
-            if not place:  # A new job has no compile cache to upload.
+            if not launcher:  # A new job has no compile cache to upload.
                 publish_again(run, old.trial)
             raise AirflowSkipException(f"Its result in run {old.run} still holds.")
         if pick is None:
@@ -169,13 +169,13 @@ def duels(reference: Reference, queue_name: str) -> list[int]:
 @task
 def confirm(reference: Reference, queue_name: str, duel: int) -> None:
     """Measures the leader and the champion again, in turn, on one worker."""
+    from enginesweep.airflow import launchers
+    from enginesweep.steps import remote_job
     from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:
-        if place := run.plan.sweep.batch_of(queue_name):
-            from enginesweep.airflow import batch
-
-            batch.confirm(run, place, last_try=is_last_try())
+        if launcher := launchers.of_queue(run, queue_name):
+            remote_job.confirm(run, launcher, last_try=is_last_try())
         else:
             confirm_task.confirm(run, last_try=is_last_try())
 

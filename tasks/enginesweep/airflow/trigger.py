@@ -10,7 +10,7 @@ from enginesweep.core.errors import BadInput, suggest
 from enginesweep.formats.sweep_file import SweepFile
 
 if TYPE_CHECKING:
-    from enginesweep.steps.plan.task import Request
+    from enginesweep.steps.plan.request import Request
 
 _REPO = r"(\w[\w.-]*/)?\w[\w.-]*"
 _REVISION = r"\w[\w./-]*"
@@ -57,15 +57,20 @@ def add_form(dag: DAG) -> None:
     dag.params.update(_form())
 
 
-def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") -> "Request":
-    from enginesweep.steps.plan.task import Request
-    from enginesweep.steps.upkeep import poll_releases
-
-    # Airflow lets unknown keys through, and a misspelt budget must not mean no budget.
-    if unknown := sorted(params.keys() - _form().keys()):
+def own_keys(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the form's values. Airflow lets other keys through, so they are refused here."""
+    if unknown := sorted(params.keys() - _form().keys()):  # A misspelt budget would be no budget.
         raise BadInput(
             f"The trigger has the unknown key '{unknown[0]}'. {suggest(unknown[0], _form())}"
         )
+    return dict(params)
+
+
+def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") -> "Request":
+    """Returns the request for the file's sweep, with the trigger's model and budget."""
+    from enginesweep.steps.plan.request import Request
+    from enginesweep.steps.upkeep import poll_releases
+
     model = params.get("model")
     if revision := params.get("revision"):
         if model and "@" in model:
@@ -77,4 +82,4 @@ def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") ->
     search = file.sweep.search.model_copy(update=budget)
     file = replace(file, sweep=file.sweep.model_copy(update={"search": search}))
     file = poll_releases.for_repo(file, model, dag_run_id)
-    return Request(file, model, params.get("max_trials"), "scheduler")
+    return Request.of_file(file, model, params.get("max_trials"), "scheduler")

@@ -31,23 +31,28 @@ def tasks_at_once(file: SweepFile) -> int:
     return file.sweep.search.parallel * len(file.sweep.queues) + 1
 
 
-def add_sweep(file: SweepFile) -> None:
-    """Call it inside a DAG or a task group."""
+def add_sweep(file: SweepFile, *, in_own_dag: bool = True) -> None:
+    """Adds the sweep's tasks to the DAG or the task group that is being defined.
+
+    Only in a DAG of our own are the params a trigger of the sweep. Another DAG's are left alone.
+    """
     sweep = file.sweep
     # A task's result is an XComArg here, and the value itself in the task that gets it.
     run: Any = tasks.plan.override(**({} if local_runs() else _PATIENT))(
-        str(file.source.path), sweep.name
+        str(file.source.path), sweep.name, in_own_dag
     )
+    in_group = run.operator.op_kwargs["in_group"] = run.operator.task_group.group_id is not None
     selected = tasks.select(run)
     promoted = tasks.promote.override(queue=sweep.promote.queue)(run)
     for queue in sweep.queues:
-        # The task of a Batch job only waits, which any worker can do.
-        workers = "cpu" if sweep.batch_of(queue) else queue
+        # The task of a launcher's job only waits, which any worker can do.
+        workers = "cpu" if sweep.launcher_of(queue) else queue
         slots = tasks.slots.override(task_id=f"slots_{queue}")(run, queue)
         trial = tasks.trial.override(
             task_id=f"trial_{queue}", queue=workers, max_active_tis_per_dagrun=sweep.search.parallel
         )
-        trial.partial(reference=run, queue_name=queue).expand(slot=slots) >> selected
+        each = trial.partial(reference=run, queue_name=queue, in_group=in_group)
+        each.expand(slot=slots) >> selected
         duels = selected >> tasks.duels.override(task_id=f"duels_{queue}")(run, queue)
         confirm = tasks.confirm.override(task_id=f"confirm_{queue}", queue=workers)
         confirm.partial(reference=run, queue_name=queue).expand(duel=duels) >> promoted

@@ -1,7 +1,7 @@
 """Backends: how a candidate is built and served.
 
 A new one is a module that defines a `Backend` of interface.py, and its line in BACKENDS.
-docs/adding-a-backend.md goes through it.
+docs/development/adding-a-backend.md goes through it.
 """
 
 from enginesweep.backends import command
@@ -9,6 +9,10 @@ from enginesweep.backends.interface import Backend
 from enginesweep.backends.llama_cpp import backend as llama_cpp
 from enginesweep.backends.neuron import backend as neuron
 from enginesweep.backends.tensorrt_llm import backend as tensorrt_llm
+from enginesweep.core import option_roles
+from enginesweep.core.config.space import Candidate, Options
+from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.shortlist import ShortlistRank
 
 BACKENDS: dict[str, Backend] = {
     "llama-cpp": llama_cpp.BACKEND,
@@ -16,3 +20,15 @@ BACKENDS: dict[str, Backend] = {
     "neuron": neuron.BACKEND,
     "command": command.BACKEND,
 }
+
+
+def common_name(option: str, backend: str | None) -> str:
+    """Returns the name under which an option compares with the same thing in other backends."""
+    own = BACKENDS[backend].common_names if backend in BACKENDS else {}
+    return own.get(option) or option_roles.common_name(option)
+
+
+def shortlist_rank(sweep: Sweep, candidate: Candidate, settings: Options) -> ShortlistRank | None:
+    """Returns None unless the candidate's space lets only a shortlist of its trials win."""
+    space = sweep.spaces[candidate.space]
+    return BACKENDS[space.backend].shortlist(space, settings, sweep.goal)

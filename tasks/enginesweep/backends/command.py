@@ -1,27 +1,30 @@
 """`command`: any OpenAI-compatible server, started by the user's own argument list."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from enginesweep.backends import script_digests
+from enginesweep.backends import command_line, script_digests
 from enginesweep.backends.interface import Backend, CommandContext, Job, Recipe, Stage
-from enginesweep.core.config.space import Space
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import KeyPath, Problem
 from enginesweep.core.fields import Arguments, Count, Scalar, Section, as_text
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import WEIGHT_SUFFIXES, Model
+from enginesweep.core.option_roles import OptionRole, usual_role
 from enginesweep.core.placeholders import fill, fill_keeping_type, names_in, require_known
 from enginesweep.core.prompt import Form
 from enginesweep.core.records.run import UNKNOWN_VERSION, Toolchain
+from enginesweep.host.devices.lease import CONTAINER_RUNNERS
 from enginesweep.host.processes import children
 from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
 
-_CONTAINER_TOOLS = ("docker", "podman", "nerdctl")
+_DEVICES = "space.devices"
 _FOR_BUILD = ("model", "revision", "model_dir", "engine_dir")
 _FOR_SERVER = ("host", "port", "served_name")
 _FORMS: dict[str, Sequence[Form]] = {
@@ -164,9 +167,28 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
         # The last line, because Python tools log lines with the time of day before it.
         version = output.strip().rpartition("\n")[2].strip() or version
     # A container does not inherit the lease, unless the command passes it on.
-    is_contained = any(Path(word).name in _CONTAINER_TOOLS for word in settings.serve)
+    is_contained = any(Path(word).name in CONTAINER_RUNNERS for word in settings.serve)
     prefix = settings.serve if is_contained else ()
     return Toolchain(name="command", version=version, prefix=prefix), []
+
+
+def fixed_settings(space: Space) -> Options:
+    """Returns the commands' flags, so that `--tp 4` tells the search what no option says."""
+    flags = command_line.flags([*(space.settings.get("build") or ()), *space.settings["serve"]])
+    return {**flags, _DEVICES: space.settings.get("devices")}
+
+
+def own_roles(space: Space) -> dict[str, OptionRole | None]:
+    """Gives an option the role of the flag that it fills, as in `--max-num-seqs {n}`."""
+    roles: dict[str, OptionRole | None] = {}
+    if re.search(r"llama.(cpp|server)", command_line.program(space.settings["serve"])):
+        roles |= {"batch_size": None, "--batch-size": None}  # It counts tokens.
+    for flag, value in fixed_settings(space).items():
+        role = roles.get(flag, usual_role(flag))
+        for name in names_in(as_text(value)) & space.options.keys():
+            if role and (role != OptionRole.OTHER_PRECISION or not usual_role(name)):
+                roles[name] = role
+    return roles | {_DEVICES: OptionRole.DEVICES}
 
 
 # No `usages`, because a user's script may take `--help` for an order to start.
@@ -176,5 +198,8 @@ BACKEND = Backend(
     find_toolchain=find_toolchain,
     Settings=Settings,
     objection=objection,
+    own_roles=own_roles,
+    fixed_settings=fixed_settings,
+    program=lambda space: command_line.program(space.settings["serve"]),
     review_space=review_space,
 )

@@ -13,14 +13,17 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Options, Space
-from enginesweep.core.config.workload import Workload
+from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.fields import Section
 from enginesweep.core.hardware import Device, Family, Hardware
 from enginesweep.core.model import Model
+from enginesweep.core.option_roles import OptionRole, Roles, usual_role
 from enginesweep.core.prompt import Form
-from enginesweep.core.records.run import Measurement, Plan, Toolchain
+from enginesweep.core.records.run import Drift, Measurement, Plan, Toolchain
+from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.host.processes.children import Command
 
 
@@ -86,7 +89,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class BenchmarkContext:
-    """What a tool that measures an engine by itself is lent."""
+    """What a vendor's benchmark is given to measure an engine with."""
 
     plan: Plan
     context: CommandContext
@@ -99,10 +102,10 @@ class BenchmarkContext:
     """The price of this one replica."""
     quality: Quality | None
     """None if the gate is off, or if a trial is only measured again."""
-    record: Callable[[Measurement], bool]
-    """Adds a measurement to the trial, and tells whether heavier loads are still worth trying."""
-    note: Callable[..., None]
-    """Sets fields of the trial, such as `drift`."""
+    next_level: Callable[[Workload, Options], Level | None]
+    """The workload's next load level under these settings, or None once it is measured."""
+    record: Callable[[Measurement], None]
+    record_drift: Callable[[Drift], None]
     warn: Callable[[str], None]
     requests: Callable[[Workload, int], list[tuple[list[int], int]]]
     """So many requests of a workload: each prompt's token ids, and the length of its reply."""
@@ -206,6 +209,19 @@ class Backend:
     reference: Callable[[Job], Options] = lambda job: job.space.point(0)
     """The options with the truest output, the same for all candidates of the job's space."""
 
+    own_roles: Callable[[Space], Mapping[str, OptionRole | None]] = lambda _space: {}
+    """The roles that differ from those of the usual names. None takes a name's role away."""
+    fixed_settings: Callable[[Space], Options] = lambda _space: {}
+    """What the space sets beside its options. The value "{name}" follows that option."""
+    program: Callable[[Space], str] = lambda space: space.backend
+    """Names the server. The search expects spaces with the same one to behave alike."""
+    common_names: Mapping[str, str] = field(default_factory=dict)
+    """The names under which options compare with other backends', if not the usual ones."""
+    shortlist: Callable[[Space, Options, Goal], ShortlistRank | None] = lambda *_: None
+    """Ranks a candidate by its settings, if only a shortlist of the space's trials can win.
+
+    The rank may depend only on the options for parallel sizes and quantization."""
+
     review_space: Callable[[Space], list[str]] = lambda _space: []
     """Raises Problem for what the types cannot catch, and returns warnings. Reads no file."""
     review_model: Callable[[Model], None] = lambda _model: None
@@ -221,3 +237,13 @@ class Backend:
     version_setting: str | None = None
     """The one of a recipe's `settings` that names the toolchain's version, if a space can ask for
     one. A candidate that the servers' runtime could not load is then excluded before its trial."""
+
+    def implied_settings(self, space: Space) -> Options:
+        """Returns what is in force where the space has no option: defaults and fixed settings."""
+        fields = self.Choices.model_fields if self.Choices else {}
+        return {name: one.default for name, one in fields.items()} | self.fixed_settings(space)
+
+    def roles(self, space: Space) -> Roles:
+        """Returns the role of each option and implied setting that has one."""
+        usual = {name: usual_role(name) for name in (*space.options, *self.implied_settings(space))}
+        return {name: role for name, role in {**usual, **self.own_roles(space)}.items() if role}

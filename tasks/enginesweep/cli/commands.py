@@ -20,6 +20,7 @@ from enginesweep.host.secrets import redact
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
 from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.plan.request import Request
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
@@ -29,13 +30,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def _requests(file: str, model: str | None, max_trials: int | None) -> list[plan_task.Request]:
-    files = sweep_file.of_model(sweep_file.load_all(sweep_file.locate(file)), model)
-    return [plan_task.Request(one, model, max_trials) for one in files]
+def _load(file: str, model: str | None) -> list[sweep_file.SweepFile]:
+    return sweep_file.of_model(sweep_file.load_all(sweep_file.locate(file)), model)
 
 
 def _each(
-    requests: Sequence[plan_task.Request], work: Callable[[plan_task.Request], T]
+    requests: Sequence[Request], work: Callable[[Request], T]
 ) -> tuple[dict[str, T], dict[str, str]]:
     """The results and the errors by sweep. A model fails alone, unless all of them do."""
     done, errors = {}, {}
@@ -52,18 +52,18 @@ def _each(
 
 
 def _print_json(
-    requests: Sequence[plan_task.Request],
+    requests: Sequence[Request],
     done: Mapping[str, dict[str, Any]],
     errors: Mapping[str, str],
     **empty: object,
 ) -> None:
     """`empty` has the fields of a sweep that failed before it had a plan."""
 
-    def entry(request: plan_task.Request) -> dict[str, Any]:
+    def entry(request: Request) -> dict[str, Any]:
         sweep = request.sweep
         if (error := errors.get(sweep.name)) is None:
             return done[sweep.name]
-        failure = {"error": error, "warnings": [*request.file.warnings, error]}
+        failure = {"error": error, "warnings": [*request.warnings, error]}
         return {"name": sweep.name, "model": sweep.model, **empty, **failure}
 
     terminal.print_json({"sweeps": [entry(request) for request in requests]})
@@ -80,7 +80,7 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
     )
 
     with terminal.command(as_json=as_json):
-        requests = _requests(file, model, max_trials)
+        requests = [Request.of_file(one, model, max_trials) for one in _load(file, model)]
         previews, errors = _each(requests, preview)
     if as_json:
         done = {name: preview_report.as_json(shown) for name, shown in previews.items()}
@@ -98,9 +98,10 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
     from enginesweep.steps.promote import transaction  # `plan` starts sooner without it.
 
     with terminal.command(as_json=as_json), terminal.progress(), ExitStack() as locks:
-        requests, store = _requests(file, model, max_trials), Store()
+        files, store = _load(file, model), Store()
+        requests = [Request.of_file(one, model, max_trials) for one in files]
 
-        def start(request: plan_task.Request) -> Run:
+        def start(request: Request) -> Run:
             name, timeout_s = request.sweep.name, request.sweep.timeouts.lease_s
             # Otherwise a second `run` would take the first's plan for an interrupted one.
             lock = settings.home() / "locks" / f"{name}.lock"
@@ -112,7 +113,7 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
             return plan_task.resume_or_start(store, request)
 
         runs, errors = _each(requests, start)
-        log_file = _execute(list(runs.values()), requests[0].file)
+        log_file = _execute(list(runs.values()), files[0])
         ended, lost = _each(
             [request for request in requests if request.sweep.name in runs],
             lambda request: _results(runs[request.sweep.name], log_file),

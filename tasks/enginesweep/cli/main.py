@@ -260,7 +260,7 @@ def job(
     slot: int = 0,
     last_try: bool = False,
 ) -> None:
-    """What an AWS Batch job runs: one task of a run in the store."""
+    """What a launcher's job runs: one task of a run in the store."""
     from enginesweep.cli import commands
 
     raise typer.Exit(commands.job(step, name, run, queue, slot, last_try=last_try))

@@ -24,3 +24,8 @@ def samples_needed(metric: str) -> int:
         if f"_p{percentile}_" in metric:
             return math.ceil(100 / (100 - percentile))
     return 1
+
+
+def usd_per_million_tokens(usd_per_hour: float | None, tokens_per_s: float | None) -> float | None:
+    """Returns the cost of output at a replica's price and speed, or None if either is unknown."""
+    return usd_per_hour / 3600 / tokens_per_s * 1e6 if usd_per_hour and tokens_per_s else None

@@ -4,30 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from enginesweep.core.config.space import Options
-from enginesweep.core.fields import Scalar
-from enginesweep.core.metrics import Metrics
+from enginesweep.core.metrics import Metrics, usd_per_million_tokens
 
 Role = Literal["champion", "former champion", "baseline"]
 UNNAMED_MODEL = "unnamed model"
-
-_COMMON_NAMES = {
-    "tensor_parallel_size": ("tp", "tp_size", "tensor_parallel", "tensor_parallelism_degree"),
-    "pipeline_parallel_size": ("pp", "pp_size", "pipeline_parallel"),
-    "data_parallel_size": ("dp", "dp_size", "data_parallel"),
-    "max_batch_size": ("max_num_seqs", "batch_size", "max_batch"),
-    "max_num_tokens": ("max_num_batched_tokens",),
-    "max_seq_len": ("sequence_length", "max_model_len"),
-    "quantization": ("quant", "qformat", "quantisation", "quantize"),
-}
-_COMMON_NAME_OF = {own: common for common, names in _COMMON_NAMES.items() for own in names}
-# llama.cpp batches `parallel` requests, and its `batch_size` counts tokens.
-_OF_LLAMA_CPP = {"parallel": "max_batch_size", "batch_size": "max_num_tokens"}
-
-
-def common_name(option: str, backend: str | None = None) -> str:
-    """The name under which an option compares with the same thing in other backends."""
-    own = _OF_LLAMA_CPP if backend == "llama-cpp" else {}
-    return own.get(option) or _COMMON_NAME_OF.get(option, option)
 
 
 @dataclass(frozen=True)
@@ -39,9 +19,7 @@ class Price:
     """Where it comes from, and of when it is."""
 
     def usd_per_million_tokens(self, tokens_per_s: float | None) -> float | None:
-        if not tokens_per_s:
-            return None
-        return self.usd_per_hour / self.replicas_per_machine / 3600 / tokens_per_s * 1e6
+        return usd_per_million_tokens(self.usd_per_hour / self.replicas_per_machine, tokens_per_s)
 
 
 @dataclass(eq=False, slots=True)
@@ -96,17 +74,6 @@ class Row:
         sides = ((self.input_tokens, "input"), (self.output_tokens, "output"))
         known = " and ".join(f"{count:.0f} {side}" for count, side in sides if count is not None)
         return f"{known} tokens" if known else "unstated token counts"
-
-    def value(self, name: str) -> Scalar:
-        """Of a field, or of an option under its own or its common name."""
-        if name in LOAD_FIELDS or name in SETUP_FIELDS:
-            found: Scalar = getattr(self if name in LOAD_FIELDS else self.setup, name)
-            return found
-        options, backend = self.setup.options, self.setup.backend
-        if name in options:
-            return options[name]
-        wanted = common_name(name)
-        return next((v for own, v in options.items() if common_name(own, backend) == wanted), None)
 
 
 LOAD_FIELDS = ("concurrency", "request_rate", "input_tokens", "output_tokens", "requests")

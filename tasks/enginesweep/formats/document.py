@@ -16,6 +16,7 @@ from enginesweep.core.fields import NAME_PATTERN
 from enginesweep.formats import syntax
 from enginesweep.host import input_limits
 
+_ABSENT = object()
 _UNION_MEMBER = re.compile(r"(function-\w+|tuple|literal)\[")
 """What pydantic puts between the keys of an error's place, as under `quality`."""
 _NEEDS = {
@@ -44,10 +45,7 @@ class Document:
 
     def message(self, place: KeyPath, problem: str) -> str:
         place = self._known(place)
-        where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-        return (
-            f"{self.path}:{self.lines[place]}: {where.lstrip('.') + ': ' if where else ''}{problem}"
-        )
+        return f"{self.path}:{self.lines[place]}: {_spelt(place)}{problem}"
 
     @contextmanager
     def blaming(self, *place: str | int) -> Iterator[None]:
@@ -67,6 +65,23 @@ class Document:
                 elif error["type"] == "missing":
                     messages[(*place, *error["loc"])] = self.message(at, problem)
             raise BadInput("\n".join(list(messages.values())[:10])) from None
+
+
+class DataDocument(Document):
+    """Data that has no lines of its own. Its errors name only the key."""
+
+    def _known(self, place: KeyPath) -> KeyPath:
+        while place and value_at(self.data, place, _ABSENT) is _ABSENT:
+            place = place[:-1]
+        return place
+
+    def message(self, place: KeyPath, problem: str) -> str:
+        return f"{_spelt(self._known(place))}{problem}"
+
+
+def _spelt(place: KeyPath) -> str:
+    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+    return f"{where.lstrip('.')}: " if where else ""
 
 
 def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:
@@ -108,3 +123,14 @@ def find(folder: Path, stem: str) -> Path | None:
     if len(found) > 1:
         raise BadInput(f"{found[0]}: {found[1].name} lies beside it. Merge the two.")
     return found[0] if found else None
+
+
+def value_at(data: Any, place: KeyPath, default: object = None) -> Any:
+    try:
+        for part in place:
+            if isinstance(data, str):
+                return default
+            data = data[part]
+    except (LookupError, TypeError):
+        return default
+    return data

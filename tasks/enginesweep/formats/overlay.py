@@ -6,23 +6,15 @@ from typing import Any
 
 from enginesweep.core.errors import KeyPath, Problem, suggest
 from enginesweep.core.fields import listed
-from enginesweep.formats.document import Document
+from enginesweep.formats.document import DataDocument, Document, value_at
 from enginesweep.formats.foreign import Translation
-
-_ABSENT = object()
 
 
 @dataclass
-class Overlaid(Document):
+class Overlaid(DataDocument):
     """A native sweep whose errors name the file and line that its user can edit."""
 
     origins: dict[KeyPath, tuple[Document, KeyPath]] = field(default_factory=dict)
-
-    def _known(self, place: KeyPath) -> KeyPath:
-        """It has no lines of its own, so its data must tell."""
-        while place and _at(self.data, place, _ABSENT) is _ABSENT:
-            place = place[:-1]
-        return place
 
     def message(self, place: KeyPath, problem: str) -> str:
         known = next(place[:n] for n in range(len(place), -1, -1) if place[:n] in self.origins)
@@ -69,8 +61,8 @@ def overlay(
 
     def claim(place: KeyPath, written: KeyPath) -> None:
         """What both files have a hand in is blamed on the outer one only key by key."""
-        above = _at(outer.data, written)
-        if isinstance(above, dict) and isinstance(_at(translation.data, place), dict):
+        above = value_at(outer.data, written)
+        if isinstance(above, dict) and isinstance(value_at(translation.data, place), dict):
             for key in above:
                 claim((*place, key), (*written, key))
         else:
@@ -99,14 +91,3 @@ def overlay(
             spaces.append(space)
         data["spaces"] = spaces
     return Overlaid(outer.path, data, origins=origins)
-
-
-def _at(data: Any, place: KeyPath, default: object = None) -> Any:
-    try:
-        for part in place:
-            if isinstance(data, str):
-                return default
-            data = data[part]
-    except (LookupError, TypeError):
-        return default
-    return data

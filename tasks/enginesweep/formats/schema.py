@@ -91,5 +91,7 @@ def sweep_schema() -> Schema:
     schema["if"] = {"not": {"required": ["from"]}}
     schema["then"] = {"properties": {"spaces": {"items": {"required": ["backend"]}}}}
     del sections["Space"]["required"]
-    _add_variants(sections["Server"], "kind", {n: _of(kind.Settings) for n, kind in KINDS.items()})
+    _add_variants(
+        sections["Server"], "kind", {n: _of(kind.config.Settings) for n, kind in KINDS.items()}
+    )
     return schema

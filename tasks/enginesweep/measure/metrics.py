@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from enginesweep.core.metrics import METRIC_NAMES, PERCENTILES, Metrics
+from enginesweep.core.metrics import METRIC_NAMES, PERCENTILES, Metrics, usd_per_million_tokens
 from enginesweep.measure.load import Load
 from enginesweep.measure.stream import Sample
 
@@ -54,8 +54,7 @@ def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> M
         rate = sum(sample.output_tokens or 0 for sample in succeeded) / load.duration_s
         metrics["output_tokens_per_s"] = rate
         metrics["output_tokens_per_s_per_device"] = rate / devices
-        if usd_per_hour is not None and rate:
-            metrics["usd_per_million_tokens"] = usd_per_hour / 3600 / rate * 1e6
+        metrics["usd_per_million_tokens"] = usd_per_million_tokens(usd_per_hour, rate)
     ttft = [s.first_token_s - s.sent_s for s in succeeded if s.first_token_s is not None]
     e2e = [s.output_end_s - s.sent_s for s in succeeded if s.output_end_s is not None]
     tpot = [seconds for seconds in map(tpot_s, succeeded) if seconds is not None]

@@ -20,6 +20,10 @@ class Closed(Problem):
     """The Hub has refused us a model that may well exist."""
 
 
+class RateLimited(Unavailable):
+    """The Hub asks us to slow down."""
+
+
 def pin(reference: str, access: Access) -> Model:
     from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
 
@@ -87,7 +91,8 @@ def explained(reference: str, *, has_token: bool = False) -> Iterator[None]:
         elif status == 404:
             text = f"'{reference}' was not found on the Hub (HTTP 404). Check its spelling."
         else:
-            raise Unavailable(f"The Hub answered HTTP {status} for {reference}.") from None
+            outage = RateLimited if status == 429 else Unavailable
+            raise outage(f"The Hub answered HTTP {status} for {reference}.") from None
         raise (Closed if status in (401, 403) else Problem)(text) from None
     except Exception as error:
         # The Hub client's transport is httpx or httpx2, by its version.

@@ -1,4 +1,4 @@
-"""Shows TensorRT Cloud's picks. A sweep with no such space has none."""
+"""Shows the shortlist, which users know as picks. Most sweeps have none."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
 from enginesweep.report.progress import figure
@@ -16,31 +17,31 @@ from enginesweep.selection import shortlist
 def as_json(trials: Iterable[Trial], sweep: Sweep) -> list[dict[str, Any]]:
     return [
         {
-            "workload": choice.workload,
-            "quantization": choice.quantization,
-            "gpus": choice.gpus,
-            "trial": choice.trial.number,
-            "label": choice.trial.label,
-            "options": choice.trial.candidate.options,
-            "engine": choice.trial.engine_key,
-            "concurrency": choice.level.concurrency,
-            "request_rate": choice.level.request_rate,
-            sweep.goal.metric: choice.score,
+            "workload": entry.workload,
+            "quantization": entry.quantization,
+            "gpus": abs(entry.preference),
+            "trial": entry.trial.number,
+            "label": entry.trial.label,
+            "options": entry.trial.candidate.options,
+            "engine": entry.trial.engine_key,
+            "concurrency": entry.level.concurrency,
+            "request_rate": entry.level.request_rate,
+            sweep.goal.metric: entry.score,
         }
-        for choice in shortlist.of(trials, sweep)
+        for entry in shortlist.of(trials, sweep, shortlist_rank)
     ]
 
 
 def show(trials: Iterable[Trial], sweep: Sweep, console: Console) -> None:
-    if not (chosen := shortlist.of(trials, sweep)):
+    if not (chosen := shortlist.of(trials, sweep, shortlist_rank)):
         return
-    end = "most" if sweep.goal.objective.endswith("latency") else "fewest"
+    end = "most" if chosen[0].preference < 0 else "fewest"
     console.print(f"\nPicks: the best on the {end} GPUs that worked", style="bold")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("workload", "quantization", "tp x pp", sweep.goal.metric, "trial"):
+    for heading in ("workload", "quantization", "GPUs", sweep.goal.metric, "trial"):
         table.add_column(heading, overflow="fold")
-    for choice in chosen:
-        trial = f"{choice.trial.number}: {choice.trial.label}"
-        figures = str(choice.gpus), figure(choice.score)
-        table.add_row(choice.workload, choice.quantization, *figures, trial)
+    for entry in chosen:
+        trial = f"{entry.trial.number}: {entry.trial.label}"
+        figures = str(abs(entry.preference)), figure(entry.score)
+        table.add_row(entry.workload, entry.quantization, *figures, trial)
     console.print(table)

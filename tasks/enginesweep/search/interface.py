@@ -8,7 +8,17 @@ from enginesweep.core.config.space import Candidate, Options, Space
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
+from enginesweep.core.option_roles import Roles
 from enginesweep.core.records.run import Trial
+
+
+@dataclass(frozen=True)
+class SpaceDescription:
+    """What a backend says of a space. `Backend` explains each field."""
+
+    roles: Roles
+    implied_settings: Options
+    program: str
 
 
 @dataclass(frozen=True)
@@ -25,8 +35,8 @@ class SearchState:
     """From another revision, toolchain or device. They are hints, and may be tried again."""
     hardware: Sequence[Hardware] = ()
     """The data sheet of each space."""
-    defaults: Sequence[Options] = ()
-    """For each space, what its backend takes for an option that is left out."""
+    descriptions: Sequence[SpaceDescription] = ()
+    """Of each space. The `heuristic` strategy needs them."""
     prompt_tokens: Mapping[str, int] = field(default_factory=dict)
     """For the workloads that have prompts of their own."""
     admits: Callable[[Candidate], bool] = lambda _candidate: True

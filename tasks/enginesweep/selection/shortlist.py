@@ -1,80 +1,60 @@
-"""TensorRT Cloud's picks: one trial for each quantization and workload.
+"""The shortlist of the spaces whose backend has one. Users know its entries as picks.
 
-For latency it is the best of those on the most GPUs (tp x pp) that worked, and for any other
-objective the best of those on the fewest.
+For each group and workload it has the best trial, among the most preferred of those that worked.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.selection.ranking import ScoredTrial, score_trial
+
+Ranker = Callable[[Sweep, Candidate, Options], ShortlistRank | None]
+"""Asks the candidate's backend, as `backends.shortlist_rank` does."""
 
 
 @dataclass(frozen=True)
 class ShortlistEntry:
     quantization: str
+    """The rank's group, under the name that the JSON output and MLflow have for it."""
+    preference: int
     workload: str
     trial: Trial
-    gpus: int
-    """tp x pp"""
     level: Measurement
     score: float
     """The objective's metric at that level."""
 
 
-def takes_part(candidate: Candidate, sweep: Sweep) -> bool:
-    spaces, position = sweep.spaces, candidate.space
-    return position < len(spaces) and bool(spaces[position].settings.get("picks"))
-
-
-def size_rank(settings: Options, sweep: Sweep) -> int:
-    """tp x pp, with the sign that puts the preferred size first."""
-    gpus = int(settings.get("tp_size") or 1) * int(settings.get("pp_size") or 1)
-    return -gpus if sweep.goal.objective.endswith("latency") else gpus
-
-
-def quantization(settings: Options) -> str:
-    block, cache = (settings.get(name) for name in ("awq_block_size", "kv_cache_dtype"))
-    words = [settings.get("qformat"), block and f"block {block}", cache and f"{cache} KV"]
-    return ", ".join(str(word) for word in words if word)
-
-
-def of(trials: Iterable[Trial], sweep: Sweep) -> list[ShortlistEntry]:
-    """In the order of the workloads, and within each the best first."""
+def of(trials: Iterable[Trial], sweep: Sweep, ranker: Ranker) -> list[ShortlistEntry]:
+    """Returns the entries in the order of the workloads, and within each the best first."""
     sign = -1 if sweep.goal.maximises else 1
-    entrants, picks = [trial for trial in trials if takes_part(trial.candidate, sweep)], []
-
-    def order(choice: ShortlistEntry) -> tuple[int, float, int]:
-        return size_rank(choice.trial.settings, sweep), sign * choice.score, choice.trial.number
-
+    ranked = [(t, rank) for t in trials if (rank := ranker(sweep, t.candidate, t.settings))]
+    entries = []
     for workload in sweep.workloads:
         alone = sweep.model_copy(update={"workloads": (workload,)})
-        groups = defaultdict(list)
-        for trial in entrants:
+        groups: dict[str, list[ShortlistEntry]] = {}
+        for trial, rank in ranked:
             if score := (scored := score_trial(trial, alone)).score:
-                gpus = abs(size_rank(trial.settings, sweep))
-                name, level = quantization(trial.settings), scored.levels[0]
-                groups[name].append(
-                    ShortlistEntry(name, str(workload.name), trial, gpus, level, score)
-                )
-        best = [min(group, key=order) for group in groups.values()]
-        picks += sorted(best, key=lambda choice: sign * choice.score)
-    return picks
+                entry = ShortlistEntry(*rank, str(workload.name), trial, scored.levels[0], score)
+                groups.setdefault(rank.group, []).append(entry)
+        best = (
+            min(group, key=lambda one: (one.preference, sign * one.score, one.trial.number))
+            for group in groups.values()
+        )
+        entries += sorted(best, key=lambda entry: sign * entry.score)
+    return entries
 
 
-def eligible(
-    contenders: Sequence[ScoredTrial], sweep: Sweep, live: Candidate | None = None
-) -> list[ScoredTrial]:
-    """Those that may win: the picks among them, all of other spaces, and what is live."""
-    picked = {choice.trial.number for choice in of((s.trial for s in contenders), sweep)}
+def eligible(contenders: Sequence[ScoredTrial], plan: Plan, ranker: Ranker) -> list[ScoredTrial]:
+    """Returns those that may win: the shortlist, all of other spaces, and what is live."""
+    listed = {entry.trial.number for entry in of((s.trial for s in contenders), plan.sweep, ranker)}
     return [
         scored
         for scored in contenders
-        if scored.trial.number in picked
-        or scored.trial.candidate == live
-        or not takes_part(scored.trial.candidate, sweep)
+        if scored.trial.number in listed
+        or scored.trial.candidate == plan.incumbent
+        or not ranker(plan.sweep, scored.trial.candidate, scored.trial.settings)
     ]

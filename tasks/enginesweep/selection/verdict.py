@@ -3,18 +3,15 @@
 An old score may come from a quieter night. So it can make a challenger, but never a champion.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Confirmation, Promotion, Selection
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.selection import shortlist
 from enginesweep.selection.paired_test import MAX_CHALLENGERS
 from enginesweep.selection.ranking import ScoredTrial, gain, rank
 
-_PRECISION = re.compile(r"quant|qformat|dtype|precision|cache.type", re.IGNORECASE)
 _OLD_FIGURES = "its figures are from an earlier run"
 
 
@@ -22,6 +19,9 @@ _OLD_FIGURES = "its figures are from an earlier run"
 class Evidence:
     plan: Plan
     trials: Sequence[Trial]
+    needs_approval: Callable[["Evidence", Trial], str | None]
+    """Why the figures alone cannot promote this winner."""
+    shortlist_rank: shortlist.Ranker
     champion: Promotion | None = None
     objection: Callable[[Trial], str | None] = lambda _trial: None
     """Why the sweep's servers cannot run it."""
@@ -47,6 +47,11 @@ class Evidence:
     def can_serve(self, trial: Trial) -> bool:
         return self.objection(trial) is None
 
+    def contenders(self, scored_trials: Sequence[ScoredTrial]) -> list[ScoredTrial]:
+        """Returns those that meet the goal, can be served, and are not left off a shortlist."""
+        servable = [s for s in scored_trials if s.score and self.can_serve(s.trial)]
+        return shortlist.eligible(servable, self.plan, self.shortlist_rank)
+
     def live(self, scored_trials: Sequence[ScoredTrial]) -> ScoredTrial | None:
         return next((s for s in scored_trials if s.trial.candidate == self.plan.incumbent), None)
 
@@ -61,8 +66,7 @@ def decide(evidence: Evidence) -> Selection:
     sweep = evidence.plan.sweep
     # Without this run's rounds, so that the order of the challengers holds while they are fought.
     scored_trials = rank(evidence.trials, sweep, evidence.earlier_repeats)
-    contenders = [s for s in scored_trials if s.score is not None and evidence.can_serve(s.trial)]
-    contenders = shortlist.eligible(contenders, sweep, evidence.plan.incumbent)
+    contenders = evidence.contenders(scored_trials)
     if not contenders and (reason := _only_built(evidence.trials)):
         return Selection(verdict="keep", reason=reason)
     if not contenders:
@@ -152,10 +156,7 @@ def _keep(evidence: Evidence, live: ScoredTrial, reason: str, by: float | None =
     if live.why_not:
         reason += f" Mind that {evidence.title} now breaks the limits: {live.why_not}."
     pooled = rank(evidence.trials, evidence.plan.sweep, repeats)
-    servable = [s for s in pooled if s.score and evidence.can_serve(s.trial)]
-    best = next(
-        iter(shortlist.eligible(servable, evidence.plan.sweep, evidence.plan.incumbent)), None
-    )
+    best = next(iter(evidence.contenders(pooled)), None)
     if best is None:
         return Selection(verdict="no_winner", reason=reason)
     return Selection(verdict="keep", winner=best.trial.number, gain=by, reason=reason)
@@ -171,7 +172,7 @@ def _change(
     if evidence.plan.holds(to.trial.candidate):
         reason = f"{to.trial.label} was rolled back on this model, and is held."
         return Selection(verdict="keep", winner=to.trial.number, reason=reason)
-    doubt = doubt or _needs_approval(evidence, to.trial)
+    doubt = doubt or evidence.needs_approval(evidence, to.trial)
     if (confirmation := evidence.confirmations.get(to.trial.number)) and confirmation.run:
         reason += f" It was confirmed in run {confirmation.run}."
         doubt = doubt or _OLD_FIGURES
@@ -180,73 +181,6 @@ def _change(
         winner=to.trial.number,
         gain=by,
         reason=f"{reason} It needs approval: {doubt}." if doubt else reason,
-    )
-
-
-def _needs_approval(evidence: Evidence, winner: Trial) -> str | None:
-    """Why figures alone cannot justify the change."""
-    plan, trials = evidence.plan, evidence.trials
-    quality, drift = plan.sweep.quality, winner.drift
-    lone_rouge = drift and drift.rouge1 is not None and drift.reference_rouge1 is None
-    if quality and (drift is None or (lone_rouge and quality.min_rouge1 is None)):
-        return "its output could not be compared with the reference's"
-    if plan.sweep.promote.approve_new_model and evidence.is_new_model:
-        return "what is live serves another model or revision"
-    # A candidate that crashes is a result. One that never got its chance is not.
-    own = [trial for trial in trials if trial.number not in evidence.reused]
-    tried = sum(not trial.failure or trial.failure.kind != "unavailable" for trial in own)
-    due = sum(plan.slots.values()) if evidence.trials_due is None else evidence.trials_due
-    if 2 * tried < due:
-        return f"only {tried} of {due} trials could be tried"
-    if (live := next((t for t in trials if t.candidate == plan.incumbent), None)) is None:
-        return None
-    if unfair := _unfair(evidence, winner, live):
-        return unfair
-    if plan.sweep.promote.approve_new_runtime and _runtime(winner) != _runtime(live):
-        return f"it runs on {_runtime(winner)}, and what is live on {_runtime(live)}"
-    if plan.sweep.promote.approve_new_quantization and (change := _new_precision(winner, live)):
-        return f"its quantization is new ({change})"
-    return None
-
-
-def _unfair(evidence: Evidence, winner: Trial, live: Trial) -> str | None:
-    """Why beating this trial does not show that the winner beats what is deployed."""
-    plan, champion = evidence.plan, evidence.champion
-    if not same_workers(plan, winner, live):
-        return "it runs on other hardware than what is live"
-    if (ours := _measured_by(winner)) != (theirs := _measured_by(live)):
-        return f"it was measured by {ours}, and what is live by {theirs}"
-    promoted_with = champion.trial.toolchain if champion else None
-    if promoted_with and live.toolchain and promoted_with.version != live.toolchain.version:
-        return "the champion's toolchain is gone, and it was measured with the new one"
-    if champion and winner.number != live.number:
-        then = champion.space_key, champion.trial.footprint.get("server")
-        if then != (plan.sweep.spaces[live.candidate.space].key, live.footprint.get("server")):
-            return (
-                "the champion's space, or a file or program that it runs, has changed since its "
-                "promotion, so it was not measured as it is deployed"
-            )
-    measured = [live, *(again for again in evidence.repeats if again.number == live.number)]
-    if any(level.client_limited for trial in measured for level in trial.measurements):
-        return "what is live was too fast for the load generator at some level"
-    return None
-
-
-def _measured_by(trial: Trial) -> str:
-    return " and ".join(sorted({level.measured_by for level in trial.measurements}))
-
-
-def _runtime(trial: Trial) -> str:
-    toolchain = trial.toolchain
-    return f"{toolchain.name} {toolchain.version}".strip() if toolchain else trial.candidate.backend
-
-
-def _new_precision(winner: Trial, live: Trial) -> str:
-    old, new = (trial.candidate.options | trial.settings for trial in (live, winner))
-    return ", ".join(
-        f"{name}: {as_text(old.get(name))} to {as_text(new.get(name))}"
-        for name in old | new
-        if _PRECISION.search(name) and old.get(name) != new.get(name)
     )
 
 

@@ -1,8 +1,15 @@
 """Kinds of server config. A new one is a module and a line in KINDS."""
 
-from enginesweep.servers import file, llama_server, neuron_vllm, sagemaker, trtllm_serve
+from enginesweep.servers import (
+    file,
+    llama_server,
+    local_files,
+    neuron_vllm,
+    sagemaker,
+    trtllm_serve,
+)
 from enginesweep.servers.grps import kind as grps
-from enginesweep.servers.interface import ServerKind
+from enginesweep.servers.interface import Rollout, ServerKind, Target
 from enginesweep.servers.triton import kind as triton
 
 KINDS: dict[str, ServerKind] = {
@@ -14,3 +21,12 @@ KINDS: dict[str, ServerKind] = {
     "sagemaker": sagemaker.KIND,
     "file": file.KIND,
 }
+
+
+def kind_of(target: Target) -> ServerKind:
+    return KINDS[target.server.kind]
+
+
+def rollout_of(target: Target) -> Rollout:
+    """Returns how the target's configs are read and changed. Promotions ask only here."""
+    return kind_of(target).rollout or local_files.ROLLOUT

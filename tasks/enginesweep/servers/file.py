@@ -10,6 +10,7 @@ from enginesweep.core.fields import Scalar, Section, Value, as_text
 from enginesweep.core.placeholders import fill_keeping_type, names_in
 from enginesweep.servers import edit_lines, edit_tree
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
     ServerKind,
@@ -74,5 +75,7 @@ def _cautions(target: Target, before: Files, _: DeployableCandidate) -> list[str
 
 
 KIND = ServerKind(
-    Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions
+    ConfigFormat(
+        Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions
+    )
 )

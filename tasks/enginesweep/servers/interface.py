@@ -13,6 +13,7 @@ from enginesweep.core.config.promote import Server
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
+from enginesweep.core.records.decisions import FileChange
 from enginesweep.core.records.run import Engine, Toolchain
 from enginesweep.host import input_limits, settings
 
@@ -113,20 +114,8 @@ class DeployableCandidate:
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    """For a server that a provider hosts. Its functions raise PromotionError."""
-
-    current: Callable[[Target], str]
-    """The name of the provider's config that is live."""
-    prepare: Callable[[Target, Files, DeployableCandidate, Path | None], str]
-    """Makes a config from the live one and the engine's folder, and returns its name."""
-    switch: Callable[[Target, str], None]
-    """Returns once that config is live and answers. It may be live already."""
-
-
-@dataclass(frozen=True)
-class ServerKind:
-    """A kind never writes a config; the promotion does."""
+class ConfigFormat:
+    """How a kind's configs name a candidate. It writes no file; the rollout does."""
 
     Settings: type[BaseModel]
     """The keys that a server has beyond the common ones."""
@@ -141,18 +130,58 @@ class ServerKind:
     placeholders: Callable[[Target, str], set[str] | None] = lambda *_: None
     """For a backend, if the user chooses what it is told: the names chosen. None if it gets all."""
     paths: Callable[[Target], Sequence[Path]] = lambda target: [target.path]
+    default_path: Callable[[Server], str] = lambda _: ""
     cautions: Callable[[Target, Files, DeployableCandidate], Sequence[str]] = lambda *_: ()
     """What the user should know of the configs as they are, for `plan` and the report."""
+    default_runtime: str | None = None
+    """The version that a server has unless it declares another."""
+
+
+@dataclass(frozen=True)
+class ServerCheck:
+    """How to prove that a running server has its new config, and works."""
+
     rehearse: Callable[[Target, Files, DeployableCandidate, float], Sequence[str]] = lambda *_: ()
     """Tries the new configs before they go live, within a time-out. Returns notes, or raises."""
     complete: Callable[[Target], None] | None = None
     """Asks once for a completion, or raises `asking.NoAnswer`. Default: the OpenAI routes."""
+    served_name: Callable[[Target], str] = lambda target: target.sweep
+    """The model to ask for on the OpenAI routes, if the server lists it."""
     staleness: Callable[[Target, Files], str | None] | None = None
     """How the running server differs from these configs, by what it says of itself."""
     admit: Callable[[Target], None] = lambda _: None
     """Called once the check has passed, for a server that must be told to take traffic."""
     must_restart: Callable[[Sequence[str]], bool] = lambda _: False
     """Whether a process with these arguments is a server that reads its config only once."""
-    default_runtime: str | None = None
-    """The version that a server has unless it declares another."""
-    endpoint: Endpoint | None = None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """How configs reach a server. Its functions raise PromotionError, and are safe to repeat.
+
+    To go back, a promotion reverts the files of all servers, and then applies the old version
+    to each in turn. So no file waits for a server that is slow to switch.
+    """
+
+    read: Callable[[Target, Path], bytes | None]
+    """A config's content, or None if there is no such file. It asks no provider."""
+    apply: Callable[[Target, Sequence[FileChange], str | None], None]
+    """Writes the changes unless a file was edited since, and makes the named version live."""
+    revert: Callable[[Target, FileChange], bool]
+    """Puts `before` back, at once. False if somebody else has edited the file, which then stays."""
+    current: Callable[[Target], str | None] = lambda _: None
+    """The name of the live version, if a provider keeps versions beside the files."""
+    prepare: Callable[[Target, Files, DeployableCandidate, Path | None], str | None] = lambda *_: (
+        None
+    )
+    """Makes such a version from the new configs and the engine's folder, and returns its name."""
+    uploads_engine: bool = False
+    """Whether `prepare` takes the engine to the server, which then needs no copy on this host."""
+
+
+@dataclass(frozen=True)
+class ServerKind:
+    config: ConfigFormat
+    check: ServerCheck = ServerCheck()
+    rollout: Rollout | None = None
+    """Default: local files."""

@@ -14,8 +14,10 @@ from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
 from enginesweep.servers import asking, edit_lines
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
+    ServerCheck,
     ServerKind,
     Target,
     as_saved,
@@ -138,10 +140,8 @@ def _rehearse(
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    backend="llama-cpp",
-    rehearse=_rehearse,
-    staleness=_staleness,
-    must_restart=_must_restart,
+    ConfigFormat(Settings, _render, backend="llama-cpp"),
+    ServerCheck(
+        rehearse=_rehearse, staleness=_staleness, must_restart=_must_restart, served_name=_section
+    ),
 )

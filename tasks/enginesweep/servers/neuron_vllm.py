@@ -10,8 +10,10 @@ from enginesweep.backends.neuron.options import DECODER_TASK, SHAPE
 from enginesweep.core.fields import Section, as_text
 from enginesweep.servers import asking, edit_lines
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
+    ServerCheck,
     ServerKind,
     Target,
     as_saved,
@@ -66,10 +68,6 @@ def _must_restart(arguments: Sequence[str]) -> bool:
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    backend="neuron",
-    objection=objection,
-    staleness=_staleness,
-    must_restart=_must_restart,
+    ConfigFormat(Settings, _render, backend="neuron", objection=objection),
+    ServerCheck(staleness=_staleness, must_restart=_must_restart),
 )

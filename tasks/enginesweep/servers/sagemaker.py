@@ -8,23 +8,27 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from enginesweep.core.config.promote import Server
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, PromotionError, TrialFailure
 from enginesweep.core.fields import Amount, Name, Section, Value, as_text
 from enginesweep.core.placeholders import fill, names_in
+from enginesweep.core.records.decisions import FileChange
 from enginesweep.core.text import line_end
 from enginesweep.host.processes import children, ownership
 from enginesweep.host.secrets import redact
-from enginesweep.servers import asking, neuron_vllm, trees
+from enginesweep.servers import asking, local_files, neuron_vllm, trees
 from enginesweep.servers.file import unfilled
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
-    Endpoint,
     Files,
     ServerKind,
     Target,
@@ -159,18 +163,35 @@ def _prepare(
     )
 
 
-def _switch(target: Target, config: str) -> None:
-    own = _settings(target)
-    # An update that is under way is waited for first.
-    timeout_s = 2 * own.wait_s
-    request = own.invoke and asking.CHAT
-    _call(target, "switch", timeout_s, config=config, wait_s=own.wait_s, request=request)
+def _apply(target: Target, changes: Sequence[FileChange], config: str | None) -> None:
+    local_files.ROLLOUT.apply(target, changes, None)
+    if config:
+        own = _settings(target)
+        timeout_s = 2 * own.wait_s  # An update that is under way is waited for first.
+        request = own.invoke and asking.CHAT
+        _call(target, "switch", timeout_s, config=config, wait_s=own.wait_s, request=request)
+
+
+def _default_path(server: Server) -> str:
+    return f"{{home}}/servers/{server.settings['endpoint']}.json"
+
+
+_ROLLOUT = replace(
+    local_files.ROLLOUT,  # For our own JSON file.
+    current=lambda target: _call(target, "current", 0),
+    prepare=_prepare,
+    apply=_apply,
+    uploads_engine=True,
+)
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    objection=_objection,
-    placeholders=_placeholders,
-    endpoint=Endpoint(lambda target: _call(target, "current", 0), _prepare, _switch),
+    ConfigFormat(
+        Settings,
+        _render,
+        objection=_objection,
+        placeholders=_placeholders,
+        default_path=_default_path,
+    ),
+    rollout=_ROLLOUT,
 )

@@ -8,8 +8,10 @@ from enginesweep.backends.tensorrt_llm import serve_config
 from enginesweep.core.fields import Section
 from enginesweep.servers import edit_lines, edit_tree, trees
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
+    ServerCheck,
     ServerKind,
     Target,
     as_saved,
@@ -86,10 +88,6 @@ def _must_restart(arguments: Sequence[str]) -> bool:
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    backend="tensorrt-llm",
-    objection=_objection,
-    paths=_paths,
-    must_restart=_must_restart,
+    ConfigFormat(Settings, _render, backend="tensorrt-llm", objection=_objection, paths=_paths),
+    ServerCheck(must_restart=_must_restart),
 )

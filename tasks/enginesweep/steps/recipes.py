@@ -44,6 +44,15 @@ def objection(plan: Plan, candidate: Candidate) -> str | None:
     # What is live is measured in any case, for the others to be compared with.
     if candidate != plan.incumbent and plan.holds(candidate):
         return f"it was rolled back, and is held until 'enginesweep unhold {plan.sweep.name}'"
+    return backend_objection(plan, candidate)
+
+
+def backend_objection(plan: Plan, candidate: Candidate) -> str | None:
+    """Says why the candidate cannot be built or measured, whether or not it is held."""
+    for workload in plan.sweep.workloads:  # A champion's value may no longer be in the file.
+        for name in workload.named_levels:
+            if why := workload.why_no_level(name, candidate.options.get(name)):
+                return why
     return BACKENDS[candidate.backend].objection(job_of(plan, candidate))
 
 

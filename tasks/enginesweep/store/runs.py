@@ -48,6 +48,9 @@ class Run:
             picks.append(pick)
         return picks
 
+    def pick_of(self, queue: str, slot: int) -> Pick | None:
+        return next((p for p in self.picks() if (p.queue, p.slot) == (queue, slot)), None)
+
     def add_pick(self, pick: Pick) -> bool:
         """False if another slot took this number first."""
         return self.store.create(self.key(f"picks/{pick.number:04}.json"), pick)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from enginesweep.backends import common_name
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.reuse import Stop
 from enginesweep.core.records.run import Plan, Trial
-from enginesweep.core.result_rows import Row, common_name
+from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.selection.ranking import score_trial
 from enginesweep.selection.shortlist import ShortlistEntry

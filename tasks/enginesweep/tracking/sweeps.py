@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.decisions import Outcome, Promotion
 from enginesweep.core.records.run import Trial
 from enginesweep.host import settings
@@ -71,10 +72,10 @@ def _log_outcome(experiment: Experiment, run: Run, parent: str, outcome: Outcome
     winner = run.trial(outcome.winner) if outcome.winner else None
     values = fields.of_outcome(run.plan, outcome, winner, run.stops())
     values.metrics |= {"trials": len(run.trial_numbers()), "reused_trials": len(run.reused())}
-    chosen = shortlist.of(run.all_trials(), run.plan.sweep)
+    chosen = shortlist.of(run.all_trials(), run.plan.sweep, shortlist_rank)
     values.tags |= fields.of_picks(chosen).tags
     experiment.log(parent, values, outcome.created_at)
-    for trial in {choice.trial.number: choice.trial for choice in chosen}.values():
+    for trial in {entry.trial.number: entry.trial for entry in chosen}.values():
         workloads = ", ".join(c.workload for c in chosen if c.trial.number == trial.number)
         if not experiment.is_deleted(child := _child(experiment, run, trial)[0]):
             experiment.log(child, fields.Fields(tags={"pick": workloads}), outcome.created_at)

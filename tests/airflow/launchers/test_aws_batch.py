@@ -25,12 +25,14 @@ def fleet(aws, tmp_path, monkeypatch):
 def slot(project, run, last_try=False, number=0):
     """What the Airflow task of a slot does, in a process that can be signalled."""
     code = (
-        "from enginesweep.airflow import batch\n"
+        "from enginesweep.airflow import launchers\n"
+        "from enginesweep.steps import remote_job\n"
         "from enginesweep.host.processes.cancel import cancel_on_signals; cancel_on_signals()\n"
         "from enginesweep.store import objects, runs\n"
         f"run = runs.Run(objects.Store(), {run.sweep!r}, {run.id!r})\n"
         "(space,) = run.plan.sweep.spaces\n"
-        f"batch.trial(run, space.batch, space.queue, {number}, last_try={last_try})"
+        "launcher = launchers.of_queue(run, space.queue)\n"
+        f"remote_job.trial(run, launcher, space.queue, {number}, last_try={last_try})"
     )
     return project.spawn(sys.executable, "-c", code)
 

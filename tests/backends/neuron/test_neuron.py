@@ -486,9 +486,10 @@ from pathlib import Path
 from enginesweep.formats import sweep_file
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.plan.request import Request
 from enginesweep.steps.trial.task import measure_once
 from enginesweep.store.objects import Store
-request = plan_task.Request(sweep_file.load(Path("chat.yaml")))
+request = Request.of_file(sweep_file.load(Path("chat.yaml")))
 run = plan_task.start(Store(), request, "20260101-000000-abcdef")
 pick = pick_task.pick(run, "trn1", int(sys.argv[1]))
 measure_once(run, pick.number, pick.candidate, last_try=True)

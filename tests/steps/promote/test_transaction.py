@@ -53,7 +53,7 @@ def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, 
     path.write_text(before)
     with Production(kind, path) as server:
         own = target(kind, path, check=server.address)
-        path.write_bytes(KINDS[kind].render(own, render.on_disk(own), new)[path])
+        path.write_bytes(KINDS[kind].config.render(own, render.current_files(own), new)[path])
         with pytest.raises(PromotionError, match="still runs the old config: its "):
             reload.check(plan, own, reload.ReloadEvidence())
         server.loaded, server.answer = path.read_text(), ""
@@ -262,6 +262,7 @@ def test_a_promotion_that_another_host_has_written_off_undoes_itself(night, conf
 
 KILL = """
 import os, sys
+from enginesweep.servers import local_files
 from enginesweep.steps.promote import reload, rollback, task, transaction
 from enginesweep.steps.server_configs import engine_copies
 from enginesweep.store import ledger, objects
@@ -276,7 +277,7 @@ def dying(function):
     return counted
 
 STEPS = [(engine_copies, "_copy"), (ledger.Ledger, "begin"), (ledger.Ledger, "note_stage"),
-    (os, "fsync"), (transaction, "_put"), (reload, "run_command"), (reload, "check"),
+    (os, "fsync"), (local_files, "_put"), (reload, "run_command"), (reload, "check"),
     (ledger.Ledger, "settle")]
 for owner, name in STEPS:
     setattr(owner, name, dying(getattr(owner, name)))

@@ -21,6 +21,7 @@ from enginesweep.core.config.space import Options, Space
 from enginesweep.core.errors import Problem
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
+from enginesweep.core.option_roles import OptionRole
 from enginesweep.core.records.run import Toolchain
 from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
@@ -169,6 +170,10 @@ BACKEND = Backend(
     Settings=Settings,
     objection=objection,
     reference=reference,
+    # llama.cpp batches `parallel` requests. Its `batch_size` counts tokens, and limits a step only
+    # through the micro-batch.
+    own_roles=lambda _: {"gguf": OptionRole.WEIGHT_FORMAT, "batch_size": None},
+    common_names={"parallel": "max_batch_size", "batch_size": "max_num_tokens"},
     review_space=review_space,
     review_model=review_model,
     usages=usages,

@@ -20,6 +20,7 @@ from enginesweep.core.config.space import Options, Space
 from enginesweep.core.errors import Problem
 from enginesweep.core.hardware import Device
 from enginesweep.core.model import Model
+from enginesweep.core.option_roles import OptionRole
 from enginesweep.core.records.run import Plan, Toolchain
 from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
@@ -177,6 +178,7 @@ BACKEND = Backend(
     objection=rules.objection,
     identity=lambda job: options.export_of(job).flags,
     reference=reference,
+    own_roles=lambda _: dict.fromkeys(("auto_cast", "auto_cast_type"), OptionRole.OTHER_PRECISION),
     review_space=review_space,
     review_model=review_model,
     review_plan=review_plan,

@@ -29,11 +29,14 @@ from enginesweep.backends.tensorrt_llm import (
     serve_config,
     toolchain,
 )
-from enginesweep.core.config.space import Options
+from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.space import Options, Space
 from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
+from enginesweep.core.option_roles import OptionRole
 from enginesweep.core.records.run import Plan, Toolchain
+from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
 from enginesweep.models import resolve
@@ -132,6 +135,17 @@ def reference(job: Job) -> Options:
     return next(viable, base)
 
 
+def shortlist(space: Space, settings: Options, goal: Goal) -> ShortlistRank | None:
+    """Ranks as TensorRT Cloud picks: by quantization, on the fewest GPUs (for latency, most)."""
+    if not space.settings.get("picks"):
+        return None
+    block, cache = settings.get("awq_block_size"), settings.get("kv_cache_dtype")
+    words = [settings.get("qformat"), block and f"block {block}", cache and f"{cache} KV"]
+    gpus = int(settings.get("tp_size") or 1) * int(settings.get("pp_size") or 1)
+    preference = -gpus if goal.objective.endswith("latency") else gpus
+    return ShortlistRank(", ".join(str(word) for word in words if word), preference)
+
+
 def _commands(job: Job, context: CommandContext) -> list[Command]:
     made = recipe(job)
     commands = [stage.command(context) for stage in made.stages]
@@ -190,6 +204,8 @@ BACKEND = Backend(
     objection=rules.objection,
     identity=effective.settings,
     reference=reference,
+    own_roles=lambda _: {"awq_block_size": OptionRole.QUANTIZATION_BLOCK},
+    shortlist=shortlist,
     review_space=review.space,
     review_model=review.model,
     review_plan=review.plan,

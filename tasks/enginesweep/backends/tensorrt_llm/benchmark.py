@@ -6,12 +6,12 @@ import statistics
 from pathlib import Path
 
 from enginesweep.backends.interface import BenchmarkContext, CommandContext, Job
-from enginesweep.backends.tensorrt_llm import extra, logs, toolchain
+from enginesweep.backends.tensorrt_llm import extra, loads, logs, toolchain
 from enginesweep.backends.tensorrt_llm.loads import Load
-from enginesweep.core.config.workload import Level, level_name
+from enginesweep.core.config.workload import Level
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
-from enginesweep.core.metrics import METRIC_NAMES, Metrics
+from enginesweep.core.metrics import METRIC_NAMES, Metrics, usd_per_million_tokens
 from enginesweep.core.records.run import Measurement
 from enginesweep.host.processes.children import Command
 
@@ -74,7 +74,7 @@ def _metrics(printed: dict[str, float], sent: int, load: Load, price: float | No
     metrics["requests_per_s"] = (sent - errors) / duration_s  # It prints only two decimals.
     if rate := metrics["output_tokens_per_s"]:
         metrics["output_tokens_per_s_per_device"] = rate / load.case.ranks
-        metrics["usd_per_million_tokens"] = price and price / 3600 / rate * 1e6
+        metrics["usd_per_million_tokens"] = usd_per_million_tokens(price, rate)
     return metrics
 
 
@@ -127,12 +127,9 @@ def _measure(job: Job, bench: BenchmarkContext, load: Load, level: Level) -> Mea
 
 def climb(job: Job, bench: BenchmarkContext, load: Load) -> str | None:
     """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
-    for level in load.levels:
-        measurement = _measure(job, bench, load, level)
-        goes_on = bench.record(measurement)
-        if measurement.doubts:
-            where = f"{load.workload.name} at {level_name(level.concurrency, level.request_rate)}"
-            return f"{measurement.doubts[0]} ({where})"
-        if not goes_on:
-            break
+    while level := bench.next_level(load.workload, loads.level_settings(load.case)):
+        measured = _measure(job, bench, load, loads.by_ratio(job, load.workload, level))
+        bench.record(measured)
+        if measured.doubts:
+            return f"{measured.doubts[0]} ({load.workload.name} at {measured.level})"
     return None

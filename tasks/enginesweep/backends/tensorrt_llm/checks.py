@@ -217,7 +217,7 @@ def _rouge(
     drift = Drift(
         positions=ARTICLES, kl=None, agreement=None, rouge1=score, reference_rouge1=reference
     )
-    bench.note(drift=drift)
+    bench.record_drift(drift)
     if reference is not None and score < reference * (1 - quality.max_rouge_drop):
         return (
             f"quality: ROUGE-1 is {score:.1f}, {1 - score / reference:.0%} below the unquantized "

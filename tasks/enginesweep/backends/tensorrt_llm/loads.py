@@ -7,6 +7,7 @@ from typing import Any
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.tensorrt_llm import effective
+from enginesweep.core.config.space import Options
 from enginesweep.core.config.workload import Lengths, Level, Workload
 
 
@@ -33,20 +34,28 @@ def of(job: Job, built: Mapping[str, Any] | None = None) -> list[Load]:
     sweep, loads = job.plan.sweep, []
     for workload in sweep.workloads:
         case = effective.case(job, workload.name, built)
-        profile = job.space.settings.get("profiles", {}).get(workload.name, {})
-        batch = getattr(case, "runtime_max_batch_size", None) or case.max_batch_size
-        levels = sweep.levels(workload, {"max_batch_size": batch})
-        if ratio := profile.get("request_ratio"):
-            levels = [_by_ratio(level, ratio, workload) for level in levels]
+        levels = sweep.levels(workload, level_settings(case))
+        levels = [by_ratio(job, workload, level) for level in levels]
+        streaming = _profile(job, workload).get("streaming", True)
         prompt = job.plan.prompt_tokens[str(workload.name)]
         prompt = min(prompt, getattr(case, "max_prompt_len", None) or prompt)
         reply = max(_longest(workload.output_tokens, level.requests) for level in levels)
-        loads.append(Load(workload, levels, case, profile.get("streaming", True), prompt, reply))
+        loads.append(Load(workload, levels, case, streaming, prompt, reply))
     return loads
 
 
-def _by_ratio(level: Level, ratio: int, workload: Workload) -> Level:
-    if level.concurrency is None:
+def _profile(job: Job, workload: Workload) -> Any:
+    return job.space.settings.get("profiles", {}).get(workload.name, {})
+
+
+def level_settings(case: effective.Case) -> Options:
+    """Returns the batch size that a workload's `concurrency: max_batch_size` stands for."""
+    return {"max_batch_size": getattr(case, "runtime_max_batch_size", None) or case.max_batch_size}
+
+
+def by_ratio(job: Job, workload: Workload, level: Level) -> Level:
+    """Returns the level with the requests that its profile's `request_ratio` asks for."""
+    if level.concurrency is None or not (ratio := _profile(job, workload).get("request_ratio")):
         return level
     wanted = max(level.concurrency * ratio, 2)  # A median needs two.
     return replace(level, requests=min(wanted, workload.requests or wanted))

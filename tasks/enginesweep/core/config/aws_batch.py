@@ -4,12 +4,19 @@ from typing import Annotated
 
 from pydantic import Field
 
+from enginesweep.core.config.launcher import LauncherSettings
 from enginesweep.core.digest import digest
-from enginesweep.core.fields import Count, Section, Word
+from enginesweep.core.fields import Count, Word
 
 
-class Batch(Section):
+class Batch(LauncherSettings):
     """Where a space's trials and its confirmation run as jobs."""
+
+    key = "batch"
+    reach_warning = (
+        "runs on AWS Batch, whose jobs must reach the store and the model. Use Amazon's S3 and a "
+        "Hub model, unless the job definition leads to them."
+    )
 
     job_queue: Annotated[Word, Field(pattern=r"^[\w:/-]+$")]
     """A name or an ARN. It must have one instance type."""

@@ -44,18 +44,8 @@ class Server(Section):
     shadow: bool = False
     """Whether this config's diff is only shown, in every mode."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _default_path(cls, data: Any) -> Any:
-        """A hosted endpoint has no file of its own, so one of ours says what it is to run."""
-        if isinstance(data, dict) and "path" not in data and "endpoint" in data:
-            return data | {"path": f"{{home}}/servers/{data['endpoint']}.json"}
-        return data
-
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.path:
-            raise Problem("needs a 'path'. Add the server's config file.")
         for key, needed in (("expect", "check"), ("engines_seen_as", "engines")):
             if getattr(self, key) and not getattr(self, needed):
                 raise Problem(f"means nothing without '{needed}'. Add that.", (key,))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from enginesweep.core.config.aws_batch import Batch
+from enginesweep.core.config.launcher import LauncherSettings
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import KeyPath, Problem, suggest
 from enginesweep.core.fields import Amount, Name, Scalar, Section, Value, Word, as_text, listed
@@ -60,11 +61,9 @@ class Space(Section):
 
     @model_validator(mode="after")
     def _check_queue(self) -> Self:
-        if self.batch and self.queue in ("cpu", "gpu", "trn1"):
-            problem = (
-                f"'{self.queue}' is a queue of workers, but this space has 'batch'. Remove it."
-            )
-            raise Problem(problem, ("queue",))
+        if self.launcher and self.queue in ("cpu", "gpu", "trn1"):
+            problem = f"is a queue of workers, but this space has '{self.launcher.key}'. Remove it."
+            raise Problem(f"'{self.queue}' {problem}", ("queue",))
         return self
 
     @model_validator(mode="after")
@@ -92,12 +91,7 @@ class Space(Section):
 
     @model_validator(mode="after")
     def _check_named_candidates(self) -> Self:
-        named: list[tuple[KeyPath, dict[str, Scalar]]] = [
-            (("baseline",), self.baseline or {}),
-            (("reference",), self.reference),
-            *((("priority", index), chosen) for index, chosen in enumerate(self.priority)),
-        ]
-        for place, chosen in named:
+        for place, chosen in (self.named_candidates | {("reference",): self.reference}).items():
             for name in chosen.keys() - self.options.keys():
                 remedy = suggest(name, self.options)
                 problem = f"'{name}' is not among this space's options. {remedy}"
@@ -111,6 +105,17 @@ class Space(Section):
     def settings(self) -> dict[str, Any]:
         """The backend's own keys, such as `serve`."""
         return self.model_extra or {}
+
+    @property
+    def named_candidates(self) -> dict[KeyPath, Options]:
+        """The baseline and the priorities, by their place in the space."""
+        first: dict[KeyPath, Options] = {("baseline",): self.baseline or {}}
+        return first | {("priority", index): chosen for index, chosen in enumerate(self.priority)}
+
+    @property
+    def launcher(self) -> LauncherSettings | None:
+        """The section that has its trials run as jobs, such as `batch`."""
+        return next((v for v in vars(self).values() if isinstance(v, LauncherSettings)), None)
 
     @property
     def swept(self) -> list[str]:

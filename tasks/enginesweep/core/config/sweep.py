@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from enginesweep.core.config.aws_batch import Batch
 from enginesweep.core.config.goal import Goal
+from enginesweep.core.config.launcher import LauncherSettings
 from enginesweep.core.config.on_release import OnRelease, shorthand
 from enginesweep.core.config.promote import Promote
 from enginesweep.core.config.quality import Quality
@@ -102,16 +102,17 @@ class Sweep(Section):
     def _one_place_a_queue(self) -> Self:
         first: dict[str | None, Space] = {}
         for index, space in enumerate(self.spaces):
-            if space.queue and first.setdefault(space.queue, space).batch != space.batch:
+            other = first.setdefault(space.queue, space).launcher
+            if space.queue and other != space.launcher and (launcher := other or space.launcher):
                 raise Problem(
-                    f"another space has the queue '{space.queue}' and a different 'batch'. "
-                    "Give each a queue of its own.",
+                    f"another space has the queue '{space.queue}' and a different "
+                    f"'{launcher.key}'. Give each a queue of its own.",
                     ("spaces", index, "queue"),
                 )
         return self
 
-    def batch_of(self, queue: str) -> Batch | None:
-        return next((space.batch for space in self.spaces if space.queue == queue), None)
+    def launcher_of(self, queue: str) -> LauncherSettings | None:
+        return next((space.launcher for space in self.spaces if space.queue == queue), None)
 
     @property
     def queues(self) -> list[str]:
@@ -151,11 +152,11 @@ class Sweep(Section):
             for name, value in candidate.options.items()
             if space.options.get(name) != (value,)
         ]
-        for other in self.spaces if words and space.size == 1 else ():
-            # As the quality reference of a cache config's entry is another entry.
-            is_it = other.size == 1 and other.point(0) == candidate.options
-            if is_it and other.name and other.key == space.key:
-                return other.name
+        if words and space.size == 1:  # As the reference of a cache config's entry is another one.
+            for other in self.spaces:
+                is_it = other.size == 1 and other.point(0) == candidate.options
+                if is_it and other.name and other.key == space.key:
+                    return other.name
         if len(self.spaces) > 1:
             words.insert(0, space.name or f"{space.backend}#{candidate.space + 1}")
         return " ".join(words) or space.name or space.backend

@@ -9,12 +9,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from enginesweep.core.errors import Problem
-from enginesweep.core.fields import Amount, Count, Integer, Name, Number, Scalar, Section, listed
+from enginesweep.core.fields import (
+    Amount,
+    Count,
+    Integer,
+    Name,
+    Number,
+    Scalar,
+    Section,
+    as_text,
+    listed,
+)
+from enginesweep.core.option_roles import LEVEL_OPTIONS
 
 # Warm-up sends every prompt length once, which is affordable only for a limited number of them.
 MAX_DISTINCT_LENGTHS = 32
 MAX_WORKLOADS = 32
 MAX_LEVELS = 64
+MAX_USERS = 50_000
 
 
 class Lengths(Section):
@@ -47,16 +59,15 @@ def _lengths(value: Any) -> Any:
 
 
 TokenCount = Annotated[Lengths, BeforeValidator(_lengths, json_schema_input_type=Count | Lengths)]
-_USERS: TypeAdapter[int] = TypeAdapter(Annotated[Count, Field(le=50_000)])
-_BATCH_OPTIONS = ("max_batch_size", "batch_size", "parallel", "max_num_seqs")
+_USERS: TypeAdapter[int] = TypeAdapter(Annotated[Count, Field(le=MAX_USERS)])
 
 
 def _users(value: Any) -> int | str:
-    return str(value) if value in _BATCH_OPTIONS else _USERS.validate_python(value)
+    return str(value) if value in LEVEL_OPTIONS else _USERS.validate_python(value)
 
 
 _Users = Annotated[
-    int | str, PlainValidator(_users, json_schema_input_type=Count | Literal[_BATCH_OPTIONS])
+    int | str, PlainValidator(_users, json_schema_input_type=Count | Literal[LEVEL_OPTIONS])
 ]
 _Concurrencies = Annotated[tuple[_Users, ...], Field(min_length=1, max_length=MAX_LEVELS)]
 _Rates = Annotated[
@@ -132,6 +143,16 @@ class Workload(Section):
     def named_levels(self) -> list[str]:
         """The options whose values are load levels."""
         return [level for level in self.concurrency or () if isinstance(level, str)]
+
+    def why_no_level(self, name: str, value: Scalar) -> str | None:
+        """Says why an option's value cannot be a load level, if the workload takes it for one."""
+        is_users = str(value).isdecimal() and 0 < int(str(value)) <= MAX_USERS
+        if is_users or value is None or name not in self.named_levels:
+            return None
+        return (
+            f"the workload {self.name} takes {name} for its number of users, and {as_text(value)} "
+            f"is no whole number from 1 to {MAX_USERS:,}"
+        )
 
     def levels(self, settings: Mapping[str, Scalar], samples_needed: int = 1) -> list[Level]:
         """The ladder, rising. Each level has enough requests for its users and percentiles."""

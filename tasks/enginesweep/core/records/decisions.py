@@ -1,5 +1,6 @@
 """The records of what a run decided, and of the ledger. The rules of `records` hold here too."""
 
+import os
 from typing import Literal
 
 from enginesweep.core.model import Model
@@ -105,6 +106,11 @@ class Promotion(Record):
     """What the configs point at afterwards. For a rollback, that is the earlier champion's."""
     expected: dict[str, str] = {}
     """By address, the text that a server's `expect` page must have afterwards."""
+
+    def change_of(self, path: str) -> FileChange | None:
+        """Returns what it did to a file. Another host may mean a file of its own by that path."""
+        real = os.path.realpath(path)
+        return next((file for file in self.files if os.path.realpath(file.path) == real), None)
 
 
 class Settlement(Record):

@@ -5,6 +5,7 @@ Raise FORMAT_VERSION for a change that an earlier release would misread or refus
 in a plan's sweep, and keep the records' keys: that release can then tell its user to upgrade.
 """
 
+import math
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -183,6 +184,13 @@ class Measurement(Part):
     @property
     def level(self) -> str:
         return level_name(self.concurrency, self.request_rate)
+
+    @property
+    def users(self) -> int:
+        """The most requests open at once. At a rate, by Little's law with the slow ones' time."""
+        slow_s = (self.metrics.get("e2e_p99_ms") or self.metrics.get("e2e_mean_ms") or 0) / 1000
+        others = math.ceil((self.request_rate or 0) * slow_s)
+        return self.concurrency or min(self.requests, others + 1)
 
 
 class Reply(Part):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.metrics import METRIC_NAMES, STATISTICS
-from enginesweep.core.result_rows import common_name
+from enginesweep.core.option_roles import common_name
 
 IGNORE = "ignore"
 OPTION = "option:"

@@ -20,7 +20,7 @@ from enginesweep.host.processes import ownership
 log = logging.getLogger(__name__)
 
 
-_CONTAINER_RUNNERS = ("docker", "podman", "nerdctl")
+CONTAINER_RUNNERS = ("docker", "podman", "nerdctl")
 _POLL_S = 0.1
 _SETTLE_S = 3
 """How long a process that has just ended may still be listed on its device."""
@@ -34,7 +34,7 @@ def escapes_lease(device: Device, toolchain: Toolchain) -> bool:
         return False
     variable, prefix = VENDORS[device.family].VARIABLE, toolchain.prefix
     passed = {variable, f"--env={variable}", f"-e{variable}", f"-e={variable}", "--env-host"}
-    return any(Path(word).name in _CONTAINER_RUNNERS for word in prefix) and not passed & {*prefix}
+    return any(Path(word).name in CONTAINER_RUNNERS for word in prefix) and not passed & {*prefix}
 
 
 def foreign(found: Inventory, held: Set[str]) -> list[DeviceProcess]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from enginesweep.core.option_roles import OptionRole
 from enginesweep.search.heuristic import evidence, roofline
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.evidence import Evidence
@@ -17,6 +18,7 @@ from enginesweep.search.heuristic.layout import Layout, Points
 from enginesweep.search.heuristic.roofline import TERMS, Constants, Floats
 from enginesweep.search.heuristic.traits import Trait, closeness
 
+_FORMAT = OptionRole.WEIGHT_FORMAT
 # Standard deviations of logarithms, so 0.1 is about 10%.
 # fmt: off
 FACTOR_SPREADS = {
@@ -24,7 +26,7 @@ FACTOR_SPREADS = {
     "common":   (0.10,  0.15, 0.30, 0.30,  0.35,  0.70, 1.00, 0.50, 0.80, 0.15),
     "program":  (0.05,  0.05, 0.15, 0.15,  0.15,  0.25, 0.50, 0.25, 0.50, 0.10),
     "hardware": (0.08,  0.10, 0.20, 0.20,  0.25,  0.25, 0.30, 0.30, 0.20, 0.10),
-    "weights":  (0.02,  0.12, 0.20, 0.03,  0.15,  0.10, 0.03, 0.03, 0.05, 0.05),
+    _FORMAT:    (0.02,  0.12, 0.20, 0.03,  0.15,  0.10, 0.03, 0.03, 0.05, 0.05),
     "stale":    (0.10,  0.05, 0.10, 0.10,  0.10,  0.20, 0.20, 0.10, 0.20, 0.05),
 }
 NO_DATA_SHEET =  (1.50,  0.70, 1.00, 0.70,  1.00,  0.70, 0.70, 0.50, 0.20, 0.10)
@@ -89,7 +91,7 @@ class Belief:
         yield np.ones(len(rows)), np.array(FACTOR_SPREADS["common"])
         if self._known.points.is_stale.any():
             yield points.is_stale, np.array(FACTOR_SPREADS["stale"])
-        for name in ("program", "hardware", "weights"):
+        for name in ("program", "hardware", _FORMAT):
             if trait := layout.traits.get(name):
                 codes = trait.codes(rows)
                 for code in range(len(trait.numbers)):

@@ -35,8 +35,8 @@ class Coding:
     def __init__(self, state: SearchState, seen: Iterable[Candidate] = ()) -> None:
         """`seen` may have values that the file does not list, as a champion's can be."""
         self.spaces = spaces = state.sweep.spaces
-        self.defaults = state.defaults or [{}] * len(spaces)
-        self.sources = list(map(meaning.sources, spaces, self.defaults))
+        self.descriptions = state.descriptions
+        self.sources = list(map(meaning.sources, spaces, self.descriptions))
         self._values = [
             {
                 name: {as_text(value): value for value in values}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from enginesweep.core.option_roles import NUMBER_FORMATS
 from enginesweep.core.records.run import Trial
-from enginesweep.search.heuristic import meaning, roofline
+from enginesweep.search.heuristic import roofline
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Floats
@@ -72,7 +73,7 @@ class SuccessChance:
         for name, trait in self._layout.traits.items():
             bad, good = trait.codes(self._bad), trait.codes(self._good)
             share = np.bincount(bad, minlength=len(trait.numbers))[bad] ** 2.0 * ~np.isin(bad, good)
-            if name in meaning.PRECISIONS:
+            if name in NUMBER_FORMATS:
                 share = share * np.where(is_rejected, _PRECISION_BLAME, 1)
             shares[name] = share
             implied[name] = np.eye(len(trait.numbers))[bad]

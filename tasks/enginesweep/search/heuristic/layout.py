@@ -13,6 +13,8 @@ from enginesweep.core.config.space import Candidate
 from enginesweep.core.fields import Scalar
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model_shape import Shape
+from enginesweep.core.option_roles import NUMBER_FORMATS, PARALLEL_SIZES
+from enginesweep.core.option_roles import OptionRole as Role
 from enginesweep.search.heuristic import meaning
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
@@ -28,6 +30,7 @@ _TYPICAL_SHAPE = Shape(
 _TYPICAL_GB_S_AND_TFLOPS = {"cpu": (30, 0.3), "gpu": (1000, 150), "neuron": (400, 95)}
 _TYPICAL_LINK_GB_S = 32
 _UNLIMITED = 1e18
+_UNLIMITED_BY_DEFAULT = (Role.BATCH_SIZE, Role.BATCH_SIZE_CAP, Role.STEP_TOKENS_CAP)
 _OTHER_VENDORS = re.compile(r"\bMI\d|AMD|Instinct|Radeon|Gaudi|Intel|TPU", re.IGNORECASE)
 _COMPILED = re.compile(r"tensorrt|trtllm|neuron")
 
@@ -56,8 +59,8 @@ class Layout(Coding):
         self.traits = traits_of(self)
         self._prompt_tokens = state.prompt_tokens
 
-    def _by_meaning(self, name: str, read: Callable[[int, Scalar], float]) -> Lookup:
-        return self.lookup([sources.get(name, Source()) for sources in self.sources], read)
+    def _by_role(self, role: Role, read: Callable[[int, Scalar], float]) -> Lookup:
+        return self.lookup([sources.get(role, Source()) for sources in self.sources], read)
 
     @functools.cached_property
     def _figures(self) -> dict[str, Lookup]:
@@ -74,16 +77,16 @@ class Layout(Coding):
             return peaks[found[1]] / peaks["bf16"] if found and known else 1
 
         def devices(position: int, value: Scalar) -> float:
-            is_stated = "devices" in self.sources[position]
+            is_stated = Role.DEVICES in self.sources[position]
             return meaning.number(value) or self.hardware[position].devices * is_stated
 
-        defaults = {"tensor": 0, "pipeline": 1, "data": 1, "batch": _UNLIMITED}
-        defaults |= {"step_tokens": 8192, "memory_share": 1, "cache_share": 1}
-        defaults |= {"batch_cap": _UNLIMITED, "step_tokens_cap": _UNLIMITED}
-        reads = {name: number(default) for name, default in defaults.items()}
-        reads |= dict.fromkeys(meaning.PRECISIONS, bits) | {"devices": devices}
-        lookups = {name: self._by_meaning(name, read) for name, read in reads.items()}
-        return lookups | {"speedup": self._by_meaning("weights", speedup)}
+        defaults = {Role.TENSOR_PARALLEL: 0, Role.STEP_TOKENS: 8192.0}
+        defaults |= dict.fromkeys((*PARALLEL_SIZES[1:], Role.MEMORY_SHARE, Role.KV_CACHE_SHARE), 1)
+        defaults |= dict.fromkeys(_UNLIMITED_BY_DEFAULT, _UNLIMITED)
+        reads = {role: number(default) for role, default in defaults.items()}
+        reads |= dict.fromkeys(NUMBER_FORMATS, bits) | {Role.DEVICES: devices}
+        lookups = {str(role): self._by_role(role, read) for role, read in reads.items()}
+        return lookups | {"speedup": self._by_role(Role.WEIGHT_FORMAT, speedup)}
 
     @functools.cached_property
     def _sheets(self) -> dict[str, Floats]:
@@ -100,7 +103,7 @@ class Layout(Coding):
                 "is_other_vendor": bool(is_other) or hardware.family == "neuron",
             }
 
-        sheets = list(map(sheet, self.hardware, map(meaning.program, self.spaces)))
+        sheets = list(map(sheet, self.hardware, [d.program for d in self.descriptions]))
         return {name: np.array([float(s[name]) for s in sheets]) for name in sheets[0]}
 
     def has_data_sheet(self, position: int) -> bool:
@@ -108,13 +111,13 @@ class Layout(Coding):
         return bool(self.model.shape and hardware.bandwidth_gb_s and "bf16" in hardware.tflops)
 
     def _tensor(self, rows: Ints) -> Floats:
-        named, stated, pipeline, data = (
-            self._figures[name](rows) for name in ("tensor", "devices", "pipeline", "data")
-        )
+        named, pipeline, data = (self._figures[role](rows) for role in PARALLEL_SIZES)
+        stated = self._figures[Role.DEVICES](rows)
         return np.where(named > 0, named, np.maximum(stated / (pipeline * data), 1))
 
     def devices(self, rows: Ints) -> Floats:
-        stated, pipeline, data = (self._figures[n](rows) for n in ("devices", "pipeline", "data"))
+        pipeline, data = (self._figures[role](rows) for role in PARALLEL_SIZES[1:])
+        stated = self._figures[Role.DEVICES](rows)
         return np.where(stated > 0, stated, self._tensor(rows) * pipeline * data)
 
     def fits_machine(self, rows: Ints) -> NDArray[np.bool_]:
@@ -140,8 +143,10 @@ class Layout(Coding):
             sources = [
                 Source(option=level)
                 if isinstance(level, str) and level in space.options
-                else Source(value=defaults.get(level) if isinstance(level, str) else level)
-                for space, defaults in zip(self.spaces, self.defaults, strict=True)
+                else Source(
+                    value=d.implied_settings.get(level) if isinstance(level, str) else level
+                )
+                for space, d in zip(self.spaces, self.descriptions, strict=True)
             ]
             return self.lookup(sources, lambda _, value: meaning.number(value) or 1)
 
@@ -172,8 +177,9 @@ class Layout(Coding):
         found = {name: lookup(rows) for name, lookup in self._figures.items()}
         sheet = {name: figures[rows[:, 0]] for name, figures in self._sheets.items()}
         own_bits = (meaning.precision(self.model.quantization or self.model.gguf_type) or (0,))[0]
-        plain_bits = np.where(found["dtype"] > 0, found["dtype"], 16)
-        key_bits = np.where(found["keys"] > 0, found["keys"], plain_bits)
+        weight_bits, plain_bits, key_bits, value_bits = (found[role] for role in NUMBER_FORMATS)
+        plain_bits = np.where(plain_bits > 0, plain_bits, 16)
+        key_bits = np.where(key_bits > 0, key_bits, plain_bits)
         inputs = [
             w.input_tokens.mean if w.input_tokens else self._prompt_tokens.get(str(w.name), 512)
             for w in workloads
@@ -184,12 +190,15 @@ class Layout(Coding):
         outputs = [w.output_tokens.mean for w in workloads]
         return Setup(
             **sheet,
-            **{name: found[name] for name in ("pipeline", "data")},
-            **{n: np.minimum(found[n], found[f"{n}_cap"]) for n in ("batch", "step_tokens")},
-            **{name: np.minimum(found[name], 1) for name in ("memory_share", "cache_share")},
+            pipeline=found[Role.PIPELINE_PARALLEL],
+            data=found[Role.DATA_PARALLEL],
+            batch=np.minimum(found[Role.BATCH_SIZE], found[Role.BATCH_SIZE_CAP]),
+            step_tokens=np.minimum(found[Role.STEP_TOKENS], found[Role.STEP_TOKENS_CAP]),
+            memory_share=np.minimum(found[Role.MEMORY_SHARE], 1),
+            cache_share=np.minimum(found[Role.KV_CACHE_SHARE], 1),
             tensor=self._tensor(rows),
-            weight_bits=np.where(found["weights"] > 0, found["weights"], own_bits or plain_bits),
-            cache_bits=(key_bits + np.where(found["values"] > 0, found["values"], key_bits)) / 2,
+            weight_bits=np.where(weight_bits > 0, weight_bits, own_bits or plain_bits),
+            cache_bits=(key_bits + np.where(value_bits > 0, value_bits, key_bits)) / 2,
             flops=sheet["flops_16"] * found["speedup"],
             input_tokens=np.array(inputs, dtype=float)[points.workloads],
             cached_tokens=np.array(cached, dtype=float)[points.workloads],

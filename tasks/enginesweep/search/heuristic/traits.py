@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from enginesweep.core.fields import as_text
-from enginesweep.search.heuristic import meaning
+from enginesweep.core.option_roles import OptionRole as Role
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.roofline import Floats
@@ -39,15 +39,15 @@ def traits_of(coding: Coding) -> dict[str, Trait]:
             Source(value=f"local/{s.queue}" if s.hardware == "local" else s.hardware)
             for s in coding.spaces
         ],
-        "program": [Source(value=meaning.program(space)) for space in coding.spaces],
+        "program": [Source(value=described.program) for described in coding.descriptions],
         "space": [Source(value=f"#{space.key}") for space in coding.spaces],
     }
     for position, (space, sources) in enumerate(zip(coding.spaces, coding.sources, strict=True)):
         explained = {source.option for source in sources.values()}
         named = {f"option {n}": Source(option=n) for n in space.options if n not in explained}
-        tensor = sources.get("tensor")
+        tensor = sources.get(Role.TENSOR_PARALLEL)
         for name, source in (sources | named).items():
-            if name != "devices" or (source.option and source != tensor):
+            if name != Role.DEVICES or (source.option and source != tensor):
                 found.setdefault(name, [Source()] * count)[position] = source
     traits = (_trait(coding, name, sources) for name, sources in found.items())
     return {trait.name: trait for trait in traits if len(trait.numbers) > 1}

@@ -15,9 +15,11 @@ from enginesweep.core.text import line_end
 from enginesweep.servers import asking, edit_tree, executor, trees
 from enginesweep.servers.grps import keys, tokens
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
     NoConfig,
+    ServerCheck,
     ServerKind,
     Target,
     as_saved,
@@ -25,6 +27,7 @@ from enginesweep.servers.interface import (
     text_of,
 )
 
+_NEWEST_IMAGE = "0.16.0"
 _SHIPPED_CONCURRENCY = 32
 _DEFAULT_MAX_INPUT_LEN = 1024
 _NEW_CONFIG = """\
@@ -262,14 +265,14 @@ def _admit(target: Target) -> None:
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    backend="tensorrt-llm",
-    objection=lambda target, deployable: next(_objections(target, deployable), None),
-    paths=_paths,
-    cautions=_cautions,
-    complete=_complete,
-    staleness=_staleness,
-    admit=_admit,
-    default_runtime="0.16.0",  # Of its newest published image.
+    ConfigFormat(
+        Settings,
+        _render,
+        backend="tensorrt-llm",
+        objection=lambda target, deployable: next(_objections(target, deployable), None),
+        paths=_paths,
+        cautions=_cautions,
+        default_runtime=_NEWEST_IMAGE,
+    ),
+    ServerCheck(complete=_complete, staleness=_staleness, admit=_admit),
 )

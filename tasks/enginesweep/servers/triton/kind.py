@@ -7,9 +7,11 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Count, Name, Section, Value, as_text
 from enginesweep.servers import asking, executor
 from enginesweep.servers.interface import (
+    ConfigFormat,
     DeployableCandidate,
     Files,
     NoConfig,
+    ServerCheck,
     ServerKind,
     Target,
     as_saved,
@@ -148,14 +150,15 @@ def _staleness(target: Target, files: Files) -> str | None:
 
 
 KIND = ServerKind(
-    Settings,
-    _render,
-    backend="tensorrt-llm",
-    objection=_objection,
-    paths=_paths,
-    cautions=lambda target, _, deployable: executor.ranks_caution(
-        deployable, "--world_size", _settings(target).world_size
+    ConfigFormat(
+        Settings,
+        _render,
+        backend="tensorrt-llm",
+        objection=_objection,
+        paths=_paths,
+        cautions=lambda target, _, deployable: executor.ranks_caution(
+            deployable, "--world_size", _settings(target).world_size
+        ),
     ),
-    complete=_complete,
-    staleness=_staleness,
+    ServerCheck(complete=_complete, staleness=_staleness),
 )

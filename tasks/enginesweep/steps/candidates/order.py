@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from enginesweep.backends import BACKENDS
-from enginesweep.core.config.space import Candidate, Options, Space
+from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.records.run import Plan
-from enginesweep.search.interface import SearchState, Strategy
+from enginesweep.search.interface import SearchState, SpaceDescription, Strategy
 from enginesweep.steps.candidates import shortlist as shortlist_search
 from enginesweep.steps.recipes import job_of, objection, recipe
 from enginesweep.steps.server_configs import compatibility
@@ -22,10 +22,9 @@ def _not_worth_trying(plan: Plan, candidate: Candidate) -> str | None:
     reason = objection(plan, candidate)
     if reason or candidate == plan.incumbent or not plan.sweep.promote.servers:
         return reason
-    made = recipe(plan, candidate)
-    return compatibility.objection_before_trial(
-        plan, candidate, made.settings, is_built=bool(made.stages)
-    )
+    deployable = compatibility.deployable_before_trial(plan, candidate)
+    measured_on = compatibility.MeasuredOn(plan.hardware[candidate.space])
+    return compatibility.first_objection(plan, lambda _: deployable, measured_on)
 
 
 def _identity(plan: Plan, candidate: Candidate) -> str:
@@ -40,16 +39,17 @@ def first(plan: Plan, queue: str) -> list[Candidate]:
     for position, space in enumerate(spaces):
         for own in space.priority:
             written = Candidate.of(position, space, space.point(0) | own)
-            if space.settings.get("picks") and objection(plan, written):
+            if shortlist_search.has_shortlist(plan.sweep, space) and objection(plan, written):
                 others = shortlist_search.on_other_checkpoints(plan.sweep, own)
                 written = next((c for c in others if not objection(plan, c)), written)
             wanted.append(written)
     return [candidate for candidate in wanted if spaces[candidate.space].queue == queue]
 
 
-def _defaults(space: Space) -> Options:
-    choices = BACKENDS[space.backend].Choices
-    return {name: field.default for name, field in choices.model_fields.items()} if choices else {}
+def describe(space: Space) -> SpaceDescription:
+    """Returns what the space's backend tells the search."""
+    own = BACKENDS[space.backend]
+    return SpaceDescription(own.roles(space), own.implied_settings(space), own.program(space))
 
 
 def initial_state(plan: Plan, queue: str) -> SearchState:
@@ -67,20 +67,10 @@ def initial_state(plan: Plan, queue: str) -> SearchState:
         plan.model,
         queue,
         hardware=plan.hardware,
-        defaults=list(map(_defaults, plan.sweep.spaces)),
+        descriptions=list(map(describe, plan.sweep.spaces)),
         prompt_tokens=plan.prompt_tokens,
         admits=lambda candidate: _not_worth_trying(plan, candidate) is None,
         stages=stages,
-    )
-
-
-def within_shortlist(plan: Plan, state: SearchState, *, hedges: bool = False) -> SearchState:
-    """Without what cannot become a pick, where only picks can win."""
-    return shortlist_search.narrow(
-        state,
-        lambda c: BACKENDS[c.backend].identity(job_of(plan, c)),
-        plan.incumbent,
-        hedges=hedges,
     )
 
 

@@ -1,119 +1,120 @@
-"""Keeps the heuristic search to what can become a pick.
+"""Keeps the heuristic search to the candidates that can get on a backend's shortlist.
 
-A pick goes by tp x pp first and by its score second. A search that went by the score alone would
-spend its trials on sizes that cannot win, and stop before it had tuned the one that can.
+The shortlist goes by preference first and by score second. A search that went by the score alone
+would spend its trials on sizes that cannot win, and stop before it had tuned the one that can.
 """
 
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from enginesweep.core.config.space import Candidate, Options
+from enginesweep.backends import BACKENDS, shortlist_rank
+from enginesweep.core.config.space import Candidate, Options, Space
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.fields import Scalar
-from enginesweep.core.records.run import Trial
+from enginesweep.core.option_roles import PARALLEL_SIZES, OptionRole
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.search.interface import SearchState
-from enginesweep.selection import shortlist
 from enginesweep.selection.ranking import score_trial
+from enginesweep.steps import recipes
 
-_WEIGHTS = ("qformat", "kv_cache_dtype", "awq_block_size")
-_SIZES = ("tp_size", "pp_size", "cp_size")
+_QUANTIZATION = (OptionRole.WEIGHT_FORMAT, OptionRole.KV_FORMAT, OptionRole.QUANTIZATION_BLOCK)
+_CHECKPOINT = (*_QUANTIZATION, *PARALLEL_SIZES)
 _TRIES = 2
 """After so many trials of a size with no score, the next size is searched as well."""
 
 
+def has_shortlist(sweep: Sweep, space: Space) -> bool:
+    return BACKENDS[space.backend].shortlist(space, {}, sweep.goal) is not None
+
+
 def applies(sweep: Sweep) -> bool:
-    has_picks = any(space.settings.get("picks") for space in sweep.spaces)
-    return has_picks and sweep.search.strategy == "heuristic"
+    has_any = any(has_shortlist(sweep, space) for space in sweep.spaces)
+    return has_any and sweep.search.strategy == "heuristic"
 
 
-def _better_sized(state: SearchState, candidate: Candidate) -> Iterator[tuple[int, Options]]:
-    """The same options in each parallel size that picks prefer, with the space that has them."""
-    sweep, own = state.sweep, candidate.options
-    rank = shortlist.size_rank(own, sweep)
-    for position, space in state.spaces():
-        if not space.settings.get("picks"):
-            continue
-        names = [name for name in _SIZES if name in space.options]
-        rest = {name: own.get(name) for name in space.options if name not in names}
-        if all(rest[name] in space.options[name] for name in rest):
-            for row in itertools.product(*(space.options[name] for name in names)):
-                if shortlist.size_rank(sizes := dict(zip(names, row, strict=True)), sweep) < rank:
-                    yield position, rest | sizes
+def _options_with(space: Space, wanted: Sequence[OptionRole]) -> list[str]:
+    roles = BACKENDS[space.backend].roles(space)
+    return [name for role in wanted for name in space.options if roles.get(name) == role]
+
+
+def _combinations(space: Space, names: Sequence[str]) -> Iterator[Options]:
+    for row in itertools.product(*(space.options[name] for name in names)):
+        yield dict(zip(names, row, strict=True))
 
 
 def on_other_checkpoints(sweep: Sweep, own: Options) -> Iterator[Candidate]:
-    """A priority trial's options with each quantization and parallel size of the sweep."""
+    """Yields a priority trial's options with each quantization and parallel size of the sweep."""
     for position, space in enumerate(sweep.spaces):
-        if space.settings.get("picks") and own.keys() <= space.options.keys():
-            names = [name for name in (*_WEIGHTS, *_SIZES) if name in space.options]
-            for row in itertools.product(*(space.options[name] for name in names)):
-                options = space.point(0) | dict(zip(names, row, strict=True)) | own
-                yield Candidate.of(position, space, options)
+        if has_shortlist(sweep, space) and own.keys() <= space.options.keys():
+            for checkpoint in _combinations(space, _options_with(space, _CHECKPOINT)):
+                yield Candidate.of(position, space, space.point(0) | checkpoint | own)
 
 
-def group_key(candidate: Candidate) -> tuple[Scalar, ...]:
-    """All of a candidate that decides the quantization and the size that it really gets."""
-    return candidate.space, *map(candidate.options.get, (*_WEIGHTS, *_SIZES))
-
-
-def narrow(
-    state: SearchState,
-    settings_of: Callable[[Candidate], Options],
-    live: Candidate | None,
-    *,
-    hedges: bool,
-) -> SearchState:
-    """A size is searched only while none that picks prefer has worked, or is still to be tried.
+def narrow(plan: Plan, state: SearchState, *, hedges: bool = False) -> SearchState:
+    """Admits a size only while no preferred one has worked, or is still to be tried.
 
     If it `hedges`, a trial that is still running counts as tried, for it may yet fail.
     """
     sweep = state.sweep
     if not applies(sweep):
         return state
+    deciding = [_options_with(space, _CHECKPOINT) for space in sweep.spaces]
+    sizes = [_options_with(space, PARALLEL_SIZES) for space in sweep.spaces]
+    ranks: dict[tuple[Scalar, ...], ShortlistRank | None] = {}
 
-    groups: dict[tuple[Scalar, ...], tuple[str, int]] = {}
+    def settings_of(candidate: Candidate) -> Options:
+        return BACKENDS[candidate.backend].identity(recipes.job_of(plan, candidate))
 
-    def group(candidate: Candidate) -> tuple[str, int]:
+    def rank_of(candidate: Candidate) -> ShortlistRank | None:
         # A pick asks about thousands of candidates, and their settings are slow to work out.
-        if (key := group_key(candidate)) not in groups:
-            settings = settings_of(candidate)
-            groups[key] = shortlist.quantization(settings), shortlist.size_rank(settings, sweep)
-        return groups[key]
+        key = candidate.space, *map(candidate.options.get, deciding[candidate.space])
+        if key not in ranks:
+            listed = has_shortlist(sweep, sweep.spaces[candidate.space])
+            ranks[key] = shortlist_rank(sweep, candidate, settings_of(candidate) if listed else {})
+        return ranks[key]
 
-    worked, failures = set[tuple[str, int]](), Counter[tuple[str, int]]()
+    worked, failures = set[ShortlistRank](), Counter[ShortlistRank | None]()
     for trial in state.history():
-        if not shortlist.takes_part(trial.candidate, sweep):
-            continue
-        if score_trial(trial, sweep).score and state.can_win(trial):
-            worked.add(group(trial.candidate))
+        rank = rank_of(trial.candidate)
+        if rank and score_trial(trial, sweep).score and state.can_win(trial):
+            worked.add(rank)
         else:
-            failures[group(trial.candidate)] += 1
+            failures[rank] += 1
     finished = (trial.candidate for trial in state.history())
     tried = list(map(settings_of, state.picked if hedges else finished))
 
-    def is_beaten(candidate: Candidate) -> bool:
-        name, rank = group(candidate)
-        return any(name == other and better < rank for other, better in worked)
+    def is_beaten(rank: ShortlistRank) -> bool:
+        return any(one.group == rank.group and one.preference < rank.preference for one in worked)
+
+    def preferred_sizes(own: Options, rank: ShortlistRank) -> Iterator[tuple[int, Options]]:
+        for position, space in state.spaces():
+            rest = {name: own.get(name) for name in space.options if name not in sizes[position]}
+            if all(rest[name] in space.options[name] for name in rest):
+                for size in _combinations(space, sizes[position]):
+                    other = BACKENDS[space.backend].shortlist(space, size, sweep.goal)
+                    if other and other.preference < rank.preference:
+                        yield position, rest | size
 
     @functools.cache
     def is_due(position: int, items: tuple[tuple[str, Scalar], ...]) -> bool:
         resized = Candidate.of(position, sweep.spaces[position], dict(items))
-        is_open = failures[group(resized)] < _TRIES and settings_of(resized) not in tried
+        is_open = failures[rank_of(resized)] < _TRIES and settings_of(resized) not in tried
         return is_open and state.admits(resized)
 
     def admits(candidate: Candidate) -> bool:
-        if shortlist.takes_part(candidate, sweep):
-            preferred = _better_sized(state, candidate)
-            if is_beaten(candidate) or any(is_due(at, (*own.items(),)) for at, own in preferred):
+        if rank := rank_of(candidate):
+            preferred = preferred_sizes(candidate.options, rank)
+            if is_beaten(rank) or any(is_due(at, (*own.items(),)) for at, own in preferred):
                 return False
         return state.admits(candidate)
 
     def can_win(trial: Trial) -> bool:
-        own = trial.candidate
-        is_out = own != live and shortlist.takes_part(own, sweep) and is_beaten(own)
+        rank = rank_of(trial.candidate)
+        is_out = trial.candidate != plan.incumbent and rank and is_beaten(rank)
         return not is_out and state.can_win(trial)
 
     return replace(state, admits=admits, can_win=can_win)

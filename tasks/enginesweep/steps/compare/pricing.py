@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from enginesweep.core.hardware import Hardware
-from enginesweep.core.records.run import Trial
+from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.core.result_rows import Price, Setup, Sheet
 from enginesweep.formats import catalogue
 
@@ -122,12 +122,7 @@ def devices_of(trial: Trial) -> int | None:
     return next((round(rate / each) for rate, each in rates if rate and each), None)
 
 
-def repriced(trial: Trial, price: Price | None) -> Trial:
-    def cost(rate: float | None) -> float | None:
-        return price.usd_per_million_tokens(rate) if price else None
-
-    measurements = tuple(
-        m.model_copy(update={"metrics": m.metrics | {COST: cost(m.metrics.get(_RATE))}})
-        for m in trial.measurements
-    )
-    return trial.model_copy(update={"measurements": measurements})
+def repriced(level: Measurement, price: Price | None) -> Measurement:
+    """Returns the measurement with the cost that it has at this price."""
+    cost = price.usd_per_million_tokens(level.metrics.get(_RATE)) if price else None
+    return level.model_copy(update={"metrics": level.metrics | {COST: cost}})

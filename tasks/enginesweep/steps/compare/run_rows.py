@@ -58,11 +58,13 @@ def of_run(
         hardware, basis = prices[space] if prices else (plan.hardware[space], None)
         return pricing.price_of(hardware, pricing.devices_of(trial), basis)
 
+    def repriced(trial: Trial) -> Trial:
+        levels = tuple(pricing.repriced(level, price(trial)) for level in trial.measurements)
+        return trial.model_copy(update={"measurements": levels})
+
     trials, repeats = run.all_trials(), [*run.earlier_repeats(), *run.repeats()]
     if prices:
-        trials, repeats = (
-            [pricing.repriced(t, price(t)) for t in own] for own in (trials, repeats)
-        )
+        trials, repeats = list(map(repriced, trials)), list(map(repriced, repeats))
     rows, scored_trials = [], {}
     for scored in rank(trials, plan.sweep.model_copy(update={"goal": goal}), repeats):
         trial = scored.trial

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from pydantic import ValidationError
 
+from enginesweep.backends import common_name
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Scalar, as_text
@@ -87,9 +88,20 @@ def _fits(name: str, value: Scalar, wanted: str) -> bool:
     return fnmatchcase(as_text(value).lower(), wanted.lower())
 
 
+def _value(row: Row, name: str) -> Scalar:
+    """Returns a field of the row, or an option under its own or its common name."""
+    if name in LOAD_FIELDS or name in SETUP_FIELDS:
+        found: Scalar = getattr(row if name in LOAD_FIELDS else row.setup, name)
+        return found
+    options, backend, wanted = row.setup.options, row.setup.backend, common_name(name, None)
+    if name in options:
+        return options[name]
+    return next((v for own, v in options.items() if common_name(own, backend) == wanted), None)
+
+
 def _kept(rows: list[Row], where: Mapping[str, Sequence[str]]) -> list[Row]:
     for name, wanted in where.items():
-        values = [row.value(name) for row in rows]
+        values = [_value(row, name) for row in rows]
         if not (seen := dict.fromkeys(value for value in values if value is not None)):
             options = {option for row in rows for option in row.setup.options}
             names = [n for n in (*LOAD_FIELDS, *SETUP_FIELDS, *sorted(options)) if n != name]

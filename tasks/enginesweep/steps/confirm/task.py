@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.decisions import Confirmation, Round, Selection
 from enginesweep.core.records.run import Plan, Trial, now
 from enginesweep.host.processes import cancel
@@ -40,6 +41,8 @@ def _evidence(run: Run, numbers: Sequence[int]) -> Evidence:
     return Evidence(
         run.plan,
         trials,
+        approval_rules.about_figures,
+        shortlist_rank,
         champion,
         objection,
         run.confirmations(),

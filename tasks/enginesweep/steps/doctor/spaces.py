@@ -20,7 +20,9 @@ from enginesweep.models import known_shapes
 from enginesweep.report.doctor import Check
 from enginesweep.search import shuffle
 from enginesweep.steps.doctor.programs import Programs
+from enginesweep.steps.plan import pin_model
 from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.plan.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -91,11 +93,13 @@ def _fit(jobs: Sequence[Job], device: Device) -> Iterator[Check]:
             yield Check("hardware", "ok", f"This worker suits '{job.space.hardware}'.")
 
 
-def _model(plan: Plan) -> Iterator[Check]:
+def _model(request: Request, plan: Plan) -> Iterator[Check]:
     """`plan` makes do without the model's files. A worker cannot."""
-    if refusal := next((w for w in plan.warnings if w.startswith("A run would fail")), None):
-        yield Check("model", "failed", refusal)
-    elif plan.model.commit is None:
+    if plan.model.commit:
+        return
+    if (pinned := pin_model.pin(request, need_model=False)).is_refused:
+        yield Check("model", "failed", pinned.warnings[0])
+    else:
         unread = f"{plan.model.id} was not read. 'enginesweep plan' says why."
         yield Check("model", "warning", unread)
 
@@ -114,11 +118,13 @@ def check_sweep(file: SweepFile, queues: Set[str], programs: Programs, found: Fi
     if any(space.queue in queues for space in sweep.spaces):
         log.debug("Planning %s", sweep.name)
         try:
-            plan = plan_task.make_plan(plan_task.Request(file), "doctor", None, need_model=False)
+            plan = plan_task.make_plan(
+                request := Request.of_file(file), "doctor", None, need_model=False
+            )
         except BadInput as error:
             found.add(subject, [Check("plan", "failed", str(error))])
         else:
-            found.add(subject, _model(plan))
+            found.add(subject, _model(request, plan))
     model = plan.model if plan else known_shapes.complete(Model(id=sweep.model.partition("@")[0]))
     for position, space in enumerate(sweep.spaces):
         if space.queue not in queues:

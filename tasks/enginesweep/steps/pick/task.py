@@ -112,8 +112,8 @@ def _choose(run: Run, queue: str, picks: Sequence[Pick]) -> Candidate | None:
     if not shortlist_search.applies(plan.sweep):
         return best(state)
     # To find nothing ends the search for good, though the trials in flight may all fail.
-    return best(order.within_shortlist(plan, state)) or best(
-        order.within_shortlist(plan, state, hedges=True)
+    return best(shortlist_search.narrow(plan, state)) or best(
+        shortlist_search.narrow(plan, state, hedges=True)
     )
 
 

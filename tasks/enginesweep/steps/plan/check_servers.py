@@ -8,19 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from enginesweep.backends import BACKENDS
 from enginesweep.core import text
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput, KeyPath, Problem, Unavailable, suggest
 from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
 from enginesweep.host import settings
-from enginesweep.host.files import read_if_present
 from enginesweep.search import shuffle
-from enginesweep.servers import KINDS
+from enginesweep.servers import kind_of, rollout_of
 from enginesweep.servers.interface import DeployableCandidate, NoConfig, Target
 from enginesweep.steps import recipes
-from enginesweep.steps.server_configs import compatibility, unwritten_options
+from enginesweep.steps.server_configs import compatibility, render, unwritten_options
+from enginesweep.steps.server_configs.compatibility import MeasuredOn, Objection
 
 _SAMPLE = 200
 _PLACED = Path("/placed-by-enginesweep")
@@ -34,61 +33,52 @@ def check_servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
         warnings += _typos(target)
         objections = {}
         for example in examples:
-            deployable, why = _servable(plan, target, example)
-            if deployable:
-                warnings += _try(plan, target, deployable, place)
-                _require_readable_copies(target, deployable, place)
+            if isinstance(found := _servable(plan, target, example), Objection):
+                objections[example.space] = found
             else:
-                objections[example.space] = why
+                warnings += _try(plan, target, found, place)
+                _require_readable_copies(target, found, place)
         if len(objections) == len(examples):
-            why = next(iter(objections.values()))
-            key = [key for key in ("device", "runtime") if f"engine's {key}" in why]
-            key = [key for key in (*key, "set") if target.server.model_dump().get(key)]
+            key, why = next(iter(objections.values()))
             end = "" if why.endswith("?") else "."
-            raise Problem(f"can serve no candidate of this sweep: {why}{end}", (*place, *key[:1]))
+            blamed = (*place, key) if target.server.model_dump().get(key) else place
+            raise Problem(f"can serve no candidate of this sweep: {why}{end}", blamed)
         warnings += [
             f"No candidate of spaces[{space}] can win, because of {target.server.path}: {why}."
-            for space, why in objections.items()
+            for space, (_, why) in objections.items()
         ]
     for example in examples:
         warnings += unwritten_options.of_space(plan, example)
     return list(dict.fromkeys(warnings))
 
 
-def _servable(
-    plan: Plan, target: Target, example: Candidate
-) -> tuple[DeployableCandidate | None, str]:
-    """A candidate of the example's space that the server can run, or else why there is none."""
-    space, measured_on = (
-        plan.sweep.spaces[example.space],
-        compatibility.MeasuredOn(plan.hardware[example.space]),
-    )
+def _servable(plan: Plan, target: Target, example: Candidate) -> DeployableCandidate | Objection:
+    """Returns a candidate of the example's space that the server can run, or why none is."""
+    space, hardware = plan.sweep.spaces[example.space], plan.hardware[example.space]
     drawn = itertools.islice(shuffle.draw(example.space, space, seed=0), _SAMPLE)
-    viable = (c for c in drawn if not BACKENDS[c.backend].objection(recipes.job_of(plan, c)))
-    first = ""
-    for candidate in itertools.chain([example], viable):
-        recipe = recipes.recipe(plan, candidate)
-        deployable = compatibility.deployable_before_trial(
-            plan, candidate, recipe.settings, is_built=bool(recipe.stages)
-        )
-        if (why := compatibility.why_cannot_serve(target, deployable, measured_on)) is None:
-            return deployable, ""
-        first = first or why
-    return None, first
+    objections = []
+    for candidate in itertools.chain([example], drawn):
+        if candidate is example or not recipes.backend_objection(plan, candidate):
+            deployable = compatibility.deployable_before_trial(plan, candidate)
+            why = compatibility.why_cannot_serve(target, deployable, MeasuredOn(hardware))
+            if why is None:
+                return deployable
+            objections.append(why)
+    return objections[0]
 
 
 def _try(
     plan: Plan, target: Target, deployable: DeployableCandidate, place: KeyPath
 ) -> Iterator[str]:
-    kind = KINDS[target.server.kind]
+    config = kind_of(target).config
     levels = (plan.sweep.levels(w, deployable.settings) for w in plan.sweep.workloads)
     most = max(level.concurrency or 1 for level in itertools.chain(*levels))
-    if why := kind.objection(target, replace(deployable, users=most)):
+    if why := config.objection(target, replace(deployable, users=most)):
         yield f"A candidate that scores at the heaviest load cannot win: {why}."
     try:
-        before = {path: read_if_present(path) for path in kind.paths(target)}
-        kind.render(target, before, deployable)
-        yield from kind.cautions(target, before, deployable)
+        before = render.current_files(target)
+        config.render(target, before, deployable)
+        yield from config.cautions(target, before, deployable)
     except (BadInput, Unavailable, OSError) as error:
         # The workers of `promote.queue` may have files that this host lacks.
         elsewhere = not target.path.parent.is_dir() or plan.sweep.promote.queue != "cpu"
@@ -104,17 +94,17 @@ def _require_readable_copies(
     target: Target, deployable: DeployableCandidate, place: KeyPath
 ) -> None:
     """A config in a private home is for a server of that home, such as the quickstart's."""
-    server, kind, home = target.server, KINDS[target.server.kind], settings.home()
-    is_exempt = server.engines or server.shadow or kind.endpoint or target.path.is_relative_to(home)
-    if is_exempt or not settings.is_home_private():
+    server, home = target.server, settings.home()
+    is_exempt = server.engines or server.shadow or rollout_of(target).uploads_engine
+    if is_exempt or target.path.is_relative_to(home) or not settings.is_home_private():
         return
     deployable, store = replace(deployable, tokenizer_dir=_PLACED), settings.store()
     if deployable.engine_dir and (isinstance(store, str) or store.is_relative_to(home)):
         deployable = replace(deployable, engine_dir=_PLACED, engine_file=_PLACED)
     contents: list[bytes] = []
     with contextlib.suppress(BadInput, Unavailable, OSError):  # `_try` has warned of these.
-        before = {path: read_if_present(path) for path in kind.paths(target)}
-        contents += kind.render(target, before, deployable).values()
+        before = render.current_files(target)
+        contents += kind_of(target).config.render(target, before, deployable).values()
     if any(_PLACED.name in text.decode_leniently(content) for content in contents):
         raise Problem(
             f"would name an engine or a tokenizer in {home}, which no server can read. Set "

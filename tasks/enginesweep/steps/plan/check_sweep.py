@@ -95,17 +95,28 @@ def model_fits_backends(sweep: Sweep, model: Model) -> None:
         BACKENDS[backend].review_model(model)
 
 
+def load_levels(sweep: Sweep) -> None:
+    """Raises Problem if a `concurrency` names an option that is missing or no number of users."""
+    for position, space in enumerate(sweep.spaces):
+        choices = BACKENDS[space.backend].Choices
+        for index, workload in enumerate(sweep.workloads):
+            for name in workload.named_levels:
+                if name not in (choices.model_fields if choices else space.options):
+                    problem = f"spaces[{position}] has no option '{name}'. Write a number of users."
+                    raise Problem(problem, ("workloads", index, "concurrency"))
+                values = {(*at, name): own.get(name) for at, own in space.named_candidates.items()}
+                listed = enumerate(space.options.get(name, ()))
+                values |= {("options", name, n): value for n, value in listed}
+                for place, value in values.items():
+                    if why := workload.why_no_level(name, value):
+                        remedy = "Change the value, or write numbers in 'concurrency'."
+                        raise Problem(f"{why}. {remedy}", ("spaces", position, *place))
+
+
 def spaces(plan: Plan) -> list[str]:
-    warnings = []
-    for position, space in enumerate(plan.sweep.spaces):
-        backend = BACKENDS[space.backend]
-        known = backend.Choices.model_fields if backend.Choices else space.options
-        for index, workload in enumerate(plan.sweep.workloads):
-            for name in set(workload.named_levels).difference(known):
-                problem = f"spaces[{position}] has no option '{name}'. Write a number of users."
-                raise Problem(problem, ("workloads", index, "concurrency"))
-        warnings += backend.review_plan(plan, position)
-    return list(dict.fromkeys(warnings))
+    """Returns the backends' warnings about their spaces. A backend may also raise Problem."""
+    own = (BACKENDS[s.backend].review_plan(plan, n) for n, s in enumerate(plan.sweep.spaces))
+    return list(dict.fromkeys(warning for warnings in own for warning in warnings))
 
 
 def prices(plan: Plan) -> None:
@@ -152,10 +163,9 @@ def reach(sweep: Sweep, model: Model) -> list[str]:
     # A job is told the store's address, but not an endpoint of our own.
     if model.folder or isinstance(settings.store(), Path) or os.environ.get("AWS_ENDPOINT_URL_S3"):
         warnings += [
-            f"spaces[{index}] runs on AWS Batch, whose jobs must reach the store and the model. "
-            "Use Amazon's S3 and a Hub model, unless the job definition leads to them."
+            f"spaces[{index}] {space.launcher.reach_warning}"
             for index, space in enumerate(sweep.spaces)
-            if space.batch
+            if space.launcher
         ]
     if sweep.on_release.revisions and (model.folder or downloads.is_mirrored(model.id)):
         warnings.append("on_release has no effect on a model that is not on the Hub.")

@@ -14,7 +14,9 @@ from enginesweep.search.interface import SearchState
 from enginesweep.search.prediction import Forecast
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
+from enginesweep.steps.candidates import shortlist as shortlist_search
 from enginesweep.steps.plan import task as plan_task
+from enginesweep.steps.plan.request import Request
 from enginesweep.steps.reuse import earlier_trials
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -25,7 +27,7 @@ _CONSIDERED = 160
 _PROMISING = 5
 
 
-def preview(request: plan_task.Request) -> Preview:
+def preview(request: Request) -> Preview:
     store = Store.if_present()
     ledger = Ledger(store, request.sweep.name) if store else None
     plan = plan_task.make_plan(request, "preview", ledger, need_model=False)
@@ -33,7 +35,7 @@ def preview(request: plan_task.Request) -> Preview:
     if ledger and search.reuse:
         hints = earlier_trials.hints(Run(ledger.store, plan.sweep.name, plan.run), plan)
     states = [replace(order.initial_state(plan, q), stale=hints) for q in plan.slots]
-    states = [order.within_shortlist(plan, state) for state in states]
+    states = [shortlist_search.narrow(plan, state) for state in states]
     # Vizier is not installed just to list candidates.
     strategy = STRATEGIES["random" if search.strategy == "vizier" else search.strategy]
     listed, excluded = [], []

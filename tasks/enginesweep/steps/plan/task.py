@@ -1,70 +1,31 @@
 """The `plan` task: pins what a run depends on, and divides its budget among the queues."""
 
-import functools
 import itertools
 import logging
 import uuid
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import BadInput, Problem
+from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
-from enginesweep.core.prompt import OwnPrompt
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.run import Plan, now
 from enginesweep.formats import catalogue, prompts_file
-from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import settings
 from enginesweep.models import resolve
 from enginesweep.search import shuffle
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
 from enginesweep.steps.plan import allocate_slots, check_sweep, pin_model, untrusted_code
 from enginesweep.steps.plan.check_servers import check_servers
+from enginesweep.steps.plan.request import Request
 from enginesweep.steps.publish import ngc_upload
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, runs_of
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Request:
-    """A sweep file, and what the command line or a trigger has changed."""
-
-    file: SweepFile
-    model: str | None = None
-    max_trials: int | None = None
-    origin: Literal["command_line", "scheduler"] = "command_line"
-
-    @property
-    def sweep(self) -> Sweep:
-        sweep = self.file.sweep
-        return sweep.model_copy(update={"model": self.model or sweep.model})
-
-    @functools.cached_property
-    def own_prompts(self) -> dict[str | None, list[OwnPrompt]]:
-        """Read once, so that what is checked is what is stored."""
-        found = {}
-        for index, workload in enumerate(self.file.sweep.workloads):
-            if workload.prompts is not None:
-                path = settings.resolve(workload.prompts, self.file.folder)
-                if not path.is_file():
-                    problem = f"{path} does not exist. Paths start at the sweep file's folder."
-                    raise BadInput(
-                        self.file.source.message(("workloads", index, "prompts"), problem)
-                    )
-                found[workload.name] = prompts_file.load(path)
-        return found
-
-    def fingerprint(self) -> str:
-        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts.values()]
-        return digest(self.sweep.model_dump(mode="json"), str(self.file.folder), prompts)
 
 
 def new_run_id(time: datetime, unique: str) -> str:
@@ -105,7 +66,7 @@ def _champion_as_candidate(sweep: Sweep, champion: Promotion) -> Candidate | Non
 
 def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
     """A baseline is taken to serve the file's model, as it was when the baseline was first run."""
-    written = request.file.sweep
+    written = request.written
     if written.baseline is None:
         return None
     for run in runs_of(ledger.store, written.name) if ledger else ():
@@ -140,21 +101,17 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
     head, champion, holds = (
         (ledger.head(), ledger.champion(), ledger.holds()) if ledger else (None, None, [])
     )
-    with request.file.source.blaming():
-        unattended, is_named = request.origin == "scheduler", bool(request.model)
-        if request.model and unattended:
-            pin_model.require_hub_id(request.model)
-        model, outage = pin_model.pin(request.file, request.model, need_model=need_model)
-        warnings = [*request.file.warnings, *outage, *check_sweep.cautions(sweep)]
-        warnings += untrusted_code.review(
-            request.file, model, unattended=unattended, named_by_trigger=is_named
-        )
+    with request.blaming():
+        check_sweep.load_levels(sweep)
+        model, outage, _ = pin_model.pin(request, need_model=need_model)
+        warnings = [*request.warnings, *outage, *check_sweep.cautions(sweep)]
+        warnings += untrusted_code.review(request, model)
         warnings += [*check_sweep.reach(sweep, model), *ngc_upload.cautions(sweep)]
         prompt_tokens, request_tokens = check_sweep.lengths(sweep, model, request.own_prompts)
         plan = Plan(
             run=run_id,
             sweep=sweep,
-            folder=str(request.file.folder),
+            folder=str(request.folder),
             fingerprint=request.fingerprint(),
             origin=request.origin,
             model=model,

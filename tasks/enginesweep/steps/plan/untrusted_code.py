@@ -4,8 +4,8 @@ from pathlib import PurePosixPath
 
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
-from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.models import resolve
+from enginesweep.steps.plan.request import Request
 
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
@@ -27,12 +27,13 @@ def _dangers(model: Model) -> dict[str, str]:
     return found
 
 
-def review(file: SweepFile, model: Model, *, unattended: bool, named_by_trigger: bool) -> list[str]:
-    """Refuses in an unattended run, and warns a person who has named the model."""
+def review(request: Request, model: Model) -> list[str]:
+    """Refuses such a model in an unattended run, and otherwise returns a warning."""
+    unattended = request.origin == "scheduler"
     # Another tool's file has no place to allow anything, and names each of its models.
-    if model.folder or (file.kind != "sweep" and not (unattended and named_by_trigger)):
+    if model.folder or (request.is_translated and not (unattended and request.model)):
         return []
-    dangers = {k: text for k, text in _dangers(model).items() if k not in file.sweep.allow}
+    dangers = {k: text for k, text in _dangers(model).items() if k not in request.written.allow}
     if not dangers:
         return []
     what = f"{model.id} {' and '.join(dangers.values())}"

@@ -21,7 +21,7 @@ from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
 from enginesweep.measure import lexicon, serving
 from enginesweep.measure.prompts import Prompts
-from enginesweep.servers import KINDS, asking
+from enginesweep.servers import asking, kind_of
 from enginesweep.servers.interface import Target
 from enginesweep.steps.server_configs import render
 
@@ -97,19 +97,19 @@ class _Stale(Exception):
 
 def _is_proven(target: Target, evidence: ReloadEvidence) -> bool:
     """Raises _Stale or NoAnswer while it is not the new server. False if nothing can tell."""
-    kind, expect, now = KINDS[target.server.kind], target.server.expect, listeners(target)
+    own, expect, now = kind_of(target).check, target.server.expect, listeners(target)
     if expect and evidence.expected:
         if evidence.expected not in asking.page(target.address + expect.path):
             raise _Stale(f"{expect.path} does not say '{evidence.expected}'")
         return True
     for process in now & evidence.old_listeners:
         with contextlib.suppress(psutil.Error):
-            if kind.must_restart(process.cmdline() or [""]):
+            if own.must_restart(process.cmdline() or [""]):
                 raise _Stale(f"its process {process.pid} has not been restarted")
     # A proxy in front may pass on only the completion routes.
     with contextlib.suppress(asking.NoSuchPage, BadInput):
-        if kind.staleness:
-            if why := kind.staleness(target, render.on_disk(target)):
+        if own.staleness:
+            if why := own.staleness(target, render.current_files(target)):
                 raise _Stale(why)
             return True
         listed = asking.page(f"{target.address}/v1/models") if evidence.old_engines else ""
@@ -122,18 +122,18 @@ def check(plan: Plan, target: Target, evidence: ReloadEvidence) -> list[str]:
     """Returns notes for the report, or raises PromotionError."""
     if target.server.check is None:
         return []
-    kind, address = KINDS[target.server.kind], target.address
+    own, address = kind_of(target).check, target.address
     deadline_s = time.monotonic() + plan.sweep.timeouts.reload_s
     while True:
         require_not_cancelled()
         try:
             _is_proven(target, evidence)
-            if kind.complete:
-                kind.complete(target)
+            if own.complete:
+                own.complete(target)
             else:
                 _await_completion(plan, target, max(1, deadline_s - time.monotonic()))
             proven = _is_proven(target, evidence)  # Again, since only now is it known to be up.
-            kind.admit(target)
+            own.admit(target)
             break
         except _Stale as why:
             failure = f"{address} still runs the old config: {why}"
@@ -145,11 +145,11 @@ def check(plan: Plan, target: Target, evidence: ReloadEvidence) -> list[str]:
     unproven = (
         f"{address} answers, but nothing shows that it runs the new config. Give it an 'expect'."
     )
-    return [] if proven else [unproven]
+    return [] if proven else [redact(unproven)]
 
 
 def _await_completion(plan: Plan, target: Target, timeout_s: float) -> None:
-    names = [target.server.settings.get("section") or plan.sweep.name, plan.model.id]
+    names = [kind_of(target).check.served_name(target), plan.model.id]
     prompts = Prompts(lexicon.load(None, None), seed=uuid.uuid4().hex)
     try:
         serving.await_completion(

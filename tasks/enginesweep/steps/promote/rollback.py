@@ -1,13 +1,11 @@
 """Going back to the champion before. It needs only the store: no Airflow, MLflow or Hub."""
 
 import socket
-from pathlib import Path
 
 from enginesweep.core import text
 from enginesweep.core.errors import EnginesweepError, PromotionError
 from enginesweep.core.records.decisions import EndpointChange, FileChange, Promotion
 from enginesweep.core.records.run import Plan, now
-from enginesweep.host.files import read_if_present
 from enginesweep.steps.promote import transaction
 from enginesweep.steps.server_configs import engine_copies, render
 from enginesweep.store import engines
@@ -25,7 +23,7 @@ def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[s
         if champions[-1:] != [undone]:
             raise PromotionError("The champion has just changed. See 'enginesweep history'.")
         files = [
-            FileChange(path=file.path, before=read_if_present(Path(file.path)), after=file.before)
+            FileChange(path=file.path, before=render.content_now(plan, file), after=file.before)
             for file in undone.files
         ]
         previous = champions[-2] if len(champions) > 1 else None

@@ -95,7 +95,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
         endpoints = render.live_endpoints(run.plan)
         outcome = outcome.model_copy(update={"endpoints": endpoints})
         if Ledger(run.store, run.sweep).head() == run.plan.ledger_head:
-            why = next(approval_rules.reasons(run, winner, changes, endpoints), None)
+            why = next(approval_rules.about_production(run, winner, changes, endpoints), None)
             if wait := f"It needs approval: {why}." if why else approval_rules.frozen(run.store):
                 return outcome.model_copy(update={"reason": f"{outcome.reason} {wait}"})
         log.debug("Promoting %s", winner.label)

@@ -1,27 +1,23 @@
 """Replaces the champion: all server configs and the ledger change together, or none does."""
 
 import contextlib
-import glob
 import logging
 import os
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import EnginesweepError, PromotionError
-from enginesweep.core.records.decisions import Promotion, Settlement
+from enginesweep.core.records.decisions import FileChange, Promotion, Settlement
 from enginesweep.core.records.run import Plan, now
 from enginesweep.host import settings
-from enginesweep.host.files import read_if_present, write_atomically
 from enginesweep.host.locks import locked
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
-from enginesweep.servers import KINDS
+from enginesweep.servers import rollout_of
 from enginesweep.servers.interface import Target
-from enginesweep.steps.confirm.approval_rules import change_of
 from enginesweep.steps.promote import reload
 from enginesweep.steps.server_configs import render
 from enginesweep.store import claims
@@ -36,12 +32,10 @@ _LOCK_WAIT_S = 6 * 3600
 _ABANDONED_AFTER = timedelta(hours=6)
 
 
-def _real_paths(target: Target) -> set[str]:
-    return set(map(os.path.realpath, render.paths(target)))
-
-
 def _all_paths(plan: Plan) -> set[str]:
-    return {path for target in render.written_to(plan).values() for path in _real_paths(target)}
+    return {
+        path for target in render.written_to(plan).values() for path in render.real_paths(target)
+    }
 
 
 def _plan_of(ledger: Ledger, entry: Promotion) -> Plan:
@@ -59,7 +53,7 @@ def exclusive(ledger: Ledger, plan: Plan, *, force: bool = False) -> Iterator[No
                 (other, _plan_of(other, entry))
                 for other in other_ledgers(ledger)
                 if (entry := other.unsettled())
-                and any(change_of(entry, path) for path in _all_paths(plan))
+                and any(entry.change_of(path) for path in _all_paths(plan))
                 and _can_settle_here(other, entry)
             ]
             if not cut_off:
@@ -90,10 +84,11 @@ def _can_settle_here(ledger: Ledger, entry: Promotion) -> bool:
     """Another host's entry can be, if it has touched no file, or if what it wrote shows here."""
     is_untouched = not entry.files or not (entry.undoes or ledger.stages_begun(entry.number))
     written = (change for change in entry.files if change.after not in (None, change.before))
+    plan = _plan_of(ledger, entry)
     return (
         entry.host == socket.gethostname()
         or is_untouched
-        or any(read_if_present(Path(change.path)) == change.after for change in written)
+        or any(render.content_now(plan, change) == change.after for change in written)
     )
 
 
@@ -109,9 +104,6 @@ def _require_own_or_abandoned(ledger: Ledger, entry: Promotion) -> None:
 def _settle_cut_off(ledger: Ledger, entry: Promotion) -> None:
     plan = _plan_of(ledger, entry)
     with cancel.shield():
-        for path in (Path(change.path).resolve() for change in entry.files):
-            for draft in path.parent.glob(f".{glob.escape(path.name)}.????????.tmp"):
-                draft.unlink()
         if entry.undoes:
             log.warning("Rollback %d was cut off. Finishing it.", entry.number)
             trouble = _finish_rollback(ledger, plan, entry)
@@ -129,34 +121,21 @@ def repair(ledger: Ledger) -> None:
             pass
 
 
-def _put(path: str, content: bytes | None) -> None:
-    if content is None:
-        Path(os.path.realpath(path)).unlink(missing_ok=True)
-    else:
-        write_atomically(Path(path), content)
-
-
-def _write(entry: Promotion, paths: Collection[str]) -> None:
-    """An earlier server's reload can take minutes, so each file is looked at once more."""
-    for change in entry.files:
-        found = read_if_present(Path(change.path))
-        if os.path.realpath(change.path) in paths and found != change.after:
-            if found != change.before:
-                raise PromotionError(f"{change.path} was edited during the promotion")
-            _put(change.path, change.after)
-
-
-def _restore(entry: Promotion, *, back: bool) -> list[str]:
-    """A file with any other content has been switched already, or edited by hand since."""
+def _restore(plan: Plan, entry: Promotion) -> list[str]:
+    """Puts back the files from before a promotion, which for a rollback's entry are its `after`."""
     trouble = []
     for change in entry.files:
-        old, new = (change.after, change.before) if back else (change.before, change.after)
-        found = read_if_present(Path(change.path))
-        if found == old != new:
-            _put(change.path, new)
-        elif found != new:
+        if entry.undoes:
+            change = FileChange(path=change.path, before=change.after, after=change.before)
+        target = render.server_of(plan, change)
+        if not rollout_of(target).revert(target, change):
             trouble.append(f"{change.path} has been edited meanwhile, and is left as it is.")
     return trouble
+
+
+def _version(entry: Promotion, position: int, *, back: bool) -> str | None:
+    own = (moved for moved in entry.endpoints if moved.server == position)
+    return next((moved.before if back else moved.after for moved in own), None)
 
 
 def _evidence(
@@ -167,12 +146,6 @@ def _evidence(
     return reload.ReloadEvidence(expected, sorted(theirs - ours))
 
 
-def _move_endpoint(entry: Promotion, position: int, target: Target, *, back: bool) -> None:
-    for moved in entry.endpoints:
-        if moved.server == position and (endpoint := KINDS[target.server.kind].endpoint):
-            endpoint.switch(target, moved.before if back else moved.after)
-
-
 def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
     """Call it inside `exclusive`. Returns notes. A promotion that fails is undone, and raises.
 
@@ -180,7 +153,7 @@ def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
     """
     with cancel.shield():
         for change in entry.files:
-            if read_if_present(Path(change.path)) != change.before:
+            if render.content_now(plan, change) != change.before:
                 raise PromotionError(f"{change.path} was edited during the promotion.")
         if not ledger.begin(entry):
             raise PromotionError("Another promotion came first.")
@@ -208,12 +181,12 @@ def _switch_in_turn(ledger: Ledger, plan: Plan, entry: Promotion) -> Iterator[st
     """One server at a time, so that a bad engine takes down no more than one."""
     changed = {os.path.realpath(c.path) for c in entry.files if c.before != c.after}
     for stage, (position, target) in enumerate(render.written_to(plan).items()):
-        evidence, paths = _evidence(target, entry, ledger.champion()), _real_paths(target)
+        evidence, paths = _evidence(target, entry, ledger.champion()), render.real_paths(target)
         if paths & changed:
             evidence = replace(evidence, old_listeners=reload.listeners(target))
         ledger.note_stage(entry.number, stage)
-        _write(entry, paths)
-        _move_endpoint(entry, position, target, back=False)
+        own = [change for change in entry.files if os.path.realpath(change.path) in paths]
+        rollout_of(target).apply(target, own, _version(entry, position, back=False))
         reload.run_command(target, plan.sweep.timeouts.reload_s, cancellable=True)
         notes = reload.check(plan, target, evidence)
         yield from notes if paths & changed else ()
@@ -221,7 +194,7 @@ def _switch_in_turn(ledger: Ledger, plan: Plan, entry: Promotion) -> Iterator[st
 
 
 def _finish_rollback(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
-    trouble = _restore(entry, back=False)
+    trouble = _restore(plan, entry)
     for position, target in render.written_to(plan).items():
         evidence = _evidence(target, entry, ledger.champion())
         trouble += _reload_restored(plan, entry, position, target, evidence)
@@ -233,7 +206,7 @@ def _abort(
     ledger: Ledger, plan: Plan, entry: Promotion, reason: str, *, server_failed: bool = False
 ) -> list[str]:
     """Returns what went wrong in going back, if anything did."""
-    trouble = _restore(entry, back=True)
+    trouble = _restore(plan, entry)
     # Also if nothing was left to restore: an earlier repair may have died before this step.
     for position, target in list(render.written_to(plan).items())[
         : ledger.stages_begun(entry.number)
@@ -253,9 +226,9 @@ def _reload_restored(
 ) -> list[str]:
     """Has a server read its restored config. A failure must not keep the others from theirs."""
     try:
-        _move_endpoint(entry, position, target, back=not entry.undoes)
+        rollout_of(target).apply(target, (), _version(entry, position, back=not entry.undoes))
         reload.run_command(target, plan.sweep.timeouts.reload_s, cancellable=False)
-        if not cancel.requested() and all(render.on_disk(target).values()):
+        if not cancel.requested() and all(render.current_files(target).values()):
             reload.check(plan, target, evidence)
     except (EnginesweepError, OSError) as error:
         return [f"Check the server: after that, {redact(str(error)).rstrip('.')}."]

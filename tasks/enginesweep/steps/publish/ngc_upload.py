@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.model import Output
@@ -91,7 +92,10 @@ def _gather(run: Run, output: Output, folder: Path) -> None:
         report = results.as_json(results.Results(run, outcome, Path("the log of its task")))
         report |= {"format_version": 1, "picks": picks_report.as_json(trials, sweep)}
         (folder / "results.json").write_text(redact(json.dumps(report, indent=1)), encoding="utf-8")
-    best = {outcome.winner, *(choice.trial.number for choice in shortlist.of(trials, sweep))}
+    best = {
+        outcome.winner,
+        *(entry.trial.number for entry in shortlist.of(trials, sweep, shortlist_rank)),
+    }
     for trial in (trial for trial in trials if trial.number in best):
         for name, file in _engine_files(run, trial, output):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Writes a run's HTML report from its records."""
 
 from enginesweep import tracking
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.result_rows import Setup
 from enginesweep.host.secrets import redact
@@ -60,8 +61,8 @@ def _notes(run: Run) -> list[str]:
         notes.append(f"{len(reused)} more are reused from earlier runs, such as {runs}.")
     notes += [f"The search on queue {stop.queue} ended: {stop.reason}" for stop in run.stops()]
     notes += [
-        f"The pick for {choice.quantization} under {choice.workload}: {choice.trial.label}."
-        for choice in shortlist.of(run.all_trials(), sweep)
+        f"The pick for {entry.quantization} under {entry.workload}: {entry.trial.label}."
+        for entry in shortlist.of(run.all_trials(), sweep, shortlist_rank)
     ]
     for number, confirmation in run.confirmations().items():
         if trial := run.trial(number):
@@ -76,7 +77,7 @@ def page(run: Run) -> str:
     own.mark(plan.incumbent, "champion" if plan.champion else "baseline")
     trials = {setup: scored.trial for setup, scored in own.scored_trials.items()}
     confirmations, objections = run.confirmations(), dict[Setup, str]()
-    eligible = shortlist.eligible(list(own.scored_trials.values()), plan.sweep, plan.incumbent)
+    eligible = shortlist.eligible(list(own.scored_trials.values()), plan, shortlist_rank)
     may_win = {scored.trial.number for scored in eligible}
     for setup, trial in trials.items():
         if plan.holds(trial.candidate):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.reuse import Inheritance, Reused
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.selection import shortlist
@@ -135,7 +136,7 @@ def _with_a_leader_in_store(run: Run, reused: list[Reused]) -> list[Reused]:
         for scored in rank([old.trial for old in reused], plan.sweep, repeats)
         if scored.score is not None and render.can_serve(run, scored.trial)
     ]
-    for scored in shortlist.eligible(contenders, plan.sweep, plan.incumbent):
+    for scored in shortlist.eligible(contenders, plan, shortlist_rank):
         if not is_gone(run, scored.trial):
             break
         reused = [old for old in reused if old.trial.number != scored.trial.number]

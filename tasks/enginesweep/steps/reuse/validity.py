@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from pathlib import Path
 
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
@@ -10,9 +9,9 @@ from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.run import UNKNOWN_VERSION, Measurement, Plan, Toolchain, Trial, now
 from enginesweep.steps import recipes
+from enginesweep.steps.compare import pricing
 from enginesweep.steps.reuse.earlier_trials import EarlierTrial, is_listed, traffic_of
 from enginesweep.steps.trial import build, load_levels
-from enginesweep.steps.trial.running_trial import RunningTrial
 from enginesweep.store.runs import Run
 
 MAX_AGE_WITHOUT_VERSION = timedelta(days=7)
@@ -26,30 +25,20 @@ def _allows_errors(plan: Plan) -> bool:
 
 def levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
     """What a trial of today would measure. None if some of that is missing, or rests on less."""
-    sweep, kept = plan.sweep, []
+    sweep, kept = plan.sweep, list[Measurement]()
     for workload in sweep.workloads:
         own = (m for m in trial.measurements if m.workload == workload.name)
         measured = {(m.concurrency, m.request_rate): m for m in own}
-        for level in sweep.levels(workload, trial.settings):
+        while level := load_levels.next_level(sweep, workload, trial.settings, kept):
             found = measured.get((level.concurrency, level.request_rate))
             if found is None or found.requests < level.requests:
                 return None
             if found.metrics.get("error_rate") and not _allows_errors(plan):
                 return None
-            kept.append(_repriced(plan, trial, found))
-            if load_levels.ends(sweep, found):
-                break
-    return tuple(kept)
-
-
-def _repriced(plan: Plan, trial: Trial, level: Measurement) -> Measurement:
-    metrics, hardware = level.metrics, plan.hardware_of(trial.candidate, trial.device)
-    rate, share = metrics.get("output_tokens_per_s"), metrics.get("output_tokens_per_s_per_device")
-    if not rate or not share:
-        return level
-    price = hardware.usd_per_replica_hour(round(rate / share))
-    cost = None if price is None else price / 3600 / rate * 1e6
-    return level.model_copy(update={"metrics": metrics | {"usd_per_million_tokens": cost}})
+            kept.append(found)
+    hardware = plan.hardware_of(trial.candidate, trial.device)
+    price = pricing.price_of(hardware, pricing.devices_of(trial))
+    return tuple(pricing.repriced(level, price) for level in kept)
 
 
 @dataclass(frozen=True)
@@ -82,8 +71,7 @@ class Worker:
             return False
         if not trial.engine_key or not recipe.stages:
             return True
-        again = RunningTrial(run, trial, Path(), trial.label)
-        return trial.engine_key == build.engine_key(again, recipe.stages)
+        return trial.engine_key == build.engine_key(run.plan.model, trial, recipe.stages)
 
     def reference(self, space: Space) -> str:
         """The key of what the gate compares with. The order of a space's values can change it."""

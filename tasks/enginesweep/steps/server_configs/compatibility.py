@@ -1,17 +1,20 @@
 """Whether a sweep's servers can run a candidate as it was measured."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from enginesweep.backends import BACKENDS
 from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
-from enginesweep.servers import KINDS
+from enginesweep.servers import kind_of
 from enginesweep.servers.file import unfilled
 from enginesweep.servers.interface import DeployableCandidate, Target
+from enginesweep.steps import recipes
 
 _ARCHITECTURE = re.compile(r"sm_?\d+[a-z]?|x86_64|aarch64|arm64|trn\d|inf\d")
 
@@ -24,15 +27,27 @@ class MeasuredOn:
     device: Device | None = None
 
 
+class Objection(NamedTuple):
+    key: str
+    """The server's key in the sweep file that is to blame, if the server has it."""
+    reason: str
+
+
 def targets(plan: Plan) -> list[Target]:
     return [Target(s, plan.sweep.name, Path(plan.folder)) for s in plan.sweep.promote.servers]
 
 
-def deployable_before_trial(
-    plan: Plan, candidate: Candidate, settings: Options, *, is_built: bool
-) -> DeployableCandidate:
+def deployable_before_trial(plan: Plan, candidate: Candidate) -> DeployableCandidate:
     """A candidate before its trial, at the lightest load at which it could score."""
-    sweep, engine = plan.sweep, Path("/engine") if is_built else None
+    recipe = recipes.recipe(plan, candidate)
+    engine = Path("/engine") if recipe.stages else None
+    return deployable_with(plan, candidate, recipe.settings, engine)
+
+
+def deployable_with(
+    plan: Plan, candidate: Candidate, settings: Options, engine: Path | None = None
+) -> DeployableCandidate:
+    sweep = plan.sweep
     lightest = (
         min(lv.concurrency or 1 for lv in sweep.levels(w, settings)) for w in sweep.workloads
     )
@@ -76,7 +91,7 @@ def _same_version(declared: str, actual: str) -> bool:
 
 def _runtime_mismatch(target: Target, deployable: DeployableCandidate) -> str | None:
     stated, actual = target.server.runtime, _runtime(deployable)
-    declared = stated or KINDS[target.server.kind].default_runtime
+    declared = stated or kind_of(target).config.default_runtime
     if declared and not actual and deployable.toolchain:
         return f"the server's runtime is {declared}, and its space has no 'version' to compare"
     if not declared or not actual or _same_version(declared, actual):
@@ -112,23 +127,29 @@ def _device_mismatch(declared: str, measured_on: MeasuredOn) -> str | None:
 
 def why_cannot_serve(
     target: Target, deployable: DeployableCandidate, measured_on: MeasuredOn
-) -> str | None:
-    server, kind = target.server, KINDS[target.server.kind]
-    if kind.backend not in (None, deployable.backend):
-        return f"{server.kind} serves only the {kind.backend} backend"
+) -> Objection | None:
+    """Returns why the server cannot run the candidate as it is measured, or None if it can."""
+    server, config = target.server, kind_of(target).config
+    if config.backend not in (None, deployable.backend):
+        return Objection("kind", f"{server.kind} serves only the {config.backend} backend")
     if server.device and (other := _device_mismatch(server.device, measured_on)):
-        return f"the engine's device is {other}, and the server's is {server.device}"
-    why = _runtime_mismatch(target, deployable) or kind.objection(target, deployable)
-    why = why or (unfilled(deployable, server.expect.contains) if server.expect else None)
-    return why and why.rstrip(".")
+        why = f"the engine's device is {other}, and the server's is {server.device}"
+        return Objection("device", why)
+    for key, reason in (
+        ("runtime", _runtime_mismatch(target, deployable)),
+        ("set", config.objection(target, deployable)),
+        ("expect", server.expect and unfilled(deployable, server.expect.contains)),
+    ):
+        if reason:
+            return Objection(key, reason.rstrip("."))
+    return None
 
 
-def objection_before_trial(
-    plan: Plan, candidate: Candidate, settings: Options, *, is_built: bool
+def first_objection(
+    plan: Plan, deployable_for: Callable[[Target], DeployableCandidate], measured_on: MeasuredOn
 ) -> str | None:
-    """Why a trial of this candidate would be in vain."""
-    deployable = deployable_before_trial(plan, candidate, settings, is_built=is_built)
+    """Names the first of the sweep's servers that cannot run a candidate, and says why."""
     for target in targets(plan):
-        if why := why_cannot_serve(target, deployable, MeasuredOn(plan.hardware[candidate.space])):
-            return f"{target.server.path} cannot serve it: {why}"
+        if objection := why_cannot_serve(target, deployable_for(target), measured_on):
+            return f"{target.server.path} cannot serve it: {objection.reason}"
     return None

@@ -16,7 +16,7 @@ from enginesweep.core.records.run import Engine
 from enginesweep.host import settings
 from enginesweep.host.files import read_if_present
 from enginesweep.models import resolve
-from enginesweep.servers import KINDS
+from enginesweep.servers import rollout_of
 from enginesweep.servers.interface import Target
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
@@ -43,7 +43,7 @@ def _copy_for(target: Target, name: str, files: dict[str, str], *, is_engine: bo
 def of_engine(target: Target, store: Store, engine: Engine) -> Placement:
     files = {file.name: file.sha256 for file in engine.files}
     # A remote store's engines lie in a cache, which may drop them under a running server.
-    if (target.server.engines or store.is_remote) and not KINDS[target.server.kind].endpoint:
+    if (target.server.engines or store.is_remote) and not rollout_of(target).uploads_engine:
         return _copy_for(target, f"engine-{digest(files)}", files, is_engine=True)
     folder = str(engines.folder_of(store, engine))
     return Placement(folder=folder, seen_as=folder, files=files, is_copy=False)

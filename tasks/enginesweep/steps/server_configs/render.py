@@ -2,20 +2,20 @@
 
 import difflib
 import hashlib
-import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from enginesweep.core import text
 from enginesweep.core.errors import EnginesweepError, PromotionError
 from enginesweep.core.placeholders import fill
 from enginesweep.core.records.decisions import EndpointChange, FileChange, Placement
-from enginesweep.core.records.run import Measurement, Plan, Trial
-from enginesweep.host.files import read_if_present
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host.secrets import redact
 from enginesweep.selection.ranking import score_trial
-from enginesweep.servers import KINDS
+from enginesweep.servers import kind_of, rollout_of
 from enginesweep.servers.interface import DeployableCandidate, Files, Target
 from enginesweep.steps.server_configs import compatibility, engine_copies
 from enginesweep.store import engines
@@ -34,11 +34,27 @@ def written_to(plan: Plan) -> dict[int, Target]:
 
 
 def paths(target: Target) -> Sequence[Path]:
-    return KINDS[target.server.kind].paths(target)
+    return kind_of(target).config.paths(target)
 
 
-def on_disk(target: Target) -> Files:
-    return {path: read_if_present(path) for path in paths(target)}
+def real_paths(target: Target) -> set[str]:
+    return set(map(os.path.realpath, paths(target)))
+
+
+def server_of(plan: Plan, change: FileChange) -> Target:
+    """Returns the server whose config this is. A file that none names now counts as the first's."""
+    targets, path = list(written_to(plan).values()), os.path.realpath(change.path)
+    return next((target for target in targets if path in real_paths(target)), targets[0])
+
+
+def content_now(plan: Plan, change: FileChange) -> bytes | None:
+    """Returns what the changed file holds now."""
+    target = server_of(plan, change)
+    return rollout_of(target).read(target, Path(change.path))
+
+
+def current_files(target: Target) -> Files:
+    return {path: rollout_of(target).read(target, path) for path in paths(target)}
 
 
 def _as_planned(target: Target, planned: Sequence[FileChange]) -> Files:
@@ -46,21 +62,13 @@ def _as_planned(target: Target, planned: Sequence[FileChange]) -> Files:
     return {path: after.get(path.resolve()) for path in paths(target)}
 
 
-def _users(level: Measurement) -> int:
-    """Under a request rate, by Little's law, with the slow requests' time to allow for bursts."""
-    e2e_ms = level.metrics.get("e2e_p99_ms") or level.metrics.get("e2e_mean_ms") or 0
-    return level.concurrency or math.ceil((level.request_rate or 0) * e2e_ms / 1000)
-
-
 def _deployable(run: Run, trial: Trial, target: Target) -> DeployableCandidate:
     plan, engine = run.plan, trial.engine
     deployable = replace(
-        compatibility.deployable_before_trial(
-            plan, trial.candidate, trial.settings, is_built=False
-        ),
+        compatibility.deployable_with(plan, trial.candidate, trial.settings),
         toolchain=trial.toolchain,
         tokenizer_dir=Path(engine_copies.of_tokenizer(target, plan.model).seen_as),
-        users=max(map(_users, score_trial(trial, plan.sweep).levels), default=1),
+        users=max((level.users for level in score_trial(trial, plan.sweep).levels), default=1),
     )
     if engine is None:
         return deployable
@@ -71,14 +79,9 @@ def _deployable(run: Run, trial: Trial, target: Target) -> DeployableCandidate:
 
 
 def objection(run: Run, trial: Trial) -> str | None:
-    """Why the sweep's servers cannot run the candidate as it was measured."""
+    """Says why the sweep's servers cannot run the candidate as it was measured, if they cannot."""
     measured_on = compatibility.MeasuredOn(run.plan.hardware[trial.candidate.space], trial.device)
-    for target in compatibility.targets(run.plan):
-        if why := compatibility.why_cannot_serve(
-            target, _deployable(run, trial, target), measured_on
-        ):
-            return f"{target.server.path} cannot serve it: {why}"
-    return None
+    return compatibility.first_objection(run.plan, partial(_deployable, run, trial), measured_on)
 
 
 def can_serve(run: Run, trial: Trial) -> bool:
@@ -92,11 +95,11 @@ def changes(run: Run, trial: Trial, *, shadow: bool = False) -> list[FileChange]
         if target.server.shadow != shadow:
             continue
         try:
-            for path, content in on_disk(target).items():
+            for path, content in current_files(target).items():
                 untouched = FileChange(path=str(path), before=content, after=content)
                 found.setdefault(path.resolve(), untouched)  # Two servers may share a file.
             current = _as_planned(target, list(found.values()))
-            rendered = KINDS[target.server.kind].render(
+            rendered = kind_of(target).config.render(
                 target, current, _deployable(run, trial, target)
             )
         except (EnginesweepError, OSError) as error:
@@ -109,7 +112,7 @@ def changes(run: Run, trial: Trial, *, shadow: bool = False) -> list[FileChange]
 def cautions(run: Run, trial: Trial, planned: Sequence[FileChange]) -> Iterator[str]:
     for target in written_to(run.plan).values():
         files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
-        yield from KINDS[target.server.kind].cautions(target, files, deployable)
+        yield from kind_of(target).config.cautions(target, files, deployable)
     if shown := diff(changes(run, trial, shadow=True)):
         yield f"Shadow servers are never written. Theirs would be:\n{shown}"
 
@@ -151,7 +154,7 @@ def rehearse(run: Run, trial: Trial, planned: Sequence[FileChange]) -> list[str]
     for target in written_to(run.plan).values():
         files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
         try:
-            notes += KINDS[target.server.kind].rehearse(target, files, deployable, _REHEARSAL_S)
+            notes += kind_of(target).check.rehearse(target, files, deployable, _REHEARSAL_S)
         except EnginesweepError as error:
             raise PromotionError(f"The new {target.server.path} does not work: {error}") from None
     return notes
@@ -159,11 +162,8 @@ def rehearse(run: Run, trial: Trial, planned: Sequence[FileChange]) -> list[str]
 
 def live_endpoints(plan: Plan) -> dict[int, str]:
     """The provider's config that each hosted server runs now."""
-    return {
-        position: endpoint.current(target)
-        for position, target in written_to(plan).items()
-        if (endpoint := KINDS[target.server.kind].endpoint)
-    }
+    live = {n: rollout_of(target).current(target) for n, target in written_to(plan).items()}
+    return {position: name for position, name in live.items() if name}
 
 
 def prepare_endpoints(
@@ -171,9 +171,8 @@ def prepare_endpoints(
 ) -> Iterator[EndpointChange]:
     source = engines.folder_of(run.store, trial.engine) if trial.engine else None
     for position, target in written_to(run.plan).items():
-        if endpoint := KINDS[target.server.kind].endpoint:
-            files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
-            after = endpoint.prepare(target, files, deployable, source)
+        files, deployable = _as_planned(target, planned), _deployable(run, trial, target)
+        if after := rollout_of(target).prepare(target, files, deployable, source):
             yield EndpointChange(server=position, before=live[position], after=after)
 
 

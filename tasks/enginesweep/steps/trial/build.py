@@ -7,7 +7,8 @@ from pathlib import Path
 from enginesweep.backends.interface import CommandContext, Stage
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records.run import Engine, Trial
+from enginesweep.core.model import Model
+from enginesweep.core.records.run import Engine, Plan, Trial
 from enginesweep.host import disk
 from enginesweep.host.processes import ownership
 from enginesweep.models import resolve
@@ -17,12 +18,13 @@ from enginesweep.steps.trial.running_trial import RunningTrial
 from enginesweep.store import engines
 
 
-def engine_key(running: RunningTrial, stages: Sequence[Stage]) -> str:
-    return engines.key_of(_inputs(running, stages))
+def engine_key(model: Model, trial: Trial, stages: Sequence[Stage]) -> str:
+    """Returns the key of what the last stage leaves, with the trial's toolchain and device."""
+    return engines.key_of(_inputs(model, trial, stages))
 
 
 def engine_folder(running: RunningTrial, stages: Sequence[Stage]) -> Path:
-    running.note(engine_key=engine_key(running, stages))
+    running.note(engine_key=engine_key(running.run.plan.model, running.trial, stages))
     engine, reused = _obtain(running, stages)
     running.note(engine=engine, engine_reused=reused)
     return engines.folder_of(running.run.store, engine)
@@ -30,8 +32,9 @@ def engine_folder(running: RunningTrial, stages: Sequence[Stage]) -> Path:
 
 def fetch_inputs(running: RunningTrial, stages: Sequence[Stage]) -> None:
     """Downloads what the build will start from: the last stored stage, and the model's files."""
-    if stages and not _find(running, engines.key_of(_inputs(running, stages))):
-        resolve.fetch(running.run.plan.model, stages[-1].model_files)
+    model = running.run.plan.model
+    if stages and not _find(running, engine_key(model, running.trial, stages)):
+        resolve.fetch(model, stages[-1].model_files)
         fetch_inputs(running, stages[:-1])
 
 
@@ -44,9 +47,8 @@ def _find(running: RunningTrial, key: str) -> Engine | None:
     return engines.find(store, key)
 
 
-def host_inputs(running: RunningTrial) -> dict[str, object]:
+def host_inputs(model: Model, trial: Trial) -> dict[str, object]:
     """What all that a trial stores for others depends on."""
-    trial, model = running.trial, running.run.plan.model
     return {
         "model": model.id,
         "commit": model.commit,
@@ -58,26 +60,19 @@ def host_inputs(running: RunningTrial) -> dict[str, object]:
     }
 
 
-def _inputs(running: RunningTrial, stages: Sequence[Stage]) -> dict[str, object]:
+def _inputs(model: Model, trial: Trial, stages: Sequence[Stage]) -> dict[str, object]:
     """All that decides what the last of these stages leaves."""
-    device = running.trial.device
     # An L4 and an L40S share an architecture, but a plan is tuned for one of them.
-    tuning = {"device": device and device.name} if stages[-1].is_tuned else {}
-    return (
-        host_inputs(running)
-        | tuning
-        | {
-            "stage": stages[-1].name,
-            "options": dict(stages[-1].inputs),
-            "after": engines.key_of(_inputs(running, stages[:-1])) if stages[:-1] else None,
-        }
-    )
+    tuning = {"device": trial.device and trial.device.name} if stages[-1].is_tuned else {}
+    after = engine_key(model, trial, stages[:-1]) if stages[:-1] else None
+    own = {"stage": stages[-1].name, "options": dict(stages[-1].inputs), "after": after}
+    return host_inputs(model, trial) | tuning | own
 
 
 def _obtain(running: RunningTrial, stages: Sequence[Stage]) -> tuple[Engine, bool]:
     """What the last of these stages leaves, and whether it was reused."""
     store, plan = running.run.store, running.run.plan
-    stage, inputs = stages[-1], _inputs(running, stages)
+    stage, inputs = stages[-1], _inputs(plan.model, running.trial, stages)
     if found := _find(running, engines.key_of(inputs)):
         return found, True
     running.stage = "build"
@@ -120,21 +115,21 @@ def _refuse_to_fail_again(running: RunningTrial, stages: Sequence[Stage]) -> Non
 
     The last of these stages is not in the store, so a failed build that needed it got no further.
     """
+    key = engine_key(running.run.plan.model, running.trial, stages)
     for earlier in running.run.trials():
         failure = earlier.failure
         if not failure or failure.stage != "build" or failure.kind == "unavailable":
             continue
         may_fit = failure.kind == "out_of_memory" and _may_have_more_memory(running, earlier)
-        if not may_fit and engine_key(running, stages) in _stage_keys(running, earlier):
+        if not may_fit and key in _stage_keys(running.run.plan, earlier):
             message = f"its engine failed to build in trial {earlier.number}: {earlier.reason}"
             raise TrialFailure(failure.kind, message, failure.log_tail)
 
 
-def _stage_keys(running: RunningTrial, earlier: Trial) -> list[str | None]:
-    """A trial records only the last. The others are known if its recipe still leads to that."""
-    then = replace(running, trial=earlier)
-    stages = recipes.recipe(running.run.plan, earlier.candidate).stages
-    keys: list[str | None] = [engine_key(then, stages[: at + 1]) for at in range(len(stages))]
+def _stage_keys(plan: Plan, earlier: Trial) -> Sequence[str | None]:
+    """Returns each stage's key of an earlier trial, or only the last if its recipe changed."""
+    stages = recipes.recipe(plan, earlier.candidate).stages
+    keys = [engine_key(plan.model, earlier, stages[: at + 1]) for at in range(len(stages))]
     return keys if earlier.engine_key in keys else [earlier.engine_key]
 
 

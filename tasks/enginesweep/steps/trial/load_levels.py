@@ -1,6 +1,10 @@
 """The load levels of a trial, as they are measured one after another."""
 
+from collections.abc import Sequence
+
+from enginesweep.core.config.space import Options
 from enginesweep.core.config.sweep import Sweep
+from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.steps.trial.running_trial import RunningTrial
 
@@ -9,8 +13,8 @@ def _doubt(measurement: Measurement) -> str:
     return f"{measurement.doubts[0]} ({measurement.workload} at {measurement.level})"
 
 
-def ends(sweep: Sweep, level: Measurement) -> bool:
-    """Whether it breaks a limit that heavier loads would break too. Cost falls with the load."""
+def ends_ladder(sweep: Sweep, level: Measurement) -> bool:
+    """Tells whether it breaks a limit that heavier loads would too. Cost falls with the load."""
     limits = {} if sweep.search.full_ladder else sweep.goal.limits
     return any(
         (level.metrics.get(name) or 0) > bound and (name == "error_rate" or not level.doubts)
@@ -19,12 +23,26 @@ def ends(sweep: Sweep, level: Measurement) -> bool:
     )
 
 
-def record(running: RunningTrial, measurement: Measurement) -> bool:
-    """Adds it to the trial, and tells whether the workload's next level is worth measuring."""
+def next_level(
+    sweep: Sweep, workload: Workload, settings: Options, measured: Sequence[Measurement]
+) -> Level | None:
+    """Returns the workload's level to measure next, given a trial's measurements so far.
+
+    None ends the workload. Trials, vendors' benchmarks and the check for reuse all follow this.
+    """
+    own = [level for level in measured if level.workload == workload.name]
+    if own and ends_ladder(sweep, own[-1]):
+        return None
+    done = {(level.concurrency, level.request_rate) for level in own}
+    levels = sweep.levels(workload, settings)
+    return next((one for one in levels if (one.concurrency, one.request_rate) not in done), None)
+
+
+def record(running: RunningTrial, measurement: Measurement) -> None:
+    """Adds the measurement to the trial, with a warning if the client limited it."""
     running.note(measurements=(*running.trial.measurements, measurement))
     if measurement.client_limited:
         running.warn(f"{running.trial.label}: {_doubt(measurement)}")
-    return not ends(running.run.plan.sweep, measurement)
 
 
 def distrust(trial: Trial, workload: str) -> str | None:

@@ -1,11 +1,11 @@
 """Serves a trial's engine, and measures it under every workload."""
 
-import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from enginesweep.backends.interface import CommandContext, Recipe
@@ -13,7 +13,6 @@ from enginesweep.core.config.workload import Workload, level_name
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.prompt import Chat, Form, OwnPrompt
-from enginesweep.core.records.run import Measurement
 from enginesweep.formats import prompts_file
 from enginesweep.host.devices import lease
 from enginesweep.host.processes.children import Command
@@ -93,8 +92,10 @@ def serve(
     began_s = time.monotonic()
     with serving.serving(command, deadline_s, running.artifacts / "server.log") as server:
         price = hardware.usd_per_replica_hour(recipe.devices)
-        rig = bench.Bench(sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive)
-        served = RunningServer(server, rig, prompts, recipe.forms, negotiate)
+        conditions = bench.Bench(
+            sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive
+        )
+        served = RunningServer(server, conditions, prompts, recipe.forms, negotiate)
         served.connect(recipe.forms)
         served.require_alone = lease.watch(running.trial.device, running.env)
         running.note(start_s=time.monotonic() - began_s)
@@ -114,14 +115,6 @@ def _forms(own_prompts: list[OwnPrompt]) -> Sequence[Form]:
     return ("chat",) if isinstance(own_prompts[0], Chat) else ("text", "chat")
 
 
-def _users(level: Measurement) -> int:
-    """How many requests were open at once: for an open loop, by Little's law."""
-    slow_s = (level.metrics["e2e_p99_ms"] or 0) / 1000
-    return level.concurrency or min(
-        level.requests, math.ceil((level.request_rate or 0) * slow_s) + 1
-    )
-
-
 def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> str | None:
     """Measures, and applies the gate. Returns why the trial is rejected, if it is."""
     sweep = running.run.plan.sweep
@@ -133,7 +126,7 @@ def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> 
         traffic = Traffic(workload, dialect, served.prompts, own, sweep.search.seed)
         if rejection := _climb(running, served, traffic):
             return rejection
-        peak = max(_users(m) for m in running.trial.measurements if m.workload == workload.name)
+        peak = max(m.users for m in running.trial.measurements if m.workload == workload.name)
         if gate and (rejection := gate.under_load(str(workload.name), peak)):
             return rejection
     return gate.evaluate() if gate else None
@@ -142,7 +135,8 @@ def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> 
 def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> str | None:
     """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
     workload, server = traffic.workload, served.server
-    for level in running.run.plan.sweep.levels(workload, running.trial.settings):
+    upcoming = partial(load_levels.next_level, running.run.plan.sweep, workload)
+    while level := upcoming(running.trial.settings, running.trial.measurements):
         load = level_name(level.concurrency, level.request_rate)
         running.enter("measure", f"measuring {workload.name} at {load}")
         result = bench.measure(served.bench, traffic, level)
@@ -154,9 +148,7 @@ def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> st
         if not server.is_ours():
             raise TrialFailure("crashed", "the server gave up its port during the measurement")
         served.require_alone()
-        goes_on = load_levels.record(running, measurement)
+        load_levels.record(running, measurement)
         if result.rejection:
             return f"{result.rejection} ({workload.name} at {load})"
-        if not goes_on:
-            break
     return load_levels.distrust(running.trial, str(workload.name))

@@ -3,18 +3,51 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, Unpack
 
 from enginesweep.backends.interface import Runner
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records.run import Failure, Trial, TrialStage
+from enginesweep.core.hardware import Device
+from enginesweep.core.records.run import (
+    Drift,
+    Engine,
+    Failure,
+    Measurement,
+    Toolchain,
+    Trial,
+    TrialStage,
+)
 from enginesweep.host.processes import children
 from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
+
+
+class Findings(TypedDict, total=False):
+    """The fields of a Trial that are filled in while it runs."""
+
+    created_at: datetime
+    status: Literal["built", "rejected", "failed"]
+    reason: str
+    failure: Failure
+    device: Device
+    toolchain: Toolchain
+    footprint: dict[str, str]
+    engine_key: str
+    engine: Engine
+    engine_reused: bool
+    build_s: float
+    start_s: float
+    settings: Options
+    measurements: tuple[Measurement, ...]
+    drift: Drift
+    artifacts: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 @dataclass
@@ -29,7 +62,7 @@ class RunningTrial:
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
 
-    def note(self, **findings: Any) -> None:
+    def note(self, **findings: Unpack[Findings]) -> None:
         self.trial = self.trial.model_copy(update=findings)
 
     def warn(self, *warnings: str) -> None:

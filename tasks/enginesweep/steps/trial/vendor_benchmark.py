@@ -9,7 +9,8 @@ from pathlib import Path
 
 from enginesweep.backends.interface import BenchmarkContext, CommandContext, VendorBenchmark
 from enginesweep.core.config.quality import Quality
-from enginesweep.core.config.workload import Workload
+from enginesweep.core.config.space import Options
+from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.prompt import text_of
 from enginesweep.core.records.run import CachedText, Measurement
 from enginesweep.formats import prompts_file
@@ -65,16 +66,22 @@ def examine(
                 CachedText(text=compute()).model_dump_json(), encoding="utf-8"
             )
 
-        key = build.host_inputs(running) | {"stage": "reference", "options": dict(inputs)}
+        key = build.host_inputs(plan.model, running.trial) | {
+            "stage": "reference",
+            "options": dict(inputs),
+        }
         stored, _ = engines.find_or_build(store, key, write, plan.sweep.timeouts.build_s)
         file = engines.folder_of(store, stored) / _FILE
         return objects.parse(file.read_bytes(), CachedText, str(file)).text
 
     require_alone = lease.watch(running.trial.device, running.env)
 
-    def record(measurement: Measurement) -> bool:
+    def record(measurement: Measurement) -> None:
         require_alone()
-        return load_levels.record(running, measurement)
+        load_levels.record(running, measurement)
+
+    def next_level(workload: Workload, settings: Options) -> Level | None:
+        return load_levels.next_level(plan.sweep, workload, settings, running.trial.measurements)
 
     running.enter("measure", "measuring")
     bench = BenchmarkContext(
@@ -85,8 +92,9 @@ def examine(
         artifacts=running.artifacts,
         usd_per_hour=usd_per_hour,
         quality=quality,
+        next_level=next_level,
         record=record,
-        note=running.note,
+        record_drift=lambda drift: running.note(drift=drift),
         warn=running.warn,
         requests=partial(_requests, running),
         once=once,

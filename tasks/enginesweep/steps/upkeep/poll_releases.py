@@ -33,7 +33,7 @@ class Poll:
         try:
             yield
         except (Problem, Unavailable) as error:
-            self.is_limited |= "HTTP 429" in str(error)
+            self.is_limited |= isinstance(error, hub.RateLimited)
             log.warning("%s is left for the next poll: %s", subject, error)
 
     def _each(self, subjects: list[str], check: Callable[[str], None]) -> None:

@@ -1,0 +1,93 @@
+"""What an option means, whatever a backend calls it. `Backend.roles` says so for each space."""
+
+import functools
+import re
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+
+class OptionRole(StrEnum):
+    DEVICES = auto()
+    TENSOR_PARALLEL = auto()
+    PIPELINE_PARALLEL = auto()
+    DATA_PARALLEL = auto()
+    BATCH_SIZE = auto()
+    """The most requests that are served at once."""
+    BATCH_SIZE_CAP = auto()
+    STEP_TOKENS = auto()
+    """The most tokens that one step computes."""
+    STEP_TOKENS_CAP = auto()
+    CONTEXT_LENGTH = auto()
+    MEMORY_SHARE = auto()
+    KV_CACHE_SHARE = auto()
+    WEIGHT_FORMAT = auto()
+    DTYPE = auto()
+    KV_FORMAT = auto()
+    """Of the cache's keys, and of its values unless V_FORMAT is set."""
+    V_FORMAT = auto()
+    QUANTIZATION_BLOCK = auto()
+    OTHER_PRECISION = auto()
+
+
+Roles = Mapping[str, OptionRole]
+"""By the name of an option or a setting."""
+
+_R = OptionRole
+PARALLEL_SIZES = (_R.TENSOR_PARALLEL, _R.PIPELINE_PARALLEL, _R.DATA_PARALLEL)
+NUMBER_FORMATS = (_R.WEIGHT_FORMAT, _R.DTYPE, _R.KV_FORMAT, _R.V_FORMAT)
+PRECISIONS = (*NUMBER_FORMATS, _R.QUANTIZATION_BLOCK, _R.OTHER_PRECISION)
+
+# The names of the first column are also logged and compared under the first of them. That column
+# must not change, because MLflow knows an imported row by those names. Add to the second.
+_USUAL_NAMES = {
+    _R.TENSOR_PARALLEL: (
+        "tensor_parallel_size tp tp_size tensor_parallel tensor_parallelism_degree",
+        "tensor_parallelism num_shard",
+    ),
+    _R.PIPELINE_PARALLEL: (
+        "pipeline_parallel_size pp pp_size pipeline_parallel",
+        "pipeline_parallelism",
+    ),
+    _R.DATA_PARALLEL: ("data_parallel_size dp dp_size data_parallel", "cp_size"),
+    _R.BATCH_SIZE: (
+        "max_batch_size max_num_seqs batch_size max_batch",
+        "parallel max_running_requests max_seqs",
+    ),
+    _R.STEP_TOKENS: (
+        "max_num_tokens max_num_batched_tokens",
+        "chunked_prefill_size ctx_tokens max_batch_prefill_tokens ubatch_size",
+    ),
+    _R.BATCH_SIZE_CAP: ("", "runtime_max_batch_size"),
+    _R.STEP_TOKENS_CAP: ("", "runtime_max_num_tokens"),
+    _R.CONTEXT_LENGTH: ("max_seq_len sequence_length max_model_len", ""),
+    _R.MEMORY_SHARE: ("", "gpu_memory_utilization mem_fraction_static cuda_memory_fraction"),
+    _R.KV_CACHE_SHARE: (
+        "",
+        "kv_cache_free_gpu_mem_fraction kv_cache_free_gpu_memory_fraction free_gpu_memory_fraction",
+    ),
+    _R.WEIGHT_FORMAT: (
+        "quantization quant qformat quantisation quantize",
+        "quant_algo weight_format",
+    ),
+    _R.DTYPE: ("", "dtype torch_dtype"),
+    _R.KV_FORMAT: ("", "kv_cache_dtype kv_dtype kv_cache_quant_algo cache_type_k"),
+    _R.V_FORMAT: ("", "cache_type_v"),
+}
+_ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in " ".join(names).split()}
+_COMMON = {name: names.split()[0] for names, _ in _USUAL_NAMES.values() for name in names.split()}
+_ANY_PRECISION = re.compile(r"quant|qformat|dtype|precision|cache.type|gguf", re.IGNORECASE)
+
+LEVEL_OPTIONS = ("max_batch_size", "batch_size", "parallel", "max_num_seqs")
+"""The names of BATCH_SIZE that the sweep file's schema allows as a `concurrency`."""
+
+
+@functools.cache
+def usual_role(name: str) -> OptionRole | None:
+    """Returns the role that an option or a flag of this name has in most servers."""
+    plain = name.lower().lstrip("-").replace("-", "_").rpartition(".")[2]
+    return _ROLES.get(plain) or (_R.OTHER_PRECISION if _ANY_PRECISION.search(name) else None)
+
+
+def common_name(option: str) -> str:
+    """Returns the name under which an option compares with the same thing in other tools."""
+    return _COMMON.get(option, option)
