@@ -25,7 +25,6 @@ from enginesweep.formats import schema, sweep_file
 from enginesweep.host.devices import detect
 from enginesweep.steps import doctor, recipes
 from enginesweep.steps.trial import build
-from enginesweep.steps.trial.running_trial import RunningTrial
 from enginesweep.steps.trial.task import measure_once
 from support import backend_samples, pages
 from support.llama import write_checkpoint
@@ -170,7 +169,7 @@ def test_only_build_options_the_toolchain_and_the_device_change_an_engine(sample
             number=1, candidate=candidate, label="", started_at=now(), status="ok", **place
         )
         stages = recipes.recipe(run.plan, candidate).stages
-        return stages and build.engine_key(RunningTrial(run, trial, project.folder, ""), stages)
+        return stages and build.engine_key(run.plan.model, trial, stages)
 
     for one, other in itertools.combinations(grid(run.plan), 2):
         differing = {name for name in one.options if one.options[name] != other.options[name]}

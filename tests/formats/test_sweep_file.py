@@ -67,7 +67,7 @@ def test_defaults(load):
         ("parallel: 2", "paralel: 2", 6, "Did you mean 'parallel'?"),
         ("parallel: 2", "slots: 2", 6, "Use one of: quantization, gguf, parallel"),
         ("    options: {seqs", "    option: {seqs", 9, "Did you mean 'options'?"),
-        ("      path: values", "      paht: values", 19, "needs a 'path'"),
+        ("      path: values", "      paht: values", 20, "Did you mean 'path'"),
         (
             "parallel: 2",
             "parallel: 2\n      parallel: 3",

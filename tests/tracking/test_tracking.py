@@ -31,7 +31,7 @@ from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
-from enginesweep.tracking import fields, links, rest
+from enginesweep.tracking import fields, links
 from support import pages
 from support.project import wait_until
 from support.sheet_samples import HEADER, LINES, workbook
@@ -351,7 +351,7 @@ def test_a_bucket_is_copied_once_from_any_worker(aws, project, client, monkeypat
 
 
 @pytest.mark.slow
-def test_a_trial_reaches_a_server_without_importing_mlflow(project, empty_database, monkeypatch):
+def test_a_trial_reaches_a_tracking_server_once(project, empty_database, monkeypatch):
     database, port = shutil.copy(empty_database, project.folder), free_port()
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     flags = ["--host=127.0.0.1", f"--port={port}", "--workers=1"]
@@ -365,13 +365,7 @@ def test_a_trial_reaches_a_server_without_importing_mlflow(project, empty_databa
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://127.0.0.1:{port}")
         run = project.write(workload={"concurrency": [1, 2, 3, 4]}).sweep()
         wait_until(lambda: time.sleep(1) or tracking.log_progress(run) or links.of_run(run))
-        code = (
-            "import sys; from enginesweep import tracking\n"
-            "from enginesweep.store import objects, runs\n"
-            f"run = runs.Run(objects.Store(), 'chat', {run.id!r})\n"
-            "tracking.log_progress(run, run.trial(1)); print('mlflow' in sys.modules)"
-        )
-        assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+        tracking.log_progress(run, run.trial(1))
         (trial,) = runs(client := MlflowClient(uri), "trial")
         expected = fields.of_trial(run.plan, run.trial(1))
         assert trial.data.metrics == {k: v for k, v in expected.metrics.items() if v is not None}
@@ -382,17 +376,7 @@ def test_a_trial_reaches_a_server_without_importing_mlflow(project, empty_databa
         assert trial.info.run_id in links.of_run(run, 1)
         tracking.catch_up(run.store, "chat")
         assert (len(runs(client, "run")), len(runs(client, "trial"))) == (1, 1)
-
-        def refuse(*_):
-            raise rest.Unusual
-
-        # Half a trial goes by REST, and MLflow's client does it all again.
-        monkeypatch.setattr(rest.Rest, "log_artifacts", refuse)
-        second = project.sweep()
-        tracking.log_progress(second, second.trial(1))
-        (_, again), (_, _) = runs(client, "trial"), runs(client, "run")
-        assert again.info.status == "FINISHED"
-        assert len(client.get_metric_history(again.info.run_id, "score")) == 1
+        assert len(client.get_metric_history(trial.info.run_id, "score")) == 1
         assert json.loads(project.cli("import", "llama2-70b", "--json").stdout)["added"] == 8
     finally:
         os.killpg(server.pid, signal.SIGKILL)

@@ -43,25 +43,6 @@ def _cancel_when_input_closes() -> None:
     cancel.cancel(143)
 
 
-def _serve_one_api_version() -> None:
-    """`dag.test()` starts the task API in this process, and generates all nine of its versions.
-
-    That is a quarter of a short run's CPU, and the only client speaks the newest. These are
-    Airflow's internals, so any other release is left as it is. Delete this once Airflow
-    generates a version only when it is asked for.
-    """
-    import airflow
-
-    if airflow.__version__ != "3.3.2":
-        return
-    from airflow.api_fastapi.execution_api import routes, versions
-    from cadwyn import Version, VersionBundle
-
-    versions.bundle = VersionBundle(Version(versions.bundle.version_values[0]))
-    router, of_old_versions = routes.execution_api_router, "get_previous_dagrun_compat"
-    router.routes = [r for r in router.routes if getattr(r, "name", None) != of_old_versions]
-
-
 def main(dag_file: str, progress_descriptor: int) -> None:
     # Loading Airflow makes millions of objects that stay. The default scans them over and over.
     gc.set_threshold(100_000)
@@ -74,7 +55,6 @@ def main(dag_file: str, progress_descriptor: int) -> None:
     ours.setLevel(logging.DEBUG)
     ours.addHandler(_ToSupervisor(progress_descriptor))
 
-    _serve_one_api_version()
     dag_run = dag.test()
     for instance in dag_run.get_task_instances():
         name = "" if instance.map_index < 0 else f" [{instance.rendered_map_index}]"

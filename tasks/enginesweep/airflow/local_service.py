@@ -12,15 +12,16 @@ import secrets
 import shutil
 import sys
 import time
-import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+
 from enginesweep.airflow import embedded
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
-from enginesweep.host import settings
+from enginesweep.host import http, settings
 from enginesweep.host.files import write_atomically
 from enginesweep.host.locks import locked
 from enginesweep.host.processes import children, ownership, ports
@@ -90,12 +91,9 @@ def _port(wanted: int | None, usual: int, flag: str, of_the_other: int | None) -
 
 
 def _answer(url: str) -> bytes | None:
-    try:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(url, timeout=5) as response:
-            return bytes(response.read())
-    except OSError:
-        return None
+    with suppress(httpx.HTTPError), http.client(5, use_proxy=False) as client:
+        return client.get(url).raise_for_status().content
+    return None
 
 
 def _airflow_is_ready(url: str) -> bool:

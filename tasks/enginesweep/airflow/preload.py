@@ -5,9 +5,13 @@ Name this module under `include` in `[celery] extra_celery_config`.
 
 import gc
 
+import enginesweep.airflow.launchers
 import enginesweep.airflow.wiring
 import enginesweep.steps.promote.task
 import enginesweep.steps.upkeep.poll_releases
-import enginesweep.tracking.experiment  # noqa: F401
+import enginesweep.tracking.sweeps
+
+enginesweep.tracking.configure_client()  # MLflow starts its telemetry as it is imported.
+import mlflow  # noqa: E402, F401
 
 gc.freeze()  # Else each task's first collection would touch, and so copy, all of it.

@@ -1,44 +1,43 @@
-"""Text files as editors really save them."""
+"""Text files as editors really save them: UTF-8, or UTF-16 with a byte-order mark."""
 
-import codecs
+import math
+import re
+
+from charset_normalizer import from_bytes
 
 from enginesweep.core.errors import BadInput
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_MARK = "\N{BYTE ORDER MARK}"
 
 
-def _encoding(content: bytes) -> tuple[bytes, str]:
-    return next(((m, name) for m, name in _MARKS if content.startswith(m)), (b"", "utf-8"))
-
-
-def decode(content: bytes, file_name: object) -> str:
-    """Reads UTF-8, or UTF-16 with a byte-order mark. Line ends stay as they are."""
-    mark, encoding = _encoding(content)
-    try:
-        text = content.removeprefix(mark).decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{file_name}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    if (position := text.find("\0")) >= 0:
-        line = text.count("\n", 0, position) + 1
-        raise BadInput(f"{file_name}:{line}: this is not UTF-8 text (a NUL). Save it as UTF-8.")
-    return text
+def encoding_of(content: bytes) -> str | None:
+    """Returns the content's codec, or None if it is in neither encoding."""
+    # With no threshold, since a config need not look like prose. With no code page among the
+    # choices, since the library takes some valid UTF-8 for one.
+    found = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
+    if found is not None and found.encoding == "utf_16":  # That codec would lose the byte order.
+        return "utf_16_be" if content[0] == 0xFE else "utf_16_le"
+    return None if found is None else found.encoding
 
 
 def decode_leniently(content: bytes) -> str:
-    """For showing a file, whatever is in it."""
-    mark, encoding = _encoding(content)
-    return content.removeprefix(mark).decode(encoding, errors="replace")
+    """Returns text for showing a file, whatever is in it."""
+    return content.decode(encoding_of(content) or "utf_8", "replace").removeprefix(_MARK)
+
+
+def decode(content: bytes, file_name: object) -> str:
+    """Returns the text with its line ends as they are, or raises BadInput that names the line."""
+    text = content.decode((encoding := encoding_of(content)) or "utf_8", "replace")
+    if bad := re.search("\0" if encoding else "[\0\N{REPLACEMENT CHARACTER}]", text):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise BadInput(f"{file_name}:{line}: this is not UTF-8 text. Save it as UTF-8.")
+    return text.removeprefix(_MARK)
 
 
 def encode_like(text: str, original: bytes) -> bytes:
-    """The way back: the same encoding and byte-order mark as the original had."""
-    mark, encoding = _encoding(original)
-    return mark + text.encode(encoding)
+    """Returns the text in the original's encoding, with its byte-order mark."""
+    mark = _MARK.encode(encoding := encoding_of(original) or "utf_8")
+    return (mark if original.startswith(mark) else b"") + text.encode(encoding)
 
 
 def line_end(text: str) -> str:

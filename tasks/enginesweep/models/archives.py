@@ -1,15 +1,10 @@
 """Downloads an archive and unpacks it. Nothing in it is trusted."""
 
-import base64
-import hashlib
-import http.client
 import logging
 import lzma
 import shutil
 import stat
 import tarfile
-import urllib.error
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,7 +14,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import unquote, urlsplit, urlunsplit
 
+from enginesweep.core.digest import file_sha256
 from enginesweep.core.errors import Problem, Unavailable
+from enginesweep.host import http
 from enginesweep.host.secrets import redact
 
 log = logging.getLogger(__name__)
@@ -56,45 +53,29 @@ def public(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
-def _request(url: str, etag: str | None) -> urllib.request.Request:
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    request = urllib.request.Request(urlunsplit(parts._replace(netloc=host)))
-    if login:
-        basic = base64.b64encode(unquote(login).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {basic}")
-    if etag:
-        request.add_header("If-None-Match", etag)
-    return request
-
-
 def download(url: str, file: Path, etag: str | None = None) -> Download | None:
-    """None if the server says that `etag` still holds."""
-    name, sha256 = public(url), hashlib.sha256()
+    """Saves the address's content. Returns None if the server says that `etag` still holds."""
+    import httpx
+
+    name, headers = public(url), {"If-None-Match": etag} if etag else {}
+    headers["Accept-Encoding"] = "identity"  # The digest is of the bytes as the server has them.
     try:
-        with urllib.request.urlopen(_request(url, etag), timeout=_TIMEOUT_S) as response:
-            log.info("Downloading %s", name)
-            with file.open("wb") as output:
-                while chunk := response.read(_CHUNK_BYTES):
-                    sha256.update(chunk)
-                    output.write(chunk)
-            if response.length:
-                raise Unavailable(
-                    f"The download of {name} broke off {response.length} bytes short."
-                )
-            return Download(sha256.hexdigest(), response.headers.get("ETag"))
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code == 304 and etag:
-            return None
-        if error.code >= 500 or error.code in (408, 429):
-            raise Unavailable(f"{name} answered HTTP {error.code}.") from None
-        remedy = "A signed link may have expired." if error.code in (401, 403) else "Check it."
-        raise Problem(f"{name} answered HTTP {error.code}. {remedy}") from None
-    except (ValueError, http.client.InvalidURL):
+        with http.client(_TIMEOUT_S) as client, client.stream("GET", url, headers=headers) as reply:
+            if reply.is_success:
+                log.info("Downloading %s", name)
+                with file.open("wb") as output:
+                    output.writelines(reply.iter_raw(_CHUNK_BYTES))
+                return Download(file_sha256(file), reply.headers.get("ETag"))
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
         raise Problem(f"{name} is not a valid URL. Percent-encode its odd characters.") from None
-    except (OSError, http.client.HTTPException) as error:
+    except (OSError, httpx.HTTPError) as error:
         raise Unavailable(redact(f"Could not download {name}: {error}")) from None
+    if (status := reply.status_code) == 304 and etag:
+        return None
+    if status >= 500 or status in (408, 429):
+        raise Unavailable(f"{name} answered HTTP {status}.")
+    remedy = "A signed link may have expired." if status in (401, 403) else "Check it."
+    raise Problem(f"{name} answered HTTP {status}. {remedy}")
 
 
 def _members(file: Path) -> Iterator[_Member]:

@@ -1,12 +1,10 @@
 """Single requests to a production server, for the check that follows a reload."""
 
 import json
-import urllib.error
-import urllib.request
-from http.client import HTTPException
 from typing import Any, TypeVar
 
 from enginesweep.core.errors import EnginesweepError
+from enginesweep.host import http
 
 PROMPT = "Name three colours."
 ANSWER_TOKENS = 8
@@ -25,19 +23,18 @@ class NoSuchPage(NoAnswer):
 
 
 def page(url: str, body: object = None) -> str:
-    """A GET, or a POST of JSON. Without a proxy, as the load generator asks."""
-    data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    """Returns the answer to a GET, or to a POST of JSON. As in a trial, no proxy is asked."""
+    import httpx
+
     try:
-        with opener.open(request, timeout=_TIMEOUT_S) as response:
-            return str(response.read().decode(errors="replace"))
-    except urllib.error.HTTPError as error:
-        with error:
-            kind = NoSuchPage if error.code in (401, 403, 404, 405) else NoAnswer
-            raise kind(f"{url} answers HTTP {error.code}") from None
-    except (OSError, HTTPException) as error:
-        raise NoAnswer(f"{url} did not answer: {getattr(error, 'reason', error)}") from None
+        with http.client(_TIMEOUT_S, use_proxy=False) as client:
+            answer = client.request("GET" if body is None else "POST", url, json=body)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise NoAnswer(f"{url} did not answer: {error}") from None
+    if not answer.is_success:
+        kind = NoSuchPage if answer.status_code in (401, 403, 404, 405) else NoAnswer
+        raise kind(f"{url} answers HTTP {answer.status_code}")
+    return answer.text
 
 
 def field(url: str, kind: type[T], *path: str | int, body: object = None) -> T:

@@ -25,14 +25,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+def configure_client() -> None:
+    """Sets the variables that MLflow reads as it is imported or called, unless the user has."""
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # Or an outage takes minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # It spoils --json.
+
+
 @contextmanager
 def _reaching_mlflow(consequence: str) -> Iterator[None]:
-    # MLflow reads these as it is imported or called. By default it waits for minutes in an outage.
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    # The address that it prints would spoil --json.
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    configure_client()
     try:
         yield
     # MLflow lets through the errors of requests, SQLAlchemy and each artifact store.
@@ -58,7 +61,9 @@ def log_progress(run: Run, trial: Trial | None = None) -> None:
     with _surviving_outages():
         from enginesweep.tracking import sweeps
 
-        sweeps.log_progress(run, [trial] if trial else [])
+        sweeps.log_trials(
+            sweeps.open_experiment(run.store, run.sweep), run, [trial] if trial else []
+        )
 
 
 def catch_up(store: Store, sweep: str) -> None:

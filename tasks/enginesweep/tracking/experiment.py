@@ -13,7 +13,6 @@ from enginesweep.host import settings
 from enginesweep.host.locks import locked
 from enginesweep.store.objects import Store
 from enginesweep.tracking import fields
-from enginesweep.tracking.rest import Rest
 
 # Otherwise MLflow's UI opens an experiment on its traces, of which there are none.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -48,7 +47,6 @@ def _connect(name: str) -> tuple[Any, Any]:
 @dataclass(frozen=True)
 class Experiment:
     client: Any
-    """An MlflowClient, or `Rest` in its place."""
     id: str
     store: Store
     name: str
@@ -56,8 +54,8 @@ class Experiment:
     """Where the store notes what this experiment has. Another MLflow starts with no notes."""
 
     @classmethod
-    def open(cls, store: Store, name: str, notes: str, rest: Rest | None = None) -> Self:
-        client, experiment = (rest, rest.get_experiment_by_name(name)) if rest else _connect(name)
+    def open(cls, store: Store, name: str, notes: str) -> Self:
+        client, experiment = _connect(name)
         if experiment.lifecycle_stage == "deleted":
             raise Unavailable(
                 f"Its experiment '{name}' is deleted: 'mlflow experiments restore -x "
@@ -112,21 +110,13 @@ class Experiment:
         self.store.create(f"{self.prefix}/done/{record}.json", Link(id=run_id))
 
     def log(self, run_id: str, values: fields.Fields, time: datetime) -> None:
-        """The time is the record's, so that MLflow drops a metric that is sent again."""
-        known = {name: value for name, value in values.metrics.items() if value is not None}
-        params, tags, ms = (
-            fields.texts(values.params),
-            fields.texts(values.tags),
-            _milliseconds(time),
-        )
-        if isinstance(self.client, Rest):
-            self.client.log_values(run_id, known, params, tags, ms)
-            return
+        """Logs them at the record's time, so that MLflow drops a metric that is sent again."""
         from mlflow.entities import Metric, Param, RunTag
 
+        known = ((name, value) for name, value in values.metrics.items() if value is not None)
         self.client.log_batch(
             run_id,
-            metrics=[Metric(name, value, ms, 0) for name, value in known.items()],
-            params=[Param(*pair) for pair in params.items()],
-            tags=[RunTag(*pair) for pair in tags.items()],
+            metrics=[Metric(name, value, _milliseconds(time), 0) for name, value in known],
+            params=[Param(*pair) for pair in fields.texts(values.params).items()],
+            tags=[RunTag(*pair) for pair in fields.texts(values.tags).items()],
         )

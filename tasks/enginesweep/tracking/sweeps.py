@@ -1,26 +1,25 @@
 """A sweep's runs, trials and champions in its MLflow experiment and registered model."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.decisions import Outcome, Promotion
 from enginesweep.core.records.run import Trial
-from enginesweep.host import settings
 from enginesweep.selection import shortlist
 from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, runs_of
-from enginesweep.tracking import fields, links, rest
+from enginesweep.tracking import fields, links
 from enginesweep.tracking.experiment import Experiment
 
 ALIAS = "champion"
 
 
-def open_experiment(store: Store, sweep: str, client: rest.Rest | None = None) -> Experiment:
-    return Experiment.open(store, sweep, links.notes_of(sweep), client)
+def open_experiment(store: Store, sweep: str) -> Experiment:
+    return Experiment.open(store, sweep, links.notes_of(sweep))
 
 
 def _parent(experiment: Experiment, run: Run) -> str:
@@ -32,8 +31,8 @@ def _parent(experiment: Experiment, run: Run) -> str:
     return parent
 
 
-def _log_trials(experiment: Experiment, run: Run, trials: Iterable[Trial]) -> str:
-    """Returns the parent's id."""
+def log_trials(experiment: Experiment, run: Run, trials: Iterable[Trial]) -> str:
+    """Logs the run's parent and those of the trials that MLflow lacks. Returns the parent's id."""
     client, parent = experiment.client, _parent(experiment, run)
     for trial in trials:
         if experiment.is_done(record := f"{run.id}/{trial.number}"):
@@ -50,14 +49,6 @@ def _log_trials(experiment: Experiment, run: Run, trials: Iterable[Trial]) -> st
         status = "FINISHED" if trial.status in ("ok", "built") else "FAILED"
         experiment.finish(record, child, status, trial.created_at)
     return parent
-
-
-def log_progress(run: Run, trials: Sequence[Trial]) -> None:
-    if rest.suits(uri := settings.tracking_uri()):
-        with contextlib.suppress(rest.Unusual):  # What it did log is not logged again below.
-            _log_trials(open_experiment(run.store, run.sweep, rest.Rest(uri)), run, trials)
-            return
-    _log_trials(open_experiment(run.store, run.sweep), run, trials)
 
 
 def _child(experiment: Experiment, run: Run, trial: Trial) -> tuple[str, dict[str, object]]:
@@ -100,7 +91,7 @@ def catch_up(experiment: Experiment) -> None:
         _log_report(experiment, run)
         if experiment.is_done(run.id):
             continue
-        parent = _log_trials(experiment, run, run.trials())
+        parent = log_trials(experiment, run, run.trials())
         if outcome := run.outcome():
             if not experiment.is_deleted(parent):
                 _log_outcome(experiment, run, parent, outcome)

@@ -8,6 +8,7 @@ import pytest
 from mlflow import MlflowClient
 from pydantic import ValidationError
 
+from enginesweep.backends import BACKENDS, shortlist_rank
 from enginesweep.backends.tensorrt_llm import effective
 from enginesweep.backends.tensorrt_llm.options import Choices
 from enginesweep.core.config.space import Candidate
@@ -79,13 +80,16 @@ def _trial(sweep, number, qformat, tp, pp, speeds):
 def test_picks_go_by_size_first_and_only_they_can_win(project, llama, objective, picked, eligible):
     benchmark = {"perf_configs": [profile(), profile()]}
     data = cloud(llama, search={"optimization_objective": objective}, benchmark=benchmark)
-    sweep = write(project, data).request().sweep
+    sweep = (plan := write(project, data).start().plan).sweep
     trials = [_trial(sweep, at + 1, *result) for at, result in enumerate(RESULTS)]
-    assert [choice.trial.number for choice in shortlist.of(trials, sweep)] == picked
+    assert [choice.trial.number for choice in shortlist.of(trials, sweep, shortlist_rank)] == picked
 
     contenders = [scored for scored in rank(trials, sweep) if scored.score]
-    assert [s.trial.number for s in shortlist.eligible(contenders, sweep)] == eligible
-    with_live = shortlist.eligible(contenders, sweep, trials[2].candidate)
+    assert [
+        s.trial.number for s in shortlist.eligible(contenders, plan, shortlist_rank)
+    ] == eligible
+    plan = plan.model_copy(update={"incumbent": trials[2].candidate})
+    with_live = shortlist.eligible(contenders, plan, shortlist_rank)
     assert [s.trial.number for s in with_live] == [3, *eligible]
 
 
@@ -126,16 +130,18 @@ def _other_values(name):
 
 
 @pytest.mark.parametrize("qformat", ["fp8", "int4_awq"])
-def test_candidates_with_one_group_key_compete_for_one_pick(project, llama, qformat):
+def test_only_quantization_and_parallel_sizes_decide_a_candidates_rank(project, llama, qformat):
     plan = write(project, cloud(llama)).start().plan
     (space,), groups = plan.sweep.spaces, defaultdict(set)
+    roles = BACKENDS["tensorrt-llm"].roles(space)
+    deciding = [name for name, role in roles.items() if role in shortlist_search._CHECKPOINT]
     base = {"qformat": qformat, "kv_cache_dtype": "fp8", "tp_size": 4}
     for name in effective.DEFAULTS["engine"]:
         for value in _other_values(name):
             candidate = Candidate.of(0, space, base | {name: value})
             settings = effective.settings(recipes.job_of(plan, candidate))
-            group = shortlist.quantization(settings), shortlist.size_rank(settings, plan.sweep)
-            groups[shortlist_search.group_key(candidate)].add(group)
+            key = tuple(map(candidate.options.get, deciding))
+            groups[key].add(shortlist_rank(plan.sweep, candidate, settings))
     assert len(groups) > 10
     assert {len(found) for found in groups.values()} == {1}
 

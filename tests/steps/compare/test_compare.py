@@ -279,7 +279,7 @@ def test_an_export_never_replaces_its_source(project, sheet):
 def test_comparing_loads_no_heavy_library():
     code = (
         "import sys; from enginesweep.cli import compare as c\n"
-        "c.comparing.compare(c.comparing.Question(['llama2-70b']))\n"
+        "c.compare_task.compare(c.compare_task.Question(['llama2-70b']))\n"
         "print(*{'airflow', 'mlflow', 'pandas', 'numpy', 'plotly'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -46,7 +46,7 @@ def poll(project, hub):
 
 
 def start(project, **params):
-    request = trigger.request(sweep_file.load(project.file), params)
+    request = trigger.request(sweep_file.load(project.file), trigger.own_keys(params))
     return plan_task.start(Store(), request, f"20260101-{len(str(params)):06}-abcdef")
 
 

@@ -77,19 +77,18 @@ def _content(path: Path, name: str) -> bytes:
 
 def _decoded(content: bytes, name: str) -> tuple[str, list[str]]:
     """The text, and a warning if its encoding is a guess."""
-    try:
-        decoded, warnings = text.decode(content, name), []
-    except BadInput:
-        if b"\0" in content:
-            raise BadInput(
-                f"{name}: this is neither text nor a workbook: it has NUL bytes, as UTF-16 without "
-                "a byte-order mark does. Save it as xlsx, or as CSV in UTF-8."
-            ) from None
-        decoded = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-        warnings = [
+    encoding, warnings = text.encoding_of(content), []
+    decoded = content.removeprefix(codecs.BOM_UTF8).decode(encoding or "cp1252", "replace")
+    if "\0" in decoded:
+        raise BadInput(
+            f"{name}: this is neither text nor a workbook: it has NUL bytes, as UTF-16 without "
+            "a byte-order mark does. Save it as xlsx, or as CSV in UTF-8."
+        )
+    if encoding is None:
+        warnings.append(
             f"{name}: is not UTF-8, and was read as Windows-1252, which Excel's plain CSV is in "
             "the West. If names look wrong, save it as 'CSV UTF-8'."
-        ]
+        )
     if not decoded.isascii():
         decoded = re.sub(f"[{tables.INVISIBLE}]", "", decoded).replace("\u00a0", " ")
         decoded = _BOX_LINES.sub("-", _BOX_WALLS.sub("|", decoded))
