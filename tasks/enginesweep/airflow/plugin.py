@@ -4,7 +4,6 @@ import runpy
 from pathlib import Path
 
 from airflow import settings as airflow_settings
-
 from enginesweep.host import settings
 
 _FILE_NAME = "enginesweep_plugin.py"

@@ -1,55 +1,28 @@
 """Installs a toolchain from conda-forge into the cache, on first use."""
 
 import asyncio
-import logging
 import os
-import shutil
 import sys
 from pathlib import Path
 
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.host import settings
-from enginesweep.host.locks import locked
 from enginesweep.host.processes import children
-
-log = logging.getLogger(__name__)
-
-_TIMEOUT_S = 1800
-_FINISHED = ".finished"
+from enginesweep.host.toolchain_cache import FINISHED, install_once
 
 
 def is_installed(name: str) -> bool:
     """In any version."""
-    return any(settings.cache().glob(f"toolchains/{name}-*/{_FINISHED}"))
+    return any(settings.cache().glob(f"toolchains/{name}-*/{FINISHED}"))
 
 
 def installed(name: str, spec: str) -> Path:
     """The `bin` folder of an environment that holds the package."""
     prefix = settings.cache() / "toolchains" / f"{name}-{digest(spec)[:8]}"
-    finished = prefix / _FINISHED
-    lock = prefix.parent / f"{prefix.name}.lock"
-    with locked(lock, waiting_for=f"another process to install {name}", timeout_s=_TIMEOUT_S):
-        if not finished.exists():
-            log.info("Installing %s from conda-forge into %s (once)", name, prefix)
-            shutil.rmtree(prefix, ignore_errors=True)
-            # In a child, so that it has a deadline and can be stopped at once.
-            arguments = [
-                sys.executable,
-                "-P",
-                "-c",
-                f"import {__name__} as m; m.main()",
-                spec,
-                str(prefix),
-            ]
-            try:
-                children.run(children.Command(arguments), _TIMEOUT_S)
-            except TrialFailure as error:
-                raise Unavailable(
-                    f"Could not install {name} from conda-forge: {error}. Put its programs on "
-                    "PATH, or name their folder in the space's 'toolchain'."
-                ) from None
-            finished.touch()
+    # In a child, so that it has a deadline and can be stopped at once.
+    arguments = [sys.executable, "-P", "-c", f"import {__name__} as m; m.main()", spec, str(prefix)]
+    remedy = "Put its programs on PATH, or name their folder in the space's 'toolchain'."
+    install_once(f"{name} from conda-forge", prefix, [children.Command(arguments)], remedy)
     return prefix / "bin"
 
 

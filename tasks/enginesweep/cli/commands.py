@@ -193,7 +193,8 @@ def _execute(runs: Sequence[Run], file: sweep_file.SweepFile) -> Path:
             raise terminal.Interrupted(status - 128)
     except terminal.Interrupted as interruption:
         for run in runs:
-            interruption.add_note(f"\n{run.sweep}: " * (len(runs) > 1) + _what_is_left(run))
+            left = _what_is_left(run)
+            interruption.add_note(f"\n{run.sweep}: {left}" if len(runs) > 1 else left)
         raise
     return log_file
 

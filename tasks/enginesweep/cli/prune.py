@@ -8,7 +8,7 @@ from enginesweep.steps.upkeep.prune import KEEP_ROLLBACKS, StoredEngine, prune_s
 from enginesweep.store.objects import Store
 
 
-def _holding_as_json(stored: StoredEngine) -> dict[str, Any]:
+def _engine_as_json(stored: StoredEngine) -> dict[str, Any]:
     engine = stored.engine
     described = {"key": engine.key, "model": engine.inputs.get("model")}
     use = {"used_at": stored.used_at, "spared_as": stored.kept_because}
@@ -24,7 +24,7 @@ def prune(quota: str | None, keep_rollbacks: int | None, *, dry_run: bool, as_js
         sizes = {
             name: getattr(done, name) for name in ("quota_bytes", "before_bytes", "after_bytes")
         }
-        removed, kept = (list(map(_holding_as_json, some)) for some in (done.removed, done.kept))
+        removed, kept = (list(map(_engine_as_json, some)) for some in (done.removed, done.kept))
         terminal.print_json(sizes | {"dry_run": dry_run, "removed": removed, "kept": kept})
     else:
         console = terminal.console()

@@ -46,7 +46,7 @@ def _as_json(notice: dict[str, Any]) -> dict[str, Any]:
     error = notice["reason"] if notice["status"] == "broken" else None
     ended = {"decision": notice["decision"] or "no_winner", "error": error}
     warning = "The trials are not listed: ENGINESWEEP_STORE is not the deployment's store."
-    unknown = {"winner": None, "trials": [], "warnings": [warning] * bool(notice["run"])}
+    unknown = {"winner": None, "trials": [], "warnings": [warning] if notice["run"] else []}
     return {"name": notice["sweep"]} | known | ended | unknown
 
 

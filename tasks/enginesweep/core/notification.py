@@ -32,7 +32,7 @@ class Notice:
     def text(self) -> str:
         applies = f"'enginesweep promote {self.sweep}' applies it."
         words = [f"enginesweep: {self.sweep} {_HEADLINES[self.status]}.", self.reason]
-        words += [applies * (self.status == "awaiting_approval"), self.url or ""]
+        words += [applies if self.status == "awaiting_approval" else "", self.url or ""]
         return " ".join(filter(None, words))
 
     def as_json(self) -> dict[str, str | None]:

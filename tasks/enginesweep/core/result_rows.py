@@ -61,7 +61,7 @@ class Row:
 
     @property
     def load(self) -> str:
-        users = f"{self.concurrency} user{'s' * (self.concurrency != 1)}"
+        users = "1 user" if self.concurrency == 1 else f"{self.concurrency} users"
         rate = f"{self.request_rate:g} requests/s" if self.request_rate else ""
         return ", ".join(filter(None, [users if self.concurrency else "", rate]))
 

@@ -122,7 +122,8 @@ def show(preview: Preview, console: Console) -> None:
         f"Trials: {trials} of {plan.sweep.size:,} candidates, by {sweep.search.strategy} ({queues})"
     )
     references = "; ".join(dict.fromkeys(map(sweep.label, preview.references)))
-    checks = [f"compared with {references}"] * bool(references) + list(preview.engine_checks)
+    checks = [f"compared with {references}"] if references else []
+    checks += preview.engine_checks
     console.print(f"Quality: {'; '.join(checks) or 'not checked'}")
     console.print(f"Promotion: {sweep.promote.mode}\n")
     for number, planned in enumerate(preview.candidates[: min(trials, _SHOWN)], 1):

@@ -18,6 +18,7 @@ from enginesweep.host.secrets import redact
 from enginesweep.report import shortlist as shortlist_report
 from enginesweep.report.progress import figure
 from enginesweep.selection.ranking import ScoredTrial, rank
+from enginesweep.servers import kind_of, targets
 from enginesweep.store import reports
 from enginesweep.store.runs import Run
 
@@ -146,7 +147,7 @@ def _table(results: Results) -> Table:
     columns = {}
     if several or any(scored.samples > 1 for scored in scored_trials):
         columns["score"] = [
-            figure(s.score) + f" (n={s.samples})" * (s.samples > 1) for s in scored_trials
+            figure(s.score) + (f" (n={s.samples})" if s.samples > 1 else "") for s in scored_trials
         ]
     columns["load"] = list(map(loads, scored_trials))
     for name in metrics:
@@ -165,7 +166,7 @@ def _table(results: Results) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for row, scored in enumerate(scored_trials):
         ranked = scored.score is not None
-        mark = " *" * (scored.trial.number in results.reused_from)
+        mark = " *" if scored.trial.number in results.reused_from else ""
         cells = [str(row + 1) if ranked else "-", scored.trial.label + mark]
         table.add_row(
             *cells, *(column[row] for column in columns.values()), style=None if ranked else "dim"
@@ -192,25 +193,12 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
     plan, outcome, steps = results.plan, results.outcome, []
     winner, trials = results.run.trial(outcome.winner or 0), results.run.all_trials()
     if outcome.decision == "proposed":
-        steps.append(
-            (
-                "Mend the cause, then apply the proposal"
-                if outcome.error
-                else "Apply the proposal",
-                f"enginesweep promote {plan.sweep.name}",
-            )
-        )
-    for server in plan.sweep.promote.servers if outcome.decision in ("promoted", "kept") else ():
-        path = settings.resolve(server.path, Path(plan.folder))
-        if (
-            server.kind == "llama-server"
-            and path.suffix == ".ini"
-            and not server.reload
-            and path.exists()
-        ):
-            folder = winner.toolchain.folder if winner and winner.toolchain else None
-            command = [str(Path(folder or "", "llama-server")), "--models-preset", str(path)]
-            steps.append(("Serve the champion", shlex.join(command)))
+        what = "Mend the cause, then apply the proposal" if outcome.error else "Apply the proposal"
+        steps.append((what, f"enginesweep promote {plan.sweep.name}"))
+    if outcome.decision in ("promoted", "kept"):
+        for target in targets(plan):
+            if command := kind_of(target).config.start_command(target, winner and winner.toolchain):
+                steps.append(("Serve the champion", shlex.join(command)))
     if outcome.decision == "no_winner" and any(trial.status == "ok" for trial in trials):
         steps.append(
             ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")

@@ -10,7 +10,8 @@ from enginesweep.selection.comparison import Ranking, known_metrics
 
 def _listed(items: Iterable[str], most: int = 5) -> str:
     distinct = list(dict.fromkeys(items))
-    return "; ".join(distinct[:most]) + f"; {len(distinct) - most:,} more" * (len(distinct) > most)
+    more = [f"{len(distinct) - most:,} more"] if len(distinct) > most else []
+    return "; ".join([*distinct[:most], *more])
 
 
 def _workload_warnings(ranking: Ranking) -> list[str]:

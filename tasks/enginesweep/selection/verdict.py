@@ -39,11 +39,6 @@ class Evidence:
     def title(self) -> str:
         return "the champion" if self.champion else "the baseline"
 
-    @property
-    def is_new_model(self) -> bool:
-        live, model = self.plan.live_model or self.plan.model, self.plan.model
-        return (live.id, live.commit) != (model.id, model.commit)
-
     def can_serve(self, trial: Trial) -> bool:
         return self.objection(trial) is None
 
@@ -150,7 +145,7 @@ def _challenge(
 def _keep(evidence: Evidence, live: ScoredTrial, reason: str, by: float | None = None) -> Selection:
     repeats = [*evidence.earlier_repeats, *evidence.repeats]
     (live,) = rank([live.trial], evidence.plan.sweep, repeats)
-    if live.score and evidence.is_new_model and evidence.can_serve(live.trial):
+    if live.score and evidence.plan.is_new_model and evidence.can_serve(live.trial):
         reason = f"The options of {evidence.title} ({live.trial.label}) suit the new model."
         return _change(evidence, live, reason)
     if live.why_not:

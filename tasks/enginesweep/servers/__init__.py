@@ -1,5 +1,8 @@
 """Kinds of server config. A new one is a module and a line in KINDS."""
 
+from pathlib import Path
+
+from enginesweep.core.records.run import Plan
 from enginesweep.servers import (
     file,
     llama_server,
@@ -21,6 +24,10 @@ KINDS: dict[str, ServerKind] = {
     "sagemaker": sagemaker.KIND,
     "file": file.KIND,
 }
+
+
+def targets(plan: Plan) -> list[Target]:
+    return [Target(s, plan.sweep.name, Path(plan.folder)) for s in plan.sweep.promote.servers]
 
 
 def kind_of(target: Target) -> ServerKind:

@@ -8,16 +8,8 @@ from pydantic import Field
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Scalar, Section, Value, as_text
 from enginesweep.core.placeholders import fill_keeping_type, names_in
-from enginesweep.servers import edit_lines, edit_tree
-from enginesweep.servers.interface import (
-    ConfigFormat,
-    DeployableCandidate,
-    Files,
-    ServerKind,
-    Target,
-    as_saved,
-    text_of,
-)
+from enginesweep.servers import edit_lines, edit_tree, interface
+from enginesweep.servers.interface import DeployableCandidate, Files, Target, as_saved, text_of
 
 
 class Settings(Section):
@@ -74,8 +66,8 @@ def _cautions(target: Target, before: Files, _: DeployableCandidate) -> list[str
     ]
 
 
-KIND = ServerKind(
-    ConfigFormat(
+KIND = interface.ServerKind(
+    interface.ConfigFormat(
         Settings, _render, objection=_objection, placeholders=_placeholders, cautions=_cautions
     )
 )

@@ -133,6 +133,8 @@ class ConfigFormat:
     default_path: Callable[[Server], str] = lambda _: ""
     cautions: Callable[[Target, Files, DeployableCandidate], Sequence[str]] = lambda *_: ()
     """What the user should know of the configs as they are, for `plan` and the report."""
+    start_command: Callable[[Target, Toolchain | None], Sequence[str]] = lambda *_: ()
+    """What `run` suggests for starting a server from the configs, if anything."""
     default_runtime: str | None = None
     """The version that a server has unless it declares another."""
 

@@ -9,20 +9,12 @@ from enginesweep.backends.llama_cpp import toolchain
 from enginesweep.backends.llama_cpp.flags import SPELLINGS, flags
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Name, Section
+from enginesweep.core.records.run import Toolchain
 from enginesweep.host.processes import ownership
 from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
-from enginesweep.servers import asking, edit_lines
-from enginesweep.servers.interface import (
-    ConfigFormat,
-    DeployableCandidate,
-    Files,
-    ServerCheck,
-    ServerKind,
-    Target,
-    as_saved,
-    text_of,
-)
+from enginesweep.servers import asking, edit_lines, interface
+from enginesweep.servers.interface import DeployableCandidate, Files, Target, as_saved, text_of
 
 _ANSWER_TOKENS = 48
 _OTHER_SOURCES = (
@@ -105,6 +97,13 @@ def _must_restart(arguments: Sequence[str]) -> bool:
     return Path(arguments[0]).name == "llama-server" and not is_router
 
 
+def _start_command(target: Target, found: Toolchain | None) -> list[str]:
+    if target.path.suffix != ".ini" or target.server.reload or not target.path.exists():
+        return []
+    program = Path((found and found.folder) or "", "llama-server")
+    return [str(program), "--models-preset", str(target.path)]
+
+
 def _rehearse(
     target: Target, files: Files, deployable: DeployableCandidate, timeout_s: float
 ) -> list[str]:
@@ -139,9 +138,9 @@ def _rehearse(
     return [f'llama-server, started from the new config, was asked "{prompt}": {answer.strip()}']
 
 
-KIND = ServerKind(
-    ConfigFormat(Settings, _render, backend="llama-cpp"),
-    ServerCheck(
+KIND = interface.ServerKind(
+    interface.ConfigFormat(Settings, _render, backend="llama-cpp", start_command=_start_command),
+    interface.ServerCheck(
         rehearse=_rehearse, staleness=_staleness, must_restart=_must_restart, served_name=_section
     ),
 )

@@ -8,17 +8,8 @@ from pydantic import Field
 
 from enginesweep.backends.neuron.options import DECODER_TASK, SHAPE
 from enginesweep.core.fields import Section, as_text
-from enginesweep.servers import asking, edit_lines
-from enginesweep.servers.interface import (
-    ConfigFormat,
-    DeployableCandidate,
-    Files,
-    ServerCheck,
-    ServerKind,
-    Target,
-    as_saved,
-    text_of,
-)
+from enginesweep.servers import asking, edit_lines, interface
+from enginesweep.servers.interface import DeployableCandidate, Files, Target, as_saved, text_of
 
 _MODEL = "SM_ON_MODEL"
 _SERVED_NAME = "SM_ON_SERVED_MODEL_NAME"
@@ -67,7 +58,7 @@ def _must_restart(arguments: Sequence[str]) -> bool:
     return any(Path(word).name in ("optimum-cli", "vllm") for word in arguments[:2])
 
 
-KIND = ServerKind(
-    ConfigFormat(Settings, _render, backend="neuron", objection=objection),
-    ServerCheck(staleness=_staleness, must_restart=_must_restart),
+KIND = interface.ServerKind(
+    interface.ConfigFormat(Settings, _render, backend="neuron", objection=objection),
+    interface.ServerCheck(staleness=_staleness, must_restart=_must_restart),
 )

@@ -24,17 +24,9 @@ from enginesweep.core.records.decisions import FileChange
 from enginesweep.core.text import line_end
 from enginesweep.host.processes import children, ownership
 from enginesweep.host.secrets import redact
-from enginesweep.servers import asking, local_files, neuron_vllm, trees
+from enginesweep.servers import asking, interface, local_files, neuron_vllm, trees
 from enginesweep.servers.file import unfilled
-from enginesweep.servers.interface import (
-    ConfigFormat,
-    DeployableCandidate,
-    Files,
-    ServerKind,
-    Target,
-    as_saved,
-    text_of,
-)
+from enginesweep.servers.interface import DeployableCandidate, Files, Target, as_saved, text_of
 
 _MODEL_DIR = Path("/opt/ml/model")
 _UPLOAD_S = 12 * 3600
@@ -185,8 +177,8 @@ _ROLLOUT = replace(
 )
 
 
-KIND = ServerKind(
-    ConfigFormat(
+KIND = interface.ServerKind(
+    interface.ConfigFormat(
         Settings,
         _render,
         objection=_objection,

@@ -6,13 +6,10 @@ from typing import Any
 
 from enginesweep.backends.tensorrt_llm import serve_config
 from enginesweep.core.fields import Section
-from enginesweep.servers import edit_lines, edit_tree, trees
+from enginesweep.servers import edit_lines, edit_tree, interface, trees
 from enginesweep.servers.interface import (
-    ConfigFormat,
     DeployableCandidate,
     Files,
-    ServerCheck,
-    ServerKind,
     Target,
     as_saved,
     blaming,
@@ -87,7 +84,9 @@ def _must_restart(arguments: Sequence[str]) -> bool:
     return any(Path(word).name == "trtllm-serve" for word in arguments[:2])
 
 
-KIND = ServerKind(
-    ConfigFormat(Settings, _render, backend="tensorrt-llm", objection=_objection, paths=_paths),
-    ServerCheck(must_restart=_must_restart),
+KIND = interface.ServerKind(
+    interface.ConfigFormat(
+        Settings, _render, backend="tensorrt-llm", objection=_objection, paths=_paths
+    ),
+    interface.ServerCheck(must_restart=_must_restart),
 )

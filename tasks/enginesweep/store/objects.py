@@ -200,6 +200,7 @@ class Store:
         return self.path(key)
 
     def local_folder(self, prefix: str) -> Path:
-        for entry in self.entries(prefix) if self.is_remote else ():
-            self.local(entry.key)
+        if self.is_remote:
+            for entry in self.entries(prefix):
+                self.local(entry.key)
         return self.path(prefix)

@@ -360,10 +360,11 @@ STEPS = """
 import sys
 from pathlib import Path
 sys.path.insert(0, sys.argv[1])
-import pytest, support
+import pytest
+from support.project import Project
 from enginesweep.backends.neuron import publishing
 publishing.PAUSES_S = (0, 0)
-project = support.Project(Path.cwd(), None, pytest.MonkeyPatch())
+project = Project(Path.cwd(), None, pytest.MonkeyPatch())
 for line in sys.stdin:
     print(project.sweep().id, flush=True)
 """

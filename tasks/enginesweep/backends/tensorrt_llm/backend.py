@@ -187,7 +187,8 @@ def usages(job: Job, found: Toolchain) -> list[Usage]:
         words = list(command.arguments[len(found.prefix) :])
         at = next(at for at, word in enumerate(words) if word.endswith(_WITH_OWN_HELP))
         program = ["python3", words[at]] if words[at].endswith(".py") else [words[at]]
-        program += ["serve"] * words[at].endswith("trtllm-serve")  # Alone it lists subcommands.
+        if words[at].endswith("trtllm-serve"):  # Alone it lists subcommands.
+            program.append("serve")
         used = {word.partition("=")[0] for word in words[at + 1 :] if word.startswith("--")}
         flags.setdefault(tuple(program), set()).update(used)
     return [

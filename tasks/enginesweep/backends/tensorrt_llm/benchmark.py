@@ -31,7 +31,7 @@ def _dataset(load: Load, level: Level, context: CommandContext) -> str:
     parts = [str(workload.name), f"n{level.requests}"]
     for word, lengths in (("in", workload.input_tokens), ("out", workload.output_tokens)):
         if lengths:
-            parts.append(f"{word}{lengths.mean}" + f"sd{lengths.stdev:g}" * bool(lengths.stdev))
+            parts.append(f"{word}{lengths.mean}{f'sd{lengths.stdev:g}' if lengths.stdev else ''}")
     return f"{context.work_dir}/{'-'.join(parts)}.json"
 
 

@@ -54,9 +54,8 @@ def _command(job: Job, context: CommandContext) -> Command:
         "output_timing_cache": f"{context.work_dir}/model.cache",
     }
     words = ["trtllm-build", *toolchain.flags(folders | values)]
-    return toolchain.command(
-        job, context, words + ["--lora_target_modules"] * bool(modules) + modules
-    )
+    words += ["--lora_target_modules", *modules] if modules else []
+    return toolchain.command(job, context, words)
 
 
 def _perform(job: Job, context: CommandContext, run: Runner) -> Options:

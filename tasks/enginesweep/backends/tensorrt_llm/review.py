@@ -84,8 +84,8 @@ def space(space: Space) -> list[str]:
         if name not in effective.DEFAULTS[recipe]:
             remedy = other if recipe == "serve" else "Remove it, or use TensorRT-LLM 1.x."
             raise Problem(f"is no option of the {recipe} recipe. {remedy}", ("options", name))
-    for name in _ENGINE_KEYS if recipe == "serve" else ():
-        if name in space.settings:
+    for name in _ENGINE_KEYS:
+        if recipe == "serve" and name in space.settings:
             raise Problem(f"is no key of the serve recipe. {other}", (name,))
     for index, name in enumerate(space.settings.get("skip_checks", ())):
         if name not in RULE_NAMES:

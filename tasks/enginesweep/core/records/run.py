@@ -71,6 +71,12 @@ class Plan(Record):
     """The champion or else the baseline, to be measured first. None if it cannot be."""
     warnings: tuple[str, ...] = ()
 
+    @property
+    def is_new_model(self) -> bool:
+        """Whether what is live serves another model or revision."""
+        live = self.live_model or self.model
+        return (live.id, live.commit) != (self.model.id, self.model.commit)
+
     def hardware_of(self, candidate: Candidate, device: Device | None) -> Hardware:
         """`hardware: local` has as many devices as the worker, once that is known."""
         hardware = self.hardware[candidate.space]

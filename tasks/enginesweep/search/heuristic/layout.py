@@ -153,8 +153,9 @@ class Layout(Coding):
         ladder = []
         for index, workload in enumerate(self.sweep.workloads):
             ladder += [(index, users(level), 0.0) for level in workload.concurrency or ()]
-            for level in workload.levels({}) if workload.request_rate else ():
-                ladder.append((index, users(level.requests), level.request_rate or 0))
+            if workload.request_rate:
+                levels = workload.levels({})
+                ladder += [(index, users(one.requests), one.request_rate or 0) for one in levels]
         return ladder
 
     @property

@@ -1,19 +1,14 @@
 """Installs Vizier into the cache, on first use. Its JAX and NumPy pins conflict with ours."""
 
 import importlib.util
-import logging
 import os
-import shutil
 import sys
 from pathlib import Path
 
 from enginesweep.core.digest import digest
-from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.host import settings
-from enginesweep.host.locks import locked
 from enginesweep.host.processes import children
-
-log = logging.getLogger(__name__)
+from enginesweep.host.toolchain_cache import install_once
 
 OWN_PYTHON = "ENGINESWEEP_VIZIER_PYTHON"
 # Not google-vizier[jax]: that resolves to a JAX with which the designer fails to import.
@@ -32,7 +27,6 @@ REQUIREMENTS = (
     "orbax-checkpoint<0.11.1",
     "typeguard<=2.13.3",
 )
-_TIMEOUT_S = 1800
 
 
 def folder() -> Path:
@@ -43,22 +37,10 @@ def python() -> str:
     """An interpreter that can import Vizier."""
     if own := os.environ.get(OWN_PYTHON):
         return own
-    prefix = folder()
-    interpreter, finished = str(prefix / "bin" / "python"), prefix / ".finished"
-    lock = prefix.parent / f"{prefix.name}.lock"
-    with locked(lock, waiting_for="another process to install Vizier", timeout_s=_TIMEOUT_S):
-        if not finished.exists():
-            log.info("Installing Vizier into %s (once, about 800 MB)", prefix)
-            shutil.rmtree(prefix, ignore_errors=True)
-            try:
-                for arguments in _commands(prefix, interpreter):
-                    children.run(children.Command(arguments, unset=("PYTHONPATH",)), _TIMEOUT_S)
-            except TrialFailure as error:
-                raise Unavailable(
-                    f"Could not install Vizier: {error}. Name a Python that has it in "
-                    f"{OWN_PYTHON}, or choose another 'search.strategy'."
-                ) from None
-            finished.touch()
+    interpreter = str(folder() / "bin" / "python")
+    steps = [children.Command(w, unset=("PYTHONPATH",)) for w in _commands(folder(), interpreter)]
+    remedy = f"Name a Python that has it in {OWN_PYTHON}, or choose another 'search.strategy'."
+    install_once("Vizier (800 MB)", folder(), steps, remedy)
     return interpreter
 
 

@@ -12,15 +12,12 @@ from pydantic import field_validator
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Count, Section, Word
 from enginesweep.core.text import line_end
-from enginesweep.servers import asking, edit_tree, executor, trees
+from enginesweep.servers import asking, edit_tree, executor, interface, trees
 from enginesweep.servers.grps import keys, tokens
 from enginesweep.servers.interface import (
-    ConfigFormat,
     DeployableCandidate,
     Files,
     NoConfig,
-    ServerCheck,
-    ServerKind,
     Target,
     as_saved,
     blaming,
@@ -264,8 +261,8 @@ def _admit(target: Target) -> None:
     asking.page(f"{target.address}/grps/v1/health/ready")
 
 
-KIND = ServerKind(
-    ConfigFormat(
+KIND = interface.ServerKind(
+    interface.ConfigFormat(
         Settings,
         _render,
         backend="tensorrt-llm",
@@ -274,5 +271,5 @@ KIND = ServerKind(
         cautions=_cautions,
         default_runtime=_NEWEST_IMAGE,
     ),
-    ServerCheck(complete=_complete, staleness=_staleness, admit=_admit),
+    interface.ServerCheck(complete=_complete, staleness=_staleness, admit=_admit),
 )

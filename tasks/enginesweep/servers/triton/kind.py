@@ -5,14 +5,11 @@ from pathlib import Path
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Count, Name, Section, Value, as_text
-from enginesweep.servers import asking, executor
+from enginesweep.servers import asking, executor, interface
 from enginesweep.servers.interface import (
-    ConfigFormat,
     DeployableCandidate,
     Files,
     NoConfig,
-    ServerCheck,
-    ServerKind,
     Target,
     as_saved,
     blaming,
@@ -149,8 +146,8 @@ def _staleness(target: Target, files: Files) -> str | None:
     return asking.difference(dict.fromkeys(written, "unset") | said, written)
 
 
-KIND = ServerKind(
-    ConfigFormat(
+KIND = interface.ServerKind(
+    interface.ConfigFormat(
         Settings,
         _render,
         backend="tensorrt-llm",
@@ -160,5 +157,5 @@ KIND = ServerKind(
             deployable, "--world_size", _settings(target).world_size
         ),
     ),
-    ServerCheck(complete=_complete, staleness=_staleness),
+    interface.ServerCheck(complete=_complete, staleness=_staleness),
 )

@@ -64,8 +64,8 @@ def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
         return None
     spans = [(trial, _seconds(trial) * picks / len(trials)) for trial in trials]
     rounds = [(t, max(_seconds(t) - t.build_s, 0) * FEWEST_ROUNDS) for t in _to_confirm(run)]
-    estimates = ["those under way"] * (picks != len(trials))
-    estimates += ["confirming the leader"] * bool(rounds)
+    estimates = ["those under way"] if picks != len(trials) else []
+    estimates += ["confirming the leader"] if rounds else []
     counted = f", with an estimate for {' and for '.join(estimates)}" if estimates else ""
     overrun = _overrun(run, [*spans, *rounds], devices_of, counted)
     return overrun and f"the budget is spent. Trials have {overrun}."

@@ -134,11 +134,10 @@ def _tell_apart(rows: Sequence[Row]) -> None:
     for setup in dict.fromkeys(row.setup for row in rows):
         namesakes.setdefault(setup.label, []).append(setup)
     for setups in (setups for setups in namesakes.values() if len(setups) > 1):
-        traits = [
-            name for name in ("model", "source") if len({getattr(s, name) for s in setups}) > 1
-        ]
-        for setup in setups if traits else ():
-            setup.label += f" ({getattr(setup, traits[-1]).rpartition('/')[2]})"
+        differing = (n for n in ("source", "model") if len({getattr(s, n) for s in setups}) > 1)
+        if trait := next(differing, None):
+            for setup in setups:
+                setup.label += f" ({getattr(setup, trait).rpartition('/')[2]})"
 
 
 def priced_sheets(

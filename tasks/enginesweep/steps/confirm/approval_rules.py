@@ -27,7 +27,7 @@ def about_figures(evidence: Evidence, winner: Trial) -> str | None:
     lone_rouge = drift and drift.rouge1 is not None and drift.reference_rouge1 is None
     if quality and (drift is None or (lone_rouge and quality.min_rouge1 is None)):
         return "its output could not be compared with the reference's"
-    if plan.sweep.promote.approve_new_model and evidence.is_new_model:
+    if plan.sweep.promote.approve_new_model and plan.is_new_model:
         return "what is live serves another model or revision"
     # A candidate that crashes is a result. One that never got its chance is not.
     own = [trial for trial in trials if trial.number not in evidence.reused]

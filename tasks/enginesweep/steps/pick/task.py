@@ -71,9 +71,9 @@ def _with_local_sheets(state: SearchState) -> SearchState:
     try:
         sheet = catalogue.sheet_for(detect.probe()) if local else None
     except Unavailable:
-        sheet = None
+        return state
     hardware = list(state.hardware)
-    for position in local if sheet else ():
+    for position in local:
         price = {"usd_per_hour": hardware[position].usd_per_hour}
         hardware[position] = (sheet or hardware[position]).model_copy(update=price)
     return replace(state, hardware=hardware)

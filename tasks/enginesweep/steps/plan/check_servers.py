@@ -15,7 +15,7 @@ from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
 from enginesweep.host import settings
 from enginesweep.search import shuffle
-from enginesweep.servers import kind_of, rollout_of
+from enginesweep.servers import kind_of, rollout_of, targets
 from enginesweep.servers.interface import DeployableCandidate, NoConfig, Target
 from enginesweep.steps import recipes
 from enginesweep.steps.server_configs import compatibility, render, unwritten_options
@@ -28,7 +28,7 @@ _PLACED = Path("/placed-by-enginesweep")
 def check_servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
     """Renders each config for one candidate of each space, so that no night's work is in vain."""
     warnings: list[str] = []
-    for index, target in enumerate(compatibility.targets(plan)):
+    for index, target in enumerate(targets(plan)):
         place = ("promote", "servers", index)
         warnings += _typos(target)
         objections = {}

@@ -50,9 +50,9 @@ def preview(request: Request) -> Preview:
                 break
     listed.sort(key=lambda entry: entry[:2])
     planned = [_describe(plan, candidate, not spare) for spare, _, candidate in listed[:MAX_LISTED]]
-    of_each_space = {entry.candidate.space: entry.candidate for entry in planned}.values()
+    gated = {entry.candidate.space: entry.candidate for entry in planned if plan.sweep.quality}
     references, checks = [], []
-    for candidate in of_each_space if plan.sweep.quality else ():
+    for candidate in gated.values():
         if isinstance(tool := recipes.recipe(plan, candidate).serve, VendorBenchmark):
             checks.append(tool.checks())
         else:
@@ -74,9 +74,10 @@ def preview(request: Request) -> Preview:
 def _predict(states: Sequence[SearchState], listed: Sequence[Candidate]) -> list[Forecast]:
     """For what is listed, and for the best of a space that is too large for that."""
     wanted = {candidate.key: candidate for candidate in listed}
-    for state in states if len(listed) == MAX_LISTED else ():
-        best = itertools.islice(STRATEGIES["heuristic"](state), _CONSIDERED)
-        wanted |= {candidate.key: candidate for candidate in best if state.admits(candidate)}
+    if len(listed) == MAX_LISTED:
+        for state in states:
+            best = itertools.islice(STRATEGIES["heuristic"](state), _CONSIDERED)
+            wanted |= {candidate.key: candidate for candidate in best if state.admits(candidate)}
     return forecasts(states[0], list(wanted.values()))
 
 

@@ -69,7 +69,8 @@ def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
     written = request.written
     if written.baseline is None:
         return None
-    for run in runs_of(ledger.store, written.name) if ledger else ():
+    runs = runs_of(ledger.store, written.name) if ledger else []
+    for run in runs:
         earlier = run.plan.sweep
         if earlier.model == written.model and earlier.baseline == written.baseline:
             return run.plan.model

@@ -107,13 +107,8 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
 
 def _live_trial(run: Run) -> Trial | None:
     """This run's trial of the champion. Its engine may be newer than the one that was promoted."""
-    incumbent, model = run.plan.incumbent, run.plan.model
-    live = run.plan.live_model or model
-    if (
-        not incumbent
-        or run.plan.holds(incumbent)
-        or (live.id, live.commit) != (model.id, model.commit)
-    ):
+    incumbent = run.plan.incumbent
+    if not incumbent or run.plan.holds(incumbent) or run.plan.is_new_model:
         return None
     trials = (t for t in run.all_trials() if t.candidate == incumbent and t.status == "ok")
     return next((trial for trial in trials if render.can_serve(run, trial)), None)
@@ -189,7 +184,7 @@ def apply_proposal(run: Run, by: str | None = None) -> Outcome:
         edited = [
             p for p, sha in render.fingerprints(changes).items() if outcome.files.get(p, sha) != sha
         ]
-        edited += ["An endpoint"] * (outcome.endpoints not in ({}, endpoints))
+        edited += [] if outcome.endpoints in ({}, endpoints) else ["An endpoint"]
         if edited:
             message = f"{edited[0]} has been edited since the proposal. Run the sweep again."
             raise PromotionError(message)

@@ -214,7 +214,7 @@ def _abort(
         trouble += _reload_restored(
             plan, entry, position, target, _evidence(target, ledger.champion(), entry)
         )
-    why = " ".join([reason + "." * bool(trouble), *trouble]).rstrip(".")
+    why = " ".join([f"{reason}.", *trouble]).rstrip(".")
     ledger.settle(
         entry.number, Settlement(state="aborted", reason=why, server_failed=server_failed)
     )

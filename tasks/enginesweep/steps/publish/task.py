@@ -31,12 +31,14 @@ def _night(run: Run, today: Plan) -> Night | None:
         return None
 
     def scored(trial: Trial | None) -> tuple[str, float] | None:
-        # Without the limits if it breaks them: a champion that got slow must stay in sight.
+        if trial is None:
+            return None
+        if score := score_trial(trial, today.sweep).score:
+            return trial.label, score
+        # Without the limits, for a champion that got slow must stay in sight.
         free = today.sweep.goal.model_copy(update={"limits": {}})
-        for sweep in (today.sweep, today.sweep.model_copy(update={"goal": free})) if trial else ():
-            if trial and (score := score_trial(trial, sweep).score):
-                return trial.label + " (breaks a limit)" * (sweep is not today.sweep), score
-        return None
+        score = score_trial(trial, today.sweep.model_copy(update={"goal": free})).score
+        return (f"{trial.label} (breaks a limit)", score) if score else None
 
     best = run.trial(outcome.winner) if outcome.winner else None
     return Night(
@@ -87,10 +89,9 @@ def page(run: Run) -> str:
         elif own.scored_trials[setup].score and trial.number not in may_win:
             objections[setup] = "it is not the pick of its quantization"
     winner = next((s for s, t in trials.items() if outcome and t.number == outcome.winner), None)
-    for setup in trials if winner and outcome and outcome.decision == "promoted" else ():
-        setup.role = (
-            "former champion" if setup.role == "champion" and setup is not winner else setup.role
-        )
+    if winner and outcome and outcome.decision == "promoted":
+        for setup in trials.keys() - {winner}:
+            setup.role = "former champion" if setup.role == "champion" else setup.role
     rankings = [rank_rows(plan.model.id, own.rows, goal, own.scored_trials)]
     warnings = [*plan.warnings, *(text for trial in run.trials() for text in trial.warnings)]
     warnings = list(dict.fromkeys([*warnings, *tool_warnings(rankings[0])]))

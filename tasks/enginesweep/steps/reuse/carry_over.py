@@ -41,9 +41,11 @@ def _repeats(plan: Plan, found: Sequence[EarlierTrial], worker: Worker) -> dict[
     """The rounds of confirmation that candidates have played since their trials, by candidate."""
     origins = {old.trial.candidate.key: old for old in found}
     repeats: dict[str, list[Trial]] = {key: [] for key in origins}
-    first = min((old.run.id for old in found), default=None)
-    for run in runs_of(found[0].run.store, found[0].run.sweep) if first else ():
-        for again in run.repeats() if first and run.id >= first else ():
+    if not found:
+        return repeats
+    first = min((old.run for old in found), key=lambda run: run.id)
+    for run in (run for run in runs_of(first.store, first.sweep) if run.id >= first.id):
+        for again in run.repeats():
             old = origins.get(again.candidate.key)
             if old and run.id >= old.run.id and again.status == "ok" and worker.ran(again):
                 same_files = again.footprint.items() <= old.trial.footprint.items()
@@ -72,7 +74,7 @@ def sort_earlier_trials(
     alike: dict[tuple[str, str], list[EarlierTrial]] = {}
     for old in current:
         alike.setdefault((old.trial.candidate.key, old.trial.status), []).append(old)
-    holding, unsettled = [], []
+    valid, unsettled = [], []
     # A build alone is no measurement. If it has a slot to itself, the store is simply asked again.
     all_get_slots = plan.sweep.search.strategy == "grid" and not plan.has_untried
     for old in earlier_trials.newest(current):
@@ -83,12 +85,12 @@ def sort_earlier_trials(
         if trial.status == "built" and (all_get_slots or is_gone(run, trial)):
             continue
         if _is_settled(plan, alike[key, trial.status]):
-            holding.append(replace(old, trial=trial.model_copy(update={"measurements": levels})))
+            valid.append(replace(old, trial=trial.model_copy(update={"measurements": levels})))
         elif trial.status != "ok":
             unsettled.append(trial)
 
-    repeats, reused = _repeats(plan, holding, worker), []
-    for index, old in enumerate(reversed(holding)):
+    repeats, reused = _repeats(plan, valid, worker), []
+    for index, old in enumerate(reversed(valid)):
         # Spaces are judged apart, on their own workers, so their numbers interleave.
         number = {"number": sum(plan.slots.values()) + 1 + position + index * len(plan.hardware)}
         again = tuple(trial.model_copy(update=number) for trial in repeats[old.trial.candidate.key])

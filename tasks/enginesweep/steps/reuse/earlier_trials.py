@@ -83,9 +83,9 @@ def trials(run: Run, plan: Plan) -> Iterator[EarlierTrial]:
             if same := [old_name for old_name, other in had if other == traffic]:
                 workloads[name] = name if name in same else same[0]
         worked = {(trial.candidate.space, trial.status) for trial in own}
-        for trial in reversed(own) if workloads else ():
+        for trial in reversed(own):
             is_a_result = not trial.failure or trial.failure.kind != "unavailable"
-            if is_a_result and (candidate := _today(plan, trial.candidate)):
+            if workloads and is_a_result and (candidate := _today(plan, trial.candidate)):
                 today = {"candidate": candidate, "label": plan.sweep.label(candidate)}
                 today_trial = trial.model_copy(
                     update=today | {"measurements": renamed(trial, workloads)}

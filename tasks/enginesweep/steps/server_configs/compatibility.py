@@ -11,7 +11,7 @@ from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
-from enginesweep.servers import kind_of
+from enginesweep.servers import kind_of, targets
 from enginesweep.servers.file import unfilled
 from enginesweep.servers.interface import DeployableCandidate, Target
 from enginesweep.steps import recipes
@@ -31,10 +31,6 @@ class Objection(NamedTuple):
     key: str
     """The server's key in the sweep file that is to blame, if the server has it."""
     reason: str
-
-
-def targets(plan: Plan) -> list[Target]:
-    return [Target(s, plan.sweep.name, Path(plan.folder)) for s in plan.sweep.promote.servers]
 
 
 def deployable_before_trial(plan: Plan, candidate: Candidate) -> DeployableCandidate:

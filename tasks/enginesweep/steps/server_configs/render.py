@@ -15,7 +15,7 @@ from enginesweep.core.records.decisions import EndpointChange, FileChange, Place
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host.secrets import redact
 from enginesweep.selection.ranking import score_trial
-from enginesweep.servers import kind_of, rollout_of
+from enginesweep.servers import kind_of, rollout_of, targets
 from enginesweep.servers.interface import DeployableCandidate, Files, Target
 from enginesweep.steps.server_configs import compatibility, engine_copies
 from enginesweep.store import engines
@@ -26,11 +26,7 @@ _REHEARSAL_S = 900
 
 def written_to(plan: Plan) -> dict[int, Target]:
     """The servers that a promotion changes, by their position."""
-    return {
-        n: target
-        for n, target in enumerate(compatibility.targets(plan))
-        if not target.server.shadow
-    }
+    return {n: target for n, target in enumerate(targets(plan)) if not target.server.shadow}
 
 
 def paths(target: Target) -> Sequence[Path]:
@@ -43,8 +39,8 @@ def real_paths(target: Target) -> set[str]:
 
 def server_of(plan: Plan, change: FileChange) -> Target:
     """Returns the server whose config this is. A file that none names now counts as the first's."""
-    targets, path = list(written_to(plan).values()), os.path.realpath(change.path)
-    return next((target for target in targets if path in real_paths(target)), targets[0])
+    written, path = list(written_to(plan).values()), os.path.realpath(change.path)
+    return next((target for target in written if path in real_paths(target)), written[0])
 
 
 def content_now(plan: Plan, change: FileChange) -> bytes | None:
@@ -91,7 +87,7 @@ def can_serve(run: Run, trial: Trial) -> bool:
 def changes(run: Run, trial: Trial, *, shadow: bool = False) -> list[FileChange]:
     """Of the servers that are written to, or else of those whose diff is only shown."""
     found: dict[Path, FileChange] = {}
-    for target in compatibility.targets(run.plan):
+    for target in targets(run.plan):
         if target.server.shadow != shadow:
             continue
         try:

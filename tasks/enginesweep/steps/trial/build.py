@@ -42,8 +42,9 @@ def _find(running: RunningTrial, key: str) -> Engine | None:
     store = running.run.store
     engines.note_use(store, key, running.run.sweep, running.run.id)
     disk_space.keep_cached(store, key)
-    for engine in engines.published(store, key) if store.is_remote else ():
-        disk_space.ensure_space_for(store, engine)
+    if store.is_remote:
+        for engine in engines.published(store, key):
+            disk_space.ensure_space_for(store, engine)
     return engines.find(store, key)
 
 

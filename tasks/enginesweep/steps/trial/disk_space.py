@@ -43,7 +43,7 @@ def ensure_space_for(store: Store, engine: Engine) -> None:
     """For those of the engine's files that this worker has yet to fetch."""
     folder = engines.folder_of(store, engine)
     missing = [file for file in engine.files if not (folder / file.name).exists()]
-    if store.is_remote and missing:
+    if missing:
         ensure_free_space(store, sum(file.size_bytes for file in missing), "Fetching the engine")
 
 

@@ -60,11 +60,11 @@ def measure_and_store(run: Run, pick: Pick, *, last_try: bool) -> Trial:
 
 def publish_again(run: Run, reused: Trial) -> None:
     """Makes up for an upload that an earlier run left undone, and takes no device for it."""
-    if publish := recipes.recipe(run.plan, reused.candidate).publish:
+    if reused.engine and (publish := recipes.recipe(run.plan, reused.candidate).publish):
         with ownership.scratch() as folder:
             running = RunningTrial(run, reused, folder, reused.label)
             context = CommandContext(reused.toolchain, work_dir=str(folder))
-            for warning in publish(context, partial(_upload, running)) if reused.engine else ():
+            for warning in publish(context, partial(_upload, running)):
                 log.warning("%s", redact(warning))
 
 
@@ -181,18 +181,18 @@ def _gate(
     served: load_test.RunningServer,
     expected: Reference | None,
 ) -> quality_gate.Gate:
-    def holding(reference: Reference | None) -> quality_gate.Gate:
+    def against(reference: Reference | None) -> quality_gate.Gate:
         return quality_gate.Gate(
             source.running, source.quality, reference, source.label, served.bench, served.connect
         )
 
     if not source.is_the_trial:
-        return holding(expected)
+        return against(expected)
     # If it differs from its own old record, the server has changed in a way that no version shows.
     old = source.from_an_earlier_run()
-    if old and holding(old).drift():
+    if old and against(old).drift():
         source.discard()
-    return holding(source.obtain(lambda: _record(source, served)))
+    return against(source.obtain(lambda: _record(source, served)))
 
 
 @contextmanager

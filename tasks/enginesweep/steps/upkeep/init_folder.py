@@ -82,7 +82,7 @@ def _ignore_in_git(result: InitResult) -> None:
     if missing := [f"{name}\n" for name in (".env", ".source/") if name not in old.split()]:
         result.written.append(path.name)
         with path.open("a") as file:
-            file.writelines(["\n" * bool(old and not old.endswith("\n")), *missing])
+            file.writelines(["\n" if old and not old.endswith("\n") else "", *missing])
 
 
 def init(folder: Path) -> InitResult:

@@ -51,8 +51,8 @@ class PruneResult:
             text = f"Dry run. It would free {freed}, and leave {left}."
         if self.quota_bytes is None:
             return f"{text} Whole engines go only under a quota: --quota or ENGINESWEEP_QUOTA."
-        over = f" That is over the quota of {disk.size_text(self.quota_bytes)}, but all is needed."
-        return text + over * self.is_over_quota
+        over = f"That is over the quota of {disk.size_text(self.quota_bytes)}, but all is needed."
+        return f"{text} {over}" if self.is_over_quota else text
 
 
 def _needed_by(store: Store, sweep: str, keep_rollbacks: int) -> Iterator[tuple[Trial | None, str]]:
