@@ -30,7 +30,7 @@ def compare(
     constants: Mapping[str, object] | None = None,
     decimal: str | None = None,
 ) -> "pandas.DataFrame":
-    """`enginesweep compare` as a table: a row for each measurement, each model's best first.
+    """Returns `enginesweep compare` as a table: a row for each measurement, best first by model.
 
     The arguments are the command's flags, with `constants` for `--set`. The winners have `rank` 1.
     `attrs` holds the `goal`, the `warnings` and how the `sheets` were read, as in the JSON output.

@@ -136,7 +136,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(site, tmp_path, content, me
 def test_a_download_that_breaks_off_can_be_retried(site, llama, tmp_path):
     site.files["/m.tgz"], site.missing_bytes = tar(contents(llama)), 100
     with pytest.raises(
-        Unavailable, match="Could not download .* without sending complete message body"
+        Unavailable, match=r"Could not download .* without sending complete message body"
     ):
         resolve.pin(f"{site.address}/m.tgz", tmp_path)
 

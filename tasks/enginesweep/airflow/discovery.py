@@ -46,7 +46,7 @@ def all_sweeps() -> list[SweepFile]:
 
 
 def find_sweeps(folder: str) -> Found:
-    """In one of the config folder's `sweep_file.FOLDERS`."""
+    """Loads the sweeps of one of the config folder's `sweep_file.FOLDERS`."""
     if only := os.environ.get(ONLY_FILE_VARIABLE):
         files = sweep_file.load_all(Path(only))
         return Found({Path(only): [file for file in files if file.sweep.name in local_runs()]}, {})
@@ -90,7 +90,7 @@ def _read(path: Path, _modified_ns: int) -> list[SweepFile]:
 
 
 def sweeps_to_wire(wanted_dag_id: str | None) -> list[SweepFile]:
-    """All sweeps; or in a task, which parses its DAG file anew, just the task's."""
+    """Returns all sweeps, or in a task, which parses its DAG file anew, just the task's."""
     if wanted_dag_id is None or ONLY_FILE_VARIABLE in os.environ:
         return find_sweeps("sweeps").sweeps
     name = wanted_dag_id.removeprefix(dag_id(""))

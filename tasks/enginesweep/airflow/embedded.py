@@ -32,7 +32,7 @@ _STOP_DEADLINE_S = 30
 
 
 def airflow_settings(folder: Path) -> dict[str, str]:
-    """Of the user's own Airflow variables, only connections pass: a sweep file may name them."""
+    """Returns a private Airflow's variables, with the user's connections, which sweeps name."""
     connections = {k: v for k, v in os.environ.items() if k.startswith("AIRFLOW_CONN_")}
     return connections | {
         "AIRFLOW_HOME": str(folder),
@@ -43,7 +43,7 @@ def airflow_settings(folder: Path) -> dict[str, str]:
 
 
 def empty_database() -> Path:
-    """Migrated once for each Airflow version: even a migration with no work takes seconds."""
+    """Returns a migrated database. It is kept, since even an empty migration takes seconds."""
     version = importlib.metadata.version("apache-airflow-core")
     template = settings.cache() / "airflow" / f"{version}.db"
     with locked(template.with_suffix(".lock"), waiting_for="Airflow's set-up", timeout_s=900):

@@ -53,7 +53,7 @@ def _wanted(notice: Notice) -> Iterator[notifiers_file.Notifier]:
 
 
 def send(notice: Notice, context: Context) -> None:
-    """A notifier that fails spoils neither the run nor the other notifiers."""
+    """Sends the notice to each notifier that wants it. One that fails spoils nothing else."""
     notice = replace(notice, reason=redact(notice.reason))
     with_notice = cast(Context, {**context, "notice": notice.as_json()})
     try:

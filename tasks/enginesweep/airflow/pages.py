@@ -49,7 +49,7 @@ def _runs(dag_id: str, run_id: str) -> dict[str, Run]:
 
 
 def mlflow_run(dag_id: str, run_id: str, task_id: str, slot: int) -> str:
-    """Empty for other tasks, and while MLflow does not have the trial."""
+    """Returns a trial task's address in MLflow, or nothing while MLflow lacks the trial."""
     if not (task := _TRIAL_TASK.fullmatch(task_id)):
         return ""
     try:
@@ -68,7 +68,7 @@ def _notice(markup: str, status: int = 200) -> HTMLResponse:
 
 @app.get("/report", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
 def report(dag_id: str, run_id: str, sweep: str | None = None) -> HTMLResponse:
-    """For those who may read the DAG's runs. An unfinished run shows its trials so far."""
+    """Serves a run's report to those who may read the DAG's runs, also before its end."""
     from enginesweep.steps.publish import task as publish_task
 
     try:

@@ -40,7 +40,7 @@ class Deployment:
         self._token = answer.json()["access_token"] if answer.is_success else None
 
     def call(self, method: str, route: str, body: object = None) -> Any:
-        """The answer's JSON, or None if Airflow has no such thing."""
+        """Returns the answer's JSON, or None if Airflow has no such thing."""
         answer = self._send(method, f"/api/v2{route}", body)
         password = os.environ.get("ENGINESWEEP_AIRFLOW_PASSWORD")
         if answer.status_code in (401, 403) and password:  # A sweep can outlast a token.
@@ -81,7 +81,7 @@ class Deployment:
             time.sleep(_POLL_S)
 
     def notices(self, route: str) -> list[dict[str, Any]]:
-        """What the DAG run's `report` tasks have said: one for each of its sweeps."""
+        """Returns what the DAG run's `report` tasks have said: one for each of its sweeps."""
         tasks = self.call("GET", f"{route.partition('/dagRuns')[0]}/tasks")["tasks"]
         reports = [task["task_id"] for task in tasks if task["task_id"].split(".")[-1] == "report"]
         found = [self.call("GET", f"{route}/taskInstances/{r}/xcomEntries/notice") for r in reports]

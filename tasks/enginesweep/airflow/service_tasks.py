@@ -51,7 +51,7 @@ def prune() -> None:
 
 @task
 def find_missed_nights() -> None:
-    """A run that never starts, perhaps behind one that never ends, cannot say so itself."""
+    """Notifies of scheduled runs that never began, since those cannot say so themselves."""
     from enginesweep.airflow import notifiers
     from enginesweep.steps.upkeep import missed_runs
 

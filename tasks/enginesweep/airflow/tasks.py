@@ -159,7 +159,7 @@ def select(reference: Reference | None) -> None:
 
 @task
 def duels(reference: Reference, queue_name: str) -> list[int]:
-    """One item if the leader is to be confirmed on this queue, else none, which needs no worker."""
+    """Returns one item if the leader is confirmed on this queue. No item needs no worker."""
     from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:

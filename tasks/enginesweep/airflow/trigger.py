@@ -53,7 +53,7 @@ def _form() -> dict[str, Param]:
 
 
 def add_form(dag: DAG) -> None:
-    """After its tasks, each of which would otherwise copy the form four times as it is made."""
+    """Adds the trigger form. Call it after the tasks, which would each copy it four times."""
     dag.params.update(_form())
 
 

@@ -12,12 +12,12 @@ from enginesweep.host.toolchain_cache import FINISHED, install_once
 
 
 def is_installed(name: str) -> bool:
-    """In any version."""
+    """Tells whether any version of the package is in the cache."""
     return any(settings.cache().glob(f"toolchains/{name}-*/{FINISHED}"))
 
 
 def installed(name: str, spec: str) -> Path:
-    """The `bin` folder of an environment that holds the package."""
+    """Installs the package if need be, and returns its environment's `bin` folder."""
     prefix = settings.cache() / "toolchains" / f"{name}-{digest(spec)[:8]}"
     # In a child, so that it has a deadline and can be stopped at once.
     arguments = [sys.executable, "-P", "-c", f"import {__name__} as m; m.main()", spec, str(prefix)]

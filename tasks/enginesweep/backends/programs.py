@@ -12,7 +12,7 @@ from enginesweep.host.processes.children import Command
 
 
 def named_folder(setting: str | None, folder: Path, *variables: str) -> Path | None:
-    """A space's setting, from the sweep file's folder, or else the first variable that is set."""
+    """Returns the folder that a space's setting names, or else the first variable that is set."""
     if setting:
         return settings.resolve(setting, folder)
     value = next(filter(None, map(os.environ.get, variables)), None)
@@ -22,7 +22,7 @@ def named_folder(setting: str | None, folder: Path, *variables: str) -> Path | N
 def locate(
     name: str, program: str, setting: str | Sequence[str] | None, folder: Path, *variables: str
 ) -> Toolchain | None:
-    """By a space's `toolchain`, else by the variables, else on PATH. Its version is left empty.
+    """Finds a toolchain by a space's setting, the variables or PATH. Its version stays empty.
 
     None if it is nowhere. A folder that is named and lacks the program raises TrialFailure, for
     another installation would be measured in its place.
@@ -45,13 +45,13 @@ def locate(
 
 
 def search_path(found: Toolchain, env: Mapping[str, str]) -> str:
-    """With the toolchain first, because its programs start each other, and `python3`, by name."""
+    """Returns PATH with the toolchain first, since its programs start each other by name."""
     inherited = env.get("PATH", os.environ.get("PATH", ""))
     return os.pathsep.join(filter(None, [found.folder, inherited]))
 
 
 def command(found: Toolchain | None, words: Sequence[str], env: Mapping[str, str]) -> Command:
-    """With no toolchain, as `plan` has none, the program keeps its bare name."""
+    """Returns a program's command, by its bare name if there is no toolchain, as in `plan`."""
     program, *arguments = words
     if found and found.folder:
         env = {**env, "PATH": search_path(found, env)}

@@ -14,7 +14,7 @@ _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".jinja"
 
 
 def named(words: Iterable[str], folder: Path) -> list[str]:
-    """The scripts and configs among a command's words, as in `./serve` or `--config=a.yaml`."""
+    """Returns the digests of the scripts and configs that a command's words name."""
     return [
         _content(folder / word.rpartition("=")[2])
         for position, word in enumerate(words)
@@ -23,7 +23,7 @@ def named(words: Iterable[str], folder: Path) -> list[str]:
 
 
 def installed(program: str, search_path: str | None, folder: Path) -> list[str]:
-    """The program, and the Python packages beside it: an upgrade leaves `bin/vllm` as it was."""
+    """Returns a program's digest and the packages beside it, which an upgrade alone changes."""
     found = shutil.which(folder / program if os.sep in program else program, path=search_path)
     if found is None:
         return []

@@ -150,7 +150,7 @@ def _output_of(run: Run) -> dict[str, str]:
 
 
 def job(step: str, sweep: str, run_id: str, queue: str, slot: int, *, last_try: bool) -> int:
-    """It leaves MLflow to the Airflow task that waits for it. A failed trial is a result."""
+    """Carries out one slot or confirmation. The task that waits for it logs to MLflow."""
     from enginesweep.steps.confirm import task as confirm_task
     from enginesweep.steps.pick import task as pick_task
     from enginesweep.steps.trial import task as trial_task

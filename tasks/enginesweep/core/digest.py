@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def digest(*parts: object) -> str:
-    """A short key for JSON data. Stored keys depend on it, so it must never change."""
+    """Returns a short key for JSON data. Stored keys depend on it, so it must never change."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 

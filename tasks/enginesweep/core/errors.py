@@ -53,7 +53,7 @@ def name_of_character(character: str) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that a misspelt word stands for, if one is near enough."""
+    """Returns the choice that a misspelt word stands for, if one is near enough."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     plain = unicodedata.normalize("NFKC", word).strip().lower()
     near = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=0.7)
@@ -61,7 +61,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, or else all of them."""
+    """Returns the remedy for an unknown name: the nearest known one, or else all of them."""
     known = list(choices)
     if (near := nearest(word, known)) is None:
         return f"Use one of: {', '.join(known)}." if known else "Remove it."

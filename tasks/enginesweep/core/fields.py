@@ -49,7 +49,7 @@ class WrittenFloat(float):
 
 
 def as_text(value: Scalar) -> str:
-    """How a value is spelt on a command line or in a config."""
+    """Returns how a value is spelt on a command line or in a config."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, WrittenFloat):

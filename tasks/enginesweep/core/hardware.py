@@ -71,7 +71,7 @@ class Hardware(Section):
         return None if self.open_count else self.devices
 
     def usd_per_replica_hour(self, devices: int) -> float | None:
-        """The machine's price, shared among as many whole replicas as fit on it."""
+        """Returns the machine's price, shared among as many whole replicas as fit on it."""
         if self.usd_per_hour and self.open_count:
             return self.usd_per_hour * devices
         return self.usd_per_hour and self.usd_per_hour / max(1, self.devices // devices)

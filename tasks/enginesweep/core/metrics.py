@@ -19,7 +19,7 @@ METRIC_NAMES = (
 
 
 def samples_needed(metric: str) -> int:
-    """The fewest samples that leave one beyond a percentile: 20 for p95, 100 for p99."""
+    """Returns the fewest samples that leave one beyond a percentile: 20 for p95, 100 for p99."""
     for percentile in PERCENTILES:
         if f"_p{percentile}_" in metric:
             return math.ceil(100 / (100 - percentile))

@@ -26,7 +26,7 @@ class Access(Section):
     """
 
     def admits(self, name: str) -> bool:
-        """A pattern may match the whole path, or the file's own name."""
+        """Tells whether the patterns allow a file, by its whole path or by its own name."""
         forms = (name, name.rpartition("/")[2])
 
         def among(patterns: tuple[str, ...]) -> bool:

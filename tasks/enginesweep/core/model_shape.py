@@ -109,7 +109,7 @@ def _shape(config: Config) -> Shape:
 
 
 def shape_of(config: Config) -> Shape | None:
-    """From a Hugging Face config.json; of a multimodal model, the text part.
+    """Returns the shape in a Hugging Face config.json. Of a multimodal model, the text part.
 
     None unless it is a decoder with attention in every layer: a wrong size would make `plan`
     exclude candidates that work.

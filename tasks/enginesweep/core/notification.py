@@ -36,7 +36,7 @@ class Notice:
         return " ".join(filter(None, words))
 
     def as_json(self) -> dict[str, str | None]:
-        """`text` is the key that the webhooks of Slack, Mattermost and Google Chat show."""
+        """Returns its fields and `text`, which Slack, Mattermost and Google Chat show."""
         return asdict(self) | {"text": self.text}
 
 

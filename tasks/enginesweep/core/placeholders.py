@@ -28,7 +28,7 @@ def fill(template: str, values: Mapping[str, Scalar]) -> str:
 
 
 def fill_keeping_type(template: Scalar, values: Mapping[str, Scalar]) -> Scalar:
-    """Like `fill`, but a template that is one placeholder gives the value itself."""
+    """Fills a template. One that is a single placeholder gives the value itself."""
     if not isinstance(template, str):
         return template
     whole = _PLACEHOLDER.fullmatch(template)

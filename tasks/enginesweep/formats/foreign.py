@@ -21,7 +21,7 @@ class Reader(Protocol):
     """A module with these names. Like all that reads a sweep, it touches no network."""
 
     def recognises(self, data: Any) -> bool:
-        """Whether the file is meant to be of this kind, even if it is not valid."""
+        """Tells whether the file is meant to be of this kind, even if it is not valid."""
 
     def translate(self, source: Document, name: str) -> list[Translation]:
-        """One sweep for each model, named after `name`. Raises BadInput."""
+        """Returns one sweep for each model, named after `name`. Raises BadInput."""

@@ -54,8 +54,10 @@ def require_used(translations: Sequence[Translation], keys: dict[str, Any]) -> N
 def overlay(
     translation: Translation, foreign: Document, outer: Document, keys: dict[str, Any]
 ) -> Overlaid:
-    """`keys` are those of `outer`. A space among them with a `backend` is added; one without
-    amends the translated space of its `name`, or else all of them."""
+    """Returns the translation with `outer`'s `keys` laid over it.
+
+    A space with a `backend` is added. One without amends the space of its `name`, or else all.
+    """
     origins = {place: (foreign, there) for place, there in translation.places.items()}
     origins.setdefault((), (foreign, ()))
 

@@ -47,7 +47,7 @@ def load(path: Path) -> list[OwnPrompt]:
 
 
 def dump(prompts: Sequence[OwnPrompt]) -> bytes:
-    """As JSON lines."""
+    """Returns the prompts as JSON lines."""
 
     def entry(prompt: OwnPrompt) -> dict[str, Any]:
         if isinstance(prompt, str):

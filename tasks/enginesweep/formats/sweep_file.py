@@ -44,7 +44,7 @@ class SweepFile:
 
 
 def files_in(configs: Path, folders: Sequence[str] = FOLDERS) -> list[Path]:
-    """Nothing hidden, for that is where editors and mounted ConfigMaps keep their copies."""
+    """Lists the sweep files but for hidden ones, which are editors' and ConfigMaps' copies."""
     return sorted(
         file
         for folder in folders
@@ -56,7 +56,7 @@ def files_in(configs: Path, folders: Sequence[str] = FOLDERS) -> list[Path]:
 
 
 def locate(reference: str) -> Path:
-    """A path, or the name of a sweep in the config folder or among the shipped examples."""
+    """Finds a sweep file by its path, or by its name in the config folder or the examples."""
     if (path := Path(reference).expanduser()).exists() and not path.is_dir():
         return path
     folders = (settings.bundled("include/configs"), settings.configs())
@@ -75,7 +75,7 @@ def default_name(path: Path) -> str:
 
 
 def load(path: Path, name: str | None = None) -> SweepFile:
-    """The file's only sweep, or the one of this name."""
+    """Returns the file's only sweep, or the one of this name."""
     files = load_all(path)
     named = [file for file in files if name in (None, file.sweep.name)]
     if len(named) != 1:
@@ -85,7 +85,7 @@ def load(path: Path, name: str | None = None) -> SweepFile:
 
 
 def load_all(path: Path) -> list[SweepFile]:
-    """One sweep for each model that the file names."""
+    """Returns one sweep for each model that the file names."""
     source = document.read(path)
     if isinstance(source.data, dict) and "from" in source.data:
         return _load_from(source)
@@ -99,7 +99,7 @@ def load_all(path: Path) -> list[SweepFile]:
 
 
 def of_model(files: Sequence[SweepFile], model: str | None) -> list[SweepFile]:
-    """Among several sweeps, a model chooses its own. In a lone one it replaces the file's."""
+    """Returns the sweep that a model chooses among several. A lone sweep takes any model."""
     if model is None or len(files) == 1:
         return list(files)
     return [files[_position_of(model, [file.sweep.model for file in files], ())]]

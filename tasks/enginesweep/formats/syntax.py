@@ -35,7 +35,7 @@ _MISTAKEN_SIGN = re.compile(
 
 
 def parse(content: str, path: Path, lines: dict[KeyPath, int]) -> Any:
-    """The data. `lines` is filled as it is read, so that a Problem's place has its line."""
+    """Returns the data. `lines` is filled as it is read, so that a Problem's place has its line."""
     is_json = path.suffix.lower() == ".json"
     if is_json:
         # YAML is JSON's superset, but for tabs and for these characters within a string.

@@ -20,12 +20,12 @@ _WHY_NOT = {
 
 
 def handle(name: str, place: KeyPath) -> str:
-    """By where a secret stands, and not by its value, so that a new token is no new sweep."""
+    """Names a secret by its place and not its value, so that a new token is no new sweep."""
     return f"{name}:{'.'.join(map(str, place))}"
 
 
 def without_secrets(data: Any, name: str, place: KeyPath = ()) -> Any:
-    """Before validation, whose messages quote values. A token is replaced by its handle."""
+    """Replaces each token by its handle. Call it before validation, which quotes values."""
     if isinstance(data, list):
         return [without_secrets(item, name, (*place, at)) for at, item in enumerate(data)]
     if isinstance(data, str) and "://" in data and "build_inputs" in place and place[-1] != "url":

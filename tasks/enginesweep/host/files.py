@@ -13,7 +13,7 @@ R = TypeVar("R", bound=Record)
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """A reader sees the old content or the new; if `durable`, also after a power cut.
+    """Writes so that a reader sees the old or the new; if `durable`, also after a power cut.
 
     An existing file keeps its mode and owner, and a symbolic link to it stays one.
     """
@@ -43,7 +43,7 @@ def read_if_present(path: Path) -> bytes | None:
 
 
 def read_cached(path: Path, kind: type[R]) -> R | None:
-    """None also if it is damaged or of a later release: its source can be asked again."""
+    """Returns a cached record, or None if it is absent, damaged or of a later release."""
     try:
         record = kind.model_validate_json(path.read_bytes())
     except (OSError, ValueError):

@@ -17,7 +17,7 @@ RUAMEL_SLIPS = (ValueError, OverflowError, AssertionError)
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> bytes:
-    """The size on disk is not trusted, since a pipe or a device has none."""
+    """Reads a file within the limit, which also holds for a pipe or a device with no size."""
     try:
         with path.open("rb") as file:
             require_size(path.stat().st_size, path, max_bytes)

@@ -23,7 +23,7 @@ def keep(handle: str, secret: str) -> None:
 
 
 def hide(*secrets: str) -> None:
-    """From now on, `redact` removes these too."""
+    """Makes `redact` remove these secrets too."""
     _hidden.update(secrets)
     # A client may quote only the query of a signed URL.
     _hidden.update(secret.partition("?")[2] for secret in secrets if "://" in secret)

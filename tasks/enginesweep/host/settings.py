@@ -10,7 +10,7 @@ from enginesweep.host.disk import parse_size
 
 
 def absolute(written: str | Path, what: str) -> Path:
-    """A path from the environment or the command line. `what` names it in an error."""
+    """Expands a path from the environment or the command line. `what` names it in an error."""
     try:
         return Path(written).expanduser().absolute()
     except RuntimeError:
@@ -22,23 +22,23 @@ def _folder(variable: str, default: Path) -> Path:
 
 
 def home() -> Path:
-    """The embedded Airflow, MLflow and store, and the logs."""
+    """Returns the folder of the embedded Airflow, MLflow and store, and of the logs."""
     return _folder("ENGINESWEEP_HOME", Path("~/.enginesweep"))
 
 
 def is_home_private() -> bool:
-    """Whether no server can read the home, as under Compose."""
+    """Tells whether no server can read the home, as under Compose."""
     return os.environ.get("ENGINESWEEP_PRIVATE_HOME", "").lower() not in ("", "0", "false")
 
 
 def cache() -> Path:
-    """What can be made again: downloaded toolchains and the empty Airflow database."""
+    """Returns the folder of what can be made again: toolchains and Airflow's empty database."""
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return _folder("ENGINESWEEP_CACHE", Path(caches, "enginesweep"))
 
 
 def store() -> Path | str:
-    """A folder, or an s3:// address."""
+    """Returns the store's folder, or its s3:// address."""
     location = os.environ.get("ENGINESWEEP_STORE", "").strip()
     if "://" not in location:
         return absolute(location, "ENGINESWEEP_STORE") if location else home() / "store"
@@ -48,7 +48,7 @@ def store() -> Path | str:
 
 
 def store_wait_s() -> float:
-    """How long a task sits out an outage of the store."""
+    """Returns how long a task sits out an outage of the store."""
     written = os.environ.get("ENGINESWEEP_STORE_WAIT_S") or "3600"
     if not written.strip().isdecimal():
         raise BadInput(f"ENGINESWEEP_STORE_WAIT_S is '{written}'. Write a number of seconds.")
@@ -61,7 +61,7 @@ def quota_bytes() -> int | None:
 
 
 def min_free_bytes() -> int:
-    """What a build must leave free on its disk."""
+    """Returns what a build must leave free on its disk."""
     return parse_size(os.environ.get("ENGINESWEEP_MIN_FREE") or "1GB", "ENGINESWEEP_MIN_FREE")
 
 
@@ -73,12 +73,12 @@ def bundled(name: str) -> Path:
 
 
 def configs() -> Path:
-    """The config folder that the DAGs read."""
+    """Returns the config folder that the DAGs read."""
     return _folder("ENGINESWEEP_CONFIGS", bundled("include/configs"))
 
 
 def runtime() -> Path:
-    """Leases and records of running children. They concern the host, so all homes share them."""
+    """Returns the folder of leases and records of children, which all homes of a host share."""
     default = Path(tempfile.gettempdir()) / f"enginesweep-{os.getuid()}"
     folder = _folder("ENGINESWEEP_RUNTIME", default)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,12 +93,12 @@ def tracking_uri() -> str:
 
 
 def resolve(path: str, folder: Path) -> Path:
-    """A path from a sweep file, which starts at the file's folder, `~` or `{home}`."""
+    """Resolves a sweep file's path, which starts at the file's folder, `~` or `{home}`."""
     return Path(os.path.normpath(folder / os.path.expanduser(path.replace("{home}", str(home())))))
 
 
 def for_tasks(config_folder: Path) -> dict[str, str]:
-    """What makes the tasks of a child Airflow agree with this process, in any working folder."""
+    """Returns the variables that make a child Airflow's tasks agree with this process."""
     tracking = {k: v for k, v in os.environ.items() if k.startswith("MLFLOW_TRACKING_")}
     places = {"HOME": home(), "STORE": store(), "CACHE": cache(), "RUNTIME": runtime()}
     ours = {f"ENGINESWEEP_{name}": str(place) for name, place in places.items()}

@@ -94,7 +94,7 @@ def _mean(values: Iterable[int | None]) -> float | None:
 
 
 def raw_samples(load: Load) -> str:
-    """JSON lines, with times counted from the first request. The replies' text is left out."""
+    """Returns JSON lines without the replies' text. Times count from the first request."""
     start_s = min(sample.sent_s for sample in load.samples)
     lines = []
     for sample in load.samples:

@@ -17,7 +17,7 @@ def _is_doubled(parts: Sequence[str]) -> bool:
 
 
 def defect(reply: Reply) -> str | None:
-    """The wording is free. Only what no working model does counts."""
+    """Names what the reply does that no working model would. The wording is free."""
     text = reply.text
     if not text.strip():
         return "blank"
@@ -32,7 +32,7 @@ def defect(reply: Reply) -> str | None:
 def judge(
     replies: Sequence[Reply], reference: Sequence[Reply] | None, *, chat_model: bool
 ) -> str | None:
-    """Why the replies fail, if they do. `reference` has one reply for each probe.
+    """Says why the replies fail, if they do. `reference` has one reply for each probe.
 
     A base model may well loop or run on. So that counts where the reference does better on the same
     probe, or where a chat model does it every time.
@@ -60,7 +60,7 @@ def judge(
 def wrong_answers(
     replies: Sequence[Reply], reference: Sequence[Reply], facts: Sequence[str]
 ) -> str | None:
-    """Catches nonsense that is fluent. `facts` has a pattern for each of the first probes."""
+    """Names fluent nonsense. `facts` has a pattern for each of the first probes."""
     known = {n for n, fact in enumerate(facts) if re.search(fact, reference[n].text, re.I)}
     asked = [reply for reply in replies if reply.probe in known]
     wrong = [reply for reply in asked if not re.search(facts[reply.probe], reply.text, re.I)]

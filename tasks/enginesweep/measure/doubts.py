@@ -11,7 +11,7 @@ _NOTICEABLE_S = 0.25
 
 
 def about_client(load: Load) -> str | None:
-    """Why the figures describe the load generator and not the server, if they do."""
+    """Says why the figures describe the load generator and not the server, if they do."""
     duration_s = load.duration_s
     if load.client_stalled_s > max(_NOTICEABLE_S, 0.05 * duration_s):
         how = f"was stalled for {load.client_stalled_s:.2f} s of {duration_s:.2f} s"
@@ -23,7 +23,7 @@ def about_client(load: Load) -> str | None:
 
 
 def about_server(load: Load, *, errors_allowed: bool, cacheable_tokens: int | None) -> list[str]:
-    """Each of these rejects the whole trial. `cacheable_tokens` is None if any hit is fair."""
+    """Returns the reasons to reject the trial. `cacheable_tokens` is None if any hit is fair."""
     succeeded = [sample for sample in load.samples if sample.error is None]
     doubts = (
         _errors(load.samples) if not errors_allowed or not succeeded else None,

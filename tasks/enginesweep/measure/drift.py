@@ -36,7 +36,7 @@ def _send(bench: Bench, dialect: Dialect, prompts: Sequence[str], tokens: int) -
 
 
 def prefixes(bench: Bench, dialect: Dialect, openings: Sequence[str]) -> list[str]:
-    """Each opening, followed by ever more of what the reference makes of it."""
+    """Returns each opening, followed by ever more of what the reference makes of it."""
     samples = _send(bench, dialect.with_normal_stopping(), openings, _TOKENS_AN_OPENING)
     return [
         opening + "".join(sample.pieces[:count])
@@ -46,7 +46,7 @@ def prefixes(bench: Bench, dialect: Dialect, openings: Sequence[str]) -> list[st
 
 
 def observe(bench: Bench, dialect: Dialect, prompts: Sequence[str]) -> list[Position]:
-    """The next token after each prompt, with log-probabilities if the server gives them."""
+    """Returns the next token after each prompt, with log-probabilities if the server gives them."""
     plain = dialect.with_normal_stopping()
     asking = replace(plain, extras=("logprobs",))
     # vLLM on Neuron takes the field, answers 200, and then streams an error.
@@ -75,7 +75,7 @@ def _sound(logprobs: Mapping[str, float] | None) -> dict[str, float] | None:
 
 
 def kl_divergence(reference: Mapping[str, float], other: Mapping[str, float]) -> float:
-    """Over the tokens that both list, and one bucket for the rest. It is a lower bound."""
+    """Returns a lower bound: over the tokens that both list, and one bucket for the rest."""
     shared = reference.keys() & other.keys()
     pairs = [(math.exp(reference[token]), math.exp(other[token])) for token in shared]
     # A token that the other does not list is at most as likely as the last that it does list.

@@ -130,7 +130,7 @@ class Exchange:
 
 
 async def get(url: str) -> bytes:
-    """The reply's body, whatever its status."""
+    """Returns the reply's body, whatever its status."""
     body = bytearray()
 
     def take(block: bytes, _arrived_s: float) -> bool:

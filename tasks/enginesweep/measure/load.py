@@ -106,7 +106,7 @@ def generate(
     timeouts: Timeouts,
     require_alive: Callable[[], None],
 ) -> Load:
-    """`pace` is a number of users, or each request's arrival time.
+    """Sends the requests. `pace` is a number of users, or each request's arrival time.
 
     `require_alive` is called often, and ends the load by raising.
     """
@@ -141,7 +141,7 @@ def generate(
 
 
 def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files would turn high concurrency into errors."""
+    """Raises the limit of open files, which would turn high concurrency into errors."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     if soft != resource.RLIM_INFINITY and soft < wanted:

@@ -10,7 +10,7 @@ from enginesweep.measure.stream import Sample
 
 
 def tpot_s(sample: Sample) -> float | None:
-    """The time per output token, leaving out the first token and any that came with it.
+    """Returns the time per output token, leaving out the first token and any that came with it.
 
     Were those counted, a server could improve its figure just by buffering. If all came at once the
     pace cannot be seen, and its upper bound, the whole request's time per token, stands in.
@@ -40,7 +40,7 @@ def _statistics(name: str, seconds: Sequence[float]) -> Metrics:
 
 
 def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> Metrics:
-    """`devices` and `usd_per_hour` are those of one replica.
+    """Returns the load's metrics. `devices` and `usd_per_hour` are those of one replica.
 
     A failed request takes up time and delivers nothing, so failing never looks fast.
     """

@@ -50,7 +50,7 @@ def _has_stopped(sample: Sample) -> bool:
 
 
 def ask(bench: Bench, dialect: Dialect, prompts: Sequence[str], users: int = 1) -> list[Reply]:
-    """With several users, each asks twice, so that the batch stays full while it is answered."""
+    """Asks the probes. With several users each asks twice, so that the batch stays full."""
     asked = list(itertools.islice(itertools.cycle(prompts), max(len(prompts), 2 * users)))
     natural = dialect.with_normal_stopping()
     requests = [Request(natural.body(p, ANSWER_TOKENS), None, ANSWER_TOKENS) for p in asked]

@@ -43,7 +43,7 @@ class Traffic:
         return list(map(self._synthetic, inputs, outputs))
 
     def warm_up(self, level: Level, users: int) -> list[Request]:
-        """The measured shapes in other words: every prompt length, and every batch size.
+        """Returns the measured shapes in other words: every prompt length, and every batch size.
 
         The first `users` requests fill the batch and end one after another, which walks it through
         the smaller sizes. Further ones are there for their prompt's length, so they end early.
@@ -65,7 +65,7 @@ class Traffic:
         return list(map(self._synthetic, itertools.cycle(inputs), outputs(len(inputs))))
 
     def arrivals_s(self, count: int, rate: float) -> list[float]:
-        """A Poisson process, scaled so that this draw has exactly the rate that was asked for."""
+        """Returns Poisson arrivals, scaled so that this draw has exactly the rate asked for."""
         generator = random.Random(f"{self.seed}/arrivals")
         times = list(itertools.accumulate(generator.expovariate(1) for _ in range(count - 1)))
         return [0, *(time * (count - 1) / rate / times[-1] for time in times)]

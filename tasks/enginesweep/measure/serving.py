@@ -32,7 +32,7 @@ def await_completion(
     timeout_s: float,
     require_alive: Callable[[], None] = lambda: None,
 ) -> Dialect:
-    """Ready means that a completion came back. A health route can say yes with a dead engine."""
+    """Waits until a completion comes back. A health route can say yes with a dead engine."""
     last_answer = "no answer"
 
     async def keep_asking() -> Dialect:
@@ -65,7 +65,7 @@ def await_completion(
 
 
 def ask(dialect: Dialect, prompt: str, max_tokens: int, timeout_s: float) -> str:
-    """One answer, with normal stopping."""
+    """Returns one answer, with normal stopping."""
 
     async def once() -> stream.Sample:
         body = dialect.with_normal_stopping().body(prompt, max_tokens)
@@ -100,7 +100,7 @@ class Server:
         return any(self.served_name in word for word in (*command.arguments, *command.env.values()))
 
     def is_ours(self) -> bool:
-        """By who owns the socket. A container's socket is its runtime's, so else by its name."""
+        """Tells whether our child owns the socket, or in a container has our model name."""
 
         async def names() -> list[str]:
             async with asyncio.timeout(5):
@@ -119,7 +119,7 @@ class Server:
             return probe.connect_ex((ports.LOOPBACK, self.port)) == 0
 
     def await_port(self, timeout_s: float) -> bool:
-        """False if somebody else got the port first."""
+        """Waits until the server listens. Returns False if somebody else got the port first."""
         deadline_s = time.monotonic() + timeout_s
         while (status := self.child.wait(0.05)) is None:
             if self._is_open():
@@ -140,7 +140,7 @@ class Server:
 def serving(
     command: Callable[[int, str], Command], timeout_s: float, log_file: Path | None = None
 ) -> Iterator[Server]:
-    """A listening server of ours. `command` is given the port and the one-time model name.
+    """Starts a server of ours. `command` is given the port and the one-time model name.
 
     A failure in the block gets the server's log, which may also tell its class.
     """

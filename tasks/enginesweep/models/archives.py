@@ -43,7 +43,7 @@ class _Member:
 
 
 def public(url: str) -> str:
-    """Without the parts that may be a secret: the user, the password and a signature."""
+    """Returns the URL without what may be secret: the user, the password and a signature."""
     try:
         parts = urlsplit(url)
         _ = parts.port  # A password with / ? or # in it ends the host early, and is taken for this.
@@ -116,7 +116,7 @@ def _extract(member: _Member, folder: Path, name: str) -> None:
 
 
 def unpack(file: Path, folder: Path, name: str) -> None:
-    """A zip or a tar, by its content. Another file, such as a lone tokenizer.json, is moved."""
+    """Unpacks a zip or a tar. Another file, such as a lone tokenizer.json, is moved."""
     own_name = PurePosixPath(unquote(urlsplit(name).path)).name
     try:
         if not tarfile.is_tarfile(file) and not zipfile.is_zipfile(file):

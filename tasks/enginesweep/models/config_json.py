@@ -10,7 +10,7 @@ from enginesweep.core.model_shape import shape_of
 
 
 def checkpoint_options(config: Mapping[str, Any]) -> Options:
-    """What a TensorRT-LLM checkpoint has fixed, apart from the algorithm of its weights."""
+    """Returns what a TensorRT-LLM checkpoint has fixed, apart from the algorithm of its weights."""
     sizes, quantization = config["mapping"], config.get("quantization") or {}
     found: Options = {name: int(sizes.get(name, 1)) for name in ("tp_size", "pp_size", "cp_size")}
     found["dtype"] = str(config["dtype"])
@@ -27,7 +27,7 @@ def _algorithm(*configs: Mapping[str, Any]) -> str | None:
 
 
 def described(model: Model, config: Mapping[str, Any], quantization: Mapping[str, Any]) -> Model:
-    """The model with the facts of its config.json, and of ModelOpt's file beside it."""
+    """Returns the model with the facts of its config.json, and of ModelOpt's file beside it."""
     try:
         architecture = next(map(str, config.get("architectures") or ()), None)
         stored: dict[str, Any] = {"quantization": _algorithm(quantization, config)}

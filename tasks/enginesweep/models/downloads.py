@@ -116,7 +116,7 @@ def pin(reference: str, access: Access) -> Model:
 
 
 def fetch(model: Model) -> Path:
-    """The pinned files, which are downloaded if another host has pinned them."""
+    """Returns the pinned files, which are downloaded if another host has pinned them."""
     folder = _home(model.id, model.access) / str(model.commit)
     if folder.is_dir():
         return folder

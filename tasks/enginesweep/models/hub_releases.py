@@ -51,7 +51,7 @@ def head(reference: str) -> Head:
 
 
 def require_access(repo: str, latest: Head) -> None:
-    """A gated repo shows its list of files to anyone."""
+    """Raises unless we may download the weights. A gated repo lists its files to anyone."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     name = next(name for name in latest.files if name.endswith(WEIGHT_SUFFIXES))
@@ -60,7 +60,7 @@ def require_access(repo: str, latest: Head) -> None:
 
 
 def repos(pattern: str) -> list[str]:
-    """All that match, not the latest few: a repo may be made long before it goes public."""
+    """Returns all repos that match, since one may be made long before it goes public."""
     from huggingface_hub import HfApi
 
     with hub.explained(pattern):

@@ -53,7 +53,7 @@ def entry_for(model_id: str) -> str | None:
 
 
 def config_of(name: str) -> dict[str, Any]:
-    """What the table knows of that model's config.json."""
+    """Returns what the table knows of that model's config.json."""
     if not (known := entry_for(name)):
         raise Problem(
             f"unknown architecture '{name}'. {suggest(name, names())}", ("inputs", "architecture")

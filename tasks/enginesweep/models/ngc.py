@@ -77,7 +77,7 @@ def _run(artifact: Artifact, access: Access, verb: str, *words: str, timeout_s: 
 
 
 def with_version(artifact: Artifact, access: Access) -> Artifact:
-    """The latest, unless it names one."""
+    """Returns the artifact with its latest version, unless it names one."""
     if artifact.version:
         return artifact
     info = _run(artifact, access, "info", timeout_s=_QUESTION_S)
@@ -94,7 +94,7 @@ def _require_completed(artifact: Artifact, output: str) -> None:
 
 
 def download(artifact: Artifact, access: Access, folder: Path) -> None:
-    """Into a new folder within `folder`."""
+    """Downloads the artifact into a new folder within `folder`."""
     words = [f"--file={pattern}" for pattern in access.include]
     words += [f"--exclude={pattern}" for pattern in access.exclude]
     words += ["--dest", str(folder)]
@@ -103,7 +103,7 @@ def download(artifact: Artifact, access: Access, folder: Path) -> None:
 
 
 def upload(artifact: Artifact, access: Access, folder: Path) -> None:
-    """As a new version, of an artifact that is created if need be."""
+    """Uploads the folder as a new version, of an artifact that is created if need be."""
     whole = replace(artifact, version=None)
     try:
         _run(whole, access, "info", timeout_s=_QUESTION_S)

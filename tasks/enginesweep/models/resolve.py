@@ -33,7 +33,7 @@ _QUANTIZATION_FILE = "hf_quant_config.json"
 
 
 def local_path(reference: str, folder: Path) -> Path | None:
-    """The folder or file that a reference names, or None if it is a Hub id."""
+    """Returns the folder or file that a reference names, or None if it is a Hub id."""
     path = settings.resolve(reference, folder)
     if path.exists():
         return path
@@ -86,7 +86,7 @@ def _with_tokenizer(model: Model, inputs: Inputs, folder: Path) -> Model:
 
 
 def last_pin(reference: str, inputs: Inputs | None = None) -> Model | None:
-    """What the reference meant when its source last answered this host."""
+    """Returns what the reference meant when its source last answered this host."""
     last = read_cached(_last_pin_file(reference, inputs or Inputs()), Pin)
     return last.model if last else None
 
@@ -101,7 +101,7 @@ def tokenizer_files(model: Model) -> list[str]:
 
 
 def checkpoint_files(model: Model) -> list[str]:
-    """What transformers loads. Many repos also hold the weights in other forms."""
+    """Returns what transformers loads. Many repos also hold the weights in other forms."""
     names = [name for name in model.files if "/" not in name]
     suffix = ".safetensors" if any(name.endswith(".safetensors") for name in names) else ".bin"
     weights = [name for name in names if name.endswith(suffix)]
@@ -110,7 +110,7 @@ def checkpoint_files(model: Model) -> list[str]:
 
 
 def fetch(model: Model, names: Iterable[str]) -> Path:
-    """A folder with at least those of the named files that the model has, at the pinned commit."""
+    """Returns a folder with those of the named files that the pinned commit has."""
     if (tokenizer := model.tokenizer) is None:
         return _fetch_own(model, names)
     wanted = set(model.files if model.folder else names).intersection(model.files)
@@ -139,7 +139,7 @@ def _fetch_own(model: Model, names: Iterable[str]) -> Path:
 
 
 def read_json(model: Model, name: str) -> dict[str, Any]:
-    """One of the model's JSON files; empty if it has no such file."""
+    """Returns one of the model's JSON files; empty if it has no such file."""
     if name not in model.files:
         return {}
     try:
@@ -152,7 +152,7 @@ def read_json(model: Model, name: str) -> dict[str, Any]:
 
 
 def require_unchanged(model: Model) -> None:
-    """A folder has no history, so the pinned files must still be the ones in it."""
+    """Raises Problem if a local model's files are no longer the pinned ones."""
     if model.folder and _list_local(Path(model.id)).commit != model.commit:
         raise Problem(f"{model.id} has changed since the run began. Run the sweep again.")
     if model.tokenizer:
@@ -206,7 +206,7 @@ def _read_gguf_header(path: Path) -> tuple[int | None, str | None]:
 
 
 def quantization_in(folder: Path) -> str | None:
-    """The algorithm of the checkpoint in a folder, such as FP8."""
+    """Returns the algorithm of the checkpoint in a folder, such as FP8."""
     return _pin_local(folder).quantization
 
 

@@ -65,7 +65,7 @@ def _figure(
 
 
 def colours(ranking: Ranking) -> dict[Setup, str]:
-    """For the champion and the best setups. The rest are grey."""
+    """Returns the colours of the champion and the best setups. The rest are grey."""
     setups = [ranked.row.setup for ranked in ranking.leaders if ranked.is_trusted]
     chosen = sorted(setups, key=lambda setup: not setup.role)[: len(_COLOURS)]
     return dict(zip((setup for setup in setups if setup in chosen), _COLOURS, strict=False))
@@ -113,7 +113,7 @@ def _titled(name: str) -> dict[str, Any]:
 
 
 def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
-    """Throughput against latency."""
+    """Draws throughput against latency."""
     x, y, palette = ranking.latency_axis or "", ranking.throughput_axis, colours(ranking)
 
     def points(ranked_rows: Sequence[RankedRow]) -> dict[str, Any]:
@@ -165,7 +165,7 @@ def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
 
 
 def cost(ranking: Ranking) -> list[Figure]:
-    """Of each setup's best row."""
+    """Draws the cost of each setup's best row."""
     priced = [p for p in ranking.leaders if p.is_trusted and p.row.metrics.get(COST)][:_MOST_BARS]
     if not priced:
         return []
@@ -208,7 +208,7 @@ def _curve(
 
 
 def curves(ranking: Ranking) -> list[Figure]:
-    """Throughput and latencies by load, where a setup was measured at several."""
+    """Draws throughput and latencies by load, where a setup was measured at several."""
     metrics = [ranking.throughput_axis, *(n for n in shown_metrics(ranking) if n.endswith("_ms"))]
     figures, palette = [], colours(ranking)
     for name, everything in _workloads(ranking):

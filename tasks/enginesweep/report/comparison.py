@@ -16,7 +16,7 @@ from enginesweep.selection.traffic import Traffic
 
 
 def printable(text: str) -> str:
-    """A cell could hold escape sequences, which a terminal would obey."""
+    """Returns the text without escape sequences, which a terminal would obey."""
     encoding = sys.stdout.encoding or "utf-8"
     return (
         re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
-    """Sheets that were read alike are shown once."""
+    """Prints how the columns were read. Sheets that were read alike are shown once."""
     alike: dict[object, list[Sheet]] = {}
     for sheet in sheets:
         alike.setdefault(tuple(sheet.readings), []).append(sheet)

@@ -119,7 +119,7 @@ def _ranking_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[byte
 
 
 def as_json(comparison: Comparison) -> Iterator[bytes]:
-    """One document with a line for each row, in pieces: it can be ten times a sheet's size."""
+    """Yields one document in pieces, a line for each row: it can be ten times a sheet's size."""
     about = {
         "goal": comparison.goal.model_dump(),
         "traffic": comparison.traffic and dataclasses.asdict(comparison.traffic),
@@ -192,7 +192,7 @@ def _csv_line(cells: Iterable[object]) -> str:
 
 
 def as_csv(comparison: Comparison) -> str:
-    """Without the metrics that no row knows."""
+    """Returns the rows as CSV, without the metrics that no row knows."""
     known = {name for ranking in comparison.rankings for name in ranking.metrics}
     metrics = [n for n in METRIC_NAMES if n in known or n in comparison.goal.metrics]
     names, setups = _setups(comparison)

@@ -5,7 +5,7 @@ from enginesweep.selection.ranking import score_trial
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and never an exponent for a large number."""
+    """Formats a number with three significant digits, and a large one with no exponent."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

@@ -196,8 +196,9 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
         what = "Mend the cause, then apply the proposal" if outcome.error else "Apply the proposal"
         steps.append((what, f"enginesweep promote {plan.sweep.name}"))
     if outcome.decision in ("promoted", "kept"):
+        toolchain = winner.toolchain if winner else None
         for target in targets(plan):
-            if command := kind_of(target).config.start_command(target, winner and winner.toolchain):
+            if command := kind_of(target).config.start_command(target, toolchain):
                 steps.append(("Serve the champion", shlex.join(command)))
     if outcome.decision == "no_winner" and any(trial.status == "ok" for trial in trials):
         steps.append(

@@ -35,7 +35,7 @@ def long_title(metric: str) -> str:
 
 
 def amount(metric: str, value: float | None) -> str:
-    """Money has its cents."""
+    """Formats a metric's value, and money with its cents."""
     return f"{value:,.2f}" if metric == COST and value and value >= 1 else figure(value)
 
 
@@ -50,7 +50,7 @@ def shown_metrics(ranking: Ranking) -> list[str]:
 
 
 def verdict(ranking: Ranking) -> tuple[str, str]:
-    """The decision and its reason."""
+    """Returns the decision and its reason."""
     goal = ranking.goal
     if not (winner := ranking.winner):
         if miss := ranking.nearest_miss:
@@ -84,7 +84,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def bill(ranking: Ranking, traffic: Traffic | None) -> list[str]:
-    """The winner's, and the lowest if that is another: small traffic leaves a machine idle."""
+    """Words the winner's bill, and any lower one: small traffic leaves a machine idle."""
     if not traffic or not (winner := ranking.winner):
         return []
     if not (fleet := traffic.fleet(winner.row)):
@@ -127,7 +127,7 @@ class Column:
 def columns(
     ranking: Ranking, ranked_rows: list[RankedRow], traffic: Traffic | None, *, reasons: bool = True
 ) -> list[Column]:
-    """A table of the first places. Columns that would say nothing are left out."""
+    """Returns a table of the first rows, without the columns that would say nothing."""
     rows, goal = [ranked.row for ranked in ranked_rows], ranking.goal
     table = [
         Column("#", [str(n) if ranked.score else "-" for n, ranked in enumerate(ranked_rows, 1)]),

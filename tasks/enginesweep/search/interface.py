@@ -49,7 +49,7 @@ class SearchState:
     """Whether the strategy may raise Converged."""
 
     def spaces(self) -> list[tuple[int, Space]]:
-        """The spaces that the slot can work on, each with its position in the sweep."""
+        """Returns the spaces that the slot can work on, each with its position in the sweep."""
         return [pair for pair in enumerate(self.sweep.spaces) if pair[1].queue == self.queue]
 
 
@@ -67,7 +67,7 @@ its first candidate it may raise Converged, or Unavailable if a program that it 
 
 
 def in_turn(streams: Iterable[Iterator[Candidate]]) -> Iterator[Candidate]:
-    """One from each stream in turn, so that a large space cannot starve a small one."""
+    """Yields one from each stream in turn, so that a large space cannot starve a small one."""
     waiting = deque(streams)
     while waiting:
         stream = waiting.popleft()

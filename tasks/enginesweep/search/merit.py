@@ -21,7 +21,7 @@ def _trusted(trial: Trial, workload: str | None) -> list[Measurement]:
 
 
 def merit(sweep: Sweep, trial: Trial) -> float:
-    """The logarithm of its score, where more is better. Minus infinity if it has none."""
+    """Returns the logarithm of its score, where more is better, or else minus infinity."""
     goal, total = sweep.goal, 0.0
     for workload in sweep.workloads:
         within = [m for m in _trusted(trial, workload.name) if not _excess(sweep, m)]
@@ -32,7 +32,7 @@ def merit(sweep: Sweep, trial: Trial) -> float:
 
 
 def nearest_miss(sweep: Sweep, trial: Trial) -> float:
-    """The logarithm of how far it is beyond the limits. Infinity without a measurement."""
+    """Returns the logarithm of how far it is beyond the limits, or infinity if unmeasured."""
     return max(
         min((_excess(sweep, level) for level in _trusted(trial, w.name)), default=math.inf)
         for w in sweep.workloads

@@ -13,7 +13,7 @@ def shuffled(state: SearchState) -> Iterator[Candidate]:
 
 
 def draw(position: int, space: Space, seed: int) -> Iterator[Candidate]:
-    """A Fisher-Yates shuffle that stores only its swaps, so memory grows with the draws alone."""
+    """Yields a space's candidates by a Fisher-Yates shuffle, which stores only its swaps."""
     generator = random.Random(f"{seed}/{position}")
     size = space.size
     moved: dict[int, int] = {}

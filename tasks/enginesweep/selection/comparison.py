@@ -73,7 +73,7 @@ class Ranking:
         return ranked.objection or describe_miss(ranked.row.metrics, self.goal)
 
     def why_lost(self, ranked: RankedRow, winner: RankedRow | None) -> str | None:
-        """None if its figures do not tell: a run may pass over its leader."""
+        """Says why a row lost, or None if its figures do not tell: a run may skip its leader."""
         if not ranked.score or not winner or not winner.score or ranked is winner:
             return self.why_not(ranked)
         lead = gain(winner.score, ranked.score, self.goal)
@@ -91,7 +91,7 @@ class Comparison:
 
 
 def falls_behind(lead: float, goal: Goal) -> str:
-    """What a lead means for the one that is behind."""
+    """Returns what a lead means for the one that is behind."""
     if lead < 0.0005:
         return "is just as good"
     if goal.maximises:
@@ -192,7 +192,7 @@ def _fullest(rows: Sequence[Row], names: Sequence[str]) -> str | None:
 def rank_rows(
     model: str, rows: Sequence[Row], goal: Goal, scored_trials: Mapping[Setup, ScoredTrial]
 ) -> Ranking:
-    """A trial stands or falls as a whole, as in its run. A sheet's row stands alone."""
+    """Ranks the rows. A trial stands or falls as a whole, and a sheet's row stands alone."""
     ranked_rows = [_rank_row(row, goal, scored_trials.get(row.setup)) for row in rows]
     examples = _mark_workloads(ranked_rows)
     asked = [name for name in (*goal.limits, goal.metric) if name.startswith(LATENCIES)]

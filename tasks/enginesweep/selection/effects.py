@@ -60,7 +60,7 @@ def _factors(leaders: Sequence[RankedRow]) -> dict[str, list[str]]:
 
 
 def effects(ranking: Ranking) -> list[Effect]:
-    """The largest first. Only the winner's workload takes part."""
+    """Returns each option's effect under the winner's workload, the largest first."""
     first = ranking.ranked_rows[0].workload if ranking.ranked_rows else 0
     best = {
         p.row.setup: p

@@ -35,7 +35,7 @@ def _margin(values: Sequence[float], risk: float) -> float:
 def rule(
     rounds: Sequence[Round], goal: Goal, min_gain: float, max_rounds: int
 ) -> Confirmation | None:
-    """A sequential paired t-test on the log of the gain. None asks for another round."""
+    """Rules by a sequential paired t-test on the log of the gain. None asks for another round."""
     count, last = len(rounds), len(rounds) >= max_rounds
     if any(challenger is None for challenger, _ in rounds):
         return _loses(f"it broke the limits when measured again, in round {count}")

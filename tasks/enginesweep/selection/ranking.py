@@ -67,7 +67,7 @@ def _best_level(levels: Sequence[Measurement], goal: Goal) -> tuple[Measurement,
 
 
 def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
-    """A trial's score is the weighted geometric mean of its best level under each workload."""
+    """Scores a trial by the weighted geometric mean of its best level under each workload."""
     if trial.status != "ok":
         return ScoredTrial(trial, None, why_not=trial.reason)
     goal = sweep.goal
@@ -105,7 +105,7 @@ def _pool(first: ScoredTrial, repeats: Sequence[ScoredTrial]) -> ScoredTrial:
 
 
 def rank(trials: Iterable[Trial], sweep: Sweep, repeats: Sequence[Trial] = ()) -> list[ScoredTrial]:
-    """Best first, then the near misses, then the rest. A tie goes to the earlier trial."""
+    """Orders trials: the best, the near misses, then the rest. A tie goes to the earlier."""
     sign = -1 if sweep.goal.maximises else 1
 
     def order(scored: ScoredTrial) -> tuple[float, ...]:
@@ -120,5 +120,5 @@ def rank(trials: Iterable[Trial], sweep: Sweep, repeats: Sequence[Trial] = ()) -
 
 
 def gain(challenger: float, champion: float, goal: Goal) -> float:
-    """How much better the challenger is: 0.25 for 25% more tokens a second, or a dollar."""
+    """Returns how much better the challenger is: 0.25 for 25% more tokens a second, or a dollar."""
     return (challenger / champion if goal.maximises else champion / challenger) - 1

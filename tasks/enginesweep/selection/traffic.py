@@ -32,7 +32,7 @@ class Traffic:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """A bare number counts output tokens a second."""
+        """Reads a target such as '20 requests/s'. A bare number counts output tokens a second."""
         spelt = text.strip().lower().replace("rps", "requests/s").replace("tps", "tokens/s")
         if not (found := _TARGET.fullmatch(spelt)) or not 0 < float(found["amount"]) < 1e18:
             raise BadInput(
@@ -57,7 +57,7 @@ class Traffic:
         return requests or (tokens and row.output_tokens and tokens / row.output_tokens)
 
     def fleet(self, row: Row) -> Fleet | None:
-        """With each replica at the row's load, and no spare. None if the row does not tell."""
+        """Returns the fleet at the row's load, with no spare, or None if the row does not tell."""
         if not (capacity := self._capacity(row)):
             return None
         replicas = max(1, math.ceil(round(min(self.amount / capacity, 1e18), 9)))

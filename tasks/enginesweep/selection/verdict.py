@@ -57,7 +57,7 @@ def same_workers(plan: Plan, *trials: Trial) -> bool:
 
 
 def decide(evidence: Evidence) -> Selection:
-    """If the verdict is `confirm`, ask again with that confirmation added."""
+    """Returns the verdict. If that is `confirm`, ask again with the confirmation added."""
     sweep = evidence.plan.sweep
     # Without this run's rounds, so that the order of the challengers holds while they are fought.
     scored_trials = rank(evidence.trials, sweep, evidence.earlier_repeats)

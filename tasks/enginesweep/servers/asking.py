@@ -38,7 +38,7 @@ def page(url: str, body: object = None) -> str:
 
 
 def field(url: str, kind: type[T], *path: str | int, body: object = None) -> T:
-    """A part of a JSON answer. It is of that kind, and not empty."""
+    """Returns a part of a JSON answer. Raises NoAnswer if it is empty or of another kind."""
     answer = page(url, body)
     try:
         found = json.loads(answer)
@@ -52,7 +52,7 @@ def field(url: str, kind: type[T], *path: str | int, body: object = None) -> T:
 
 
 def difference(said: dict[str, Any], written: dict[str, Any]) -> str | None:
-    """The first value that a server reports and that is not its config's."""
+    """Returns the first value that a server reports and that is not its config's."""
     for name, value in written.items():
         if None not in (value, said.get(name)) and str(said[name]) != str(value):
             return f"its {name} is {said[name]}, and the config says {value}"

@@ -91,14 +91,14 @@ def only_sections(content: str, names: Collection[str]) -> str:
 
 
 def entries(content: str) -> dict[str, str]:
-    """Of INI text. A later entry overrides an earlier one."""
+    """Returns the entries of INI text. A later one overrides an earlier one."""
     return {found["name"]: found["value"] for found in _INI_ENTRY.finditer(content)}
 
 
 def set_in_section(
     content: str, section: str, values: Mapping[str, str], spellings: Mapping[str, Sequence[str]]
 ) -> str:
-    """A key that the section already has under another spelling keeps that spelling."""
+    """Sets keys of an INI section. One that is there under another spelling keeps it."""
     newline, sections = line_end(content), _sections(content)
     spans = [(start, end) for name, start, end in sections if name == section]
     if len(spans) > 1:

@@ -31,7 +31,7 @@ Entry = Scalar | list[Scalar]
 
 
 def spellings(content: str, keys: Iterable[str], *, is_json: bool = False) -> dict[str, str]:
-    """The text of each key that is there, whatever type it would load as."""
+    """Returns the text of each key that is there, whatever type it would load as."""
     root = parse(content, is_json) if content.strip() else None
     followed = {key: _follow(root, key) for key in keys}
     return {
@@ -44,7 +44,7 @@ def spellings(content: str, keys: Iterable[str], *, is_json: bool = False) -> di
 def set_values(
     content: str, values: Mapping[str, Entry], *, is_json: bool = False, whole: bool = False
 ) -> str:
-    """With `whole`, a value keeps its own type, and may take the place of a list or a mapping."""
+    """Sets dotted keys. With `whole`, a value keeps its type, and may replace a collection."""
     if is_json and not content.strip():
         return json.dumps(json.loads(set_values("{}", values, is_json=True)), indent=2) + "\n"
     root = parse(content, is_json)
@@ -62,7 +62,7 @@ def set_values(
 
 
 def remove(content: str, keys: Iterable[str]) -> str:
-    """From YAML. A mapping goes with its last key, since an empty one would read as null."""
+    """Removes keys from YAML. A mapping goes with its last key, or it would read as null."""
     root = parse(content)
     for key in keys:
         path, trail = _follow(root, key)

@@ -27,7 +27,7 @@ _BEYOND_SERVERS = ("extra_gpt_manager_benchmark_args", "static_emulated_batch_si
 
 
 def runtime_keys(settings: Options) -> dict[str, Any]:
-    """None leaves the choice to the runtime."""
+    """Returns the server's keys for a trial's settings. None leaves it to the runtime."""
     is_static = settings.get("batching_type") == "V1"
     return {
         "gpt_model_type": "V1" if is_static else "inflight_fused_batching",
@@ -52,7 +52,7 @@ def world_size(deployable: DeployableCandidate) -> int:
 
 
 def objections(deployable: DeployableCandidate, server: str, gpus: int | None) -> Iterator[str]:
-    """What neither server can run as it was measured."""
+    """Yields what neither server can run as it was measured."""
     if deployable.engine_dir is None or deployable.settings.get("recipe", "engine") != "engine":
         yield f"{server} serves only compiled engines"
     if names := deployable.settings.get("per_workload"):
@@ -73,7 +73,7 @@ def objections(deployable: DeployableCandidate, server: str, gpus: int | None) -
 
 
 def ranks_caution(deployable: DeployableCandidate, flag: str, gpus: int | None) -> list[str]:
-    """The number of ranks is in no config."""
+    """Returns a warning if the engine needs several ranks, since no config holds that."""
     if gpus or world_size(deployable) == 1:
         return []
     return [
@@ -83,7 +83,7 @@ def ranks_caution(deployable: DeployableCandidate, flag: str, gpus: int | None) 
 
 
 def tokenizer_path(old: object, deployable: DeployableCandidate) -> str:
-    """The user's own tokenizer stays for as long as the model does."""
+    """Returns the tokenizer to name. The user's own stays for as long as the model does."""
     is_set = isinstance(old, str) and old and not old.startswith("${")
     keeps = is_set and not deployable.is_a_copied_tokenizer(old) and not deployable.is_new_model
     return str(old) if keeps else f"{deployable.tokenizer_dir}/"

@@ -35,7 +35,7 @@ def text_of(files: Files, path: Path) -> str:
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """For a server with several configs: says which one a problem is in."""
+    """Adds the config's name to the block's BadInput, for a server that has several."""
     try:
         yield
     except BadInput as error:
@@ -43,7 +43,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def as_saved(contents: Mapping[Path, str], before: Files) -> dict[Path, bytes]:
-    """Each in the encoding that its file had."""
+    """Encodes each config as its file was encoded."""
     return {path: text.encode_like(new, before[path] or b"") for path, new in contents.items()}
 
 
@@ -96,11 +96,11 @@ class DeployableCandidate:
         return (live.id, live.commit) != (self.model.id, self.model.commit)
 
     def is_a_copied_tokenizer(self, path: object) -> bool:
-        """Whether a promotion of this sweep put it there, and not the user."""
+        """Tells whether a promotion of this sweep put it there, and not the user."""
         return f"/{self.sweep}/tokenizer-" in str(path)
 
     def values(self) -> Options:
-        """What placeholders can name."""
+        """Returns what placeholders can name."""
         values: Options = {
             "sweep": self.sweep,
             "backend": self.backend,

@@ -21,7 +21,7 @@ class Settings(Section):
 
 
 def variables(deployable: DeployableCandidate, model: Path | None) -> dict[str, str]:
-    """The image turns each SM_ON_X into --x."""
+    """Returns the image's variables. It turns each SM_ON_X into --x."""
     shape = {f"SM_ON_{name.upper()}": as_text(deployable.settings[name]) for name in SHAPE}
     return {_MODEL: str(model), **shape}
 

@@ -21,14 +21,14 @@ _TOO_DEEP = f"it is nested more than {input_limits.MAX_DEPTH} deep. Flatten it."
 
 
 def parse(content: str, is_json: bool = False) -> Node | None:
-    """None for a file with no value in it."""
+    """Returns the root node, or None for a file with no value in it."""
     return (
         _compose_json(content) if is_json else _compose_yaml(content, YAML(typ="safe", pure=True))
     )
 
 
 def read(content: str) -> Any:
-    """The data of YAML text, as a server would load it."""
+    """Returns the data of YAML text, as a server would load it."""
     root = _compose_yaml(content, loader := YAML(typ="safe", pure=True))
     try:
         return root and loader.constructor.construct_document(root)

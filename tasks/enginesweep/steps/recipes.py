@@ -14,7 +14,7 @@ from enginesweep.core.records.run import Plan, Toolchain, Trial
 def digests_of_scripts(
     job: Job, recipe: Recipe, toolchain: Toolchain, quality: Quality | None
 ) -> dict[str, str]:
-    """For the `server`, and for the gate's `evaluator` if there is one."""
+    """Returns digests of the user's files that the `server` and any `evaluator` run with."""
     found = {"server": recipe.scripts_digest(toolchain)} if recipe.scripts_digest else {}
     if quality and quality.evaluator:
         found["evaluator"] = digest(script_digests.named(quality.evaluator, job.folder))
@@ -34,7 +34,7 @@ def job_of(plan: Plan, candidate: Candidate, device: Device | None = None) -> Jo
 
 
 def reference(plan: Plan, candidate: Candidate) -> Candidate:
-    """What the quality gate compares the candidate with."""
+    """Returns what the quality gate compares the candidate with."""
     job = job_of(plan, candidate)
     options = BACKENDS[candidate.backend].reference(job) | job.space.reference
     return Candidate.of(candidate.space, job.space, options)

@@ -29,7 +29,7 @@ _REFUSALS = {
 
 
 def connect(url: str) -> S3Store:
-    """By the usual `AWS_*` variables, or else by whatever boto3 finds, such as a profile."""
+    """Connects by the usual `AWS_*` variables, or else by what boto3 finds, such as a profile."""
     env = os.environ
     options: dict[str, Any] = {}
     endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL") or ""
@@ -57,12 +57,12 @@ def connect(url: str) -> S3Store:
 
 
 def cause_of(error: Exception) -> str:
-    """obstore's message, without the dump that follows it."""
+    """Returns obstore's message, without the dump that follows it."""
     return redact(str(error).partition("\n\nDebug source")[0])
 
 
 def patiently(url: str, wait_s: float, request: Callable[[], T]) -> tuple[T, bool]:
-    """The answer, and whether it sat out an outage: the caller may hold hours of work."""
+    """Returns the answer, and whether it sat out an outage: the caller may hold hours of work."""
     deadline, warned = time.monotonic() + wait_s, False
     while True:
         try:

@@ -46,7 +46,7 @@ def is_held(store: Store, attempt: str) -> bool:
 
 
 def pause(store: Store) -> None:
-    """Between two looks at a claim. A bucket charges for each request."""
+    """Waits between two looks at a claim, and longer for a bucket, which charges for each."""
     time.sleep(2 if store.is_remote else 0.5)
 
 

@@ -37,12 +37,12 @@ def prefix_of(engine: Engine) -> str:
 
 
 def folder_of(store: Store, engine: Engine) -> Path:
-    """With a bucket, the files are there once `is_intact` or `find` has said yes."""
+    """Returns the engine's folder. From a bucket, `is_intact` and `find` fill it."""
     return store.path(f"{prefix_of(engine)}/files")
 
 
 def is_stored(store: Store, engine: Engine) -> bool:
-    """Whether the store has all its files, by their sizes. It fetches none."""
+    """Tells whether the store has all its files, by their sizes. It fetches none."""
     prefix = prefix_of(engine)
     sizes = {entry.key: entry.size_bytes for entry in store.entries(prefix)}
     return f"{prefix}/retired.json" not in sizes and all(
@@ -81,7 +81,7 @@ def is_intact(store: Store, engine: Engine, *, thorough: bool = False) -> bool:
 
 
 def retire(store: Store, attempt: str, reason: str) -> None:
-    """From now on the engine with this prefix is not found, and is built again when wanted."""
+    """Marks an engine, so that it is no longer found and is built again when wanted."""
     store.create(f"{attempt}/retired.json", Retirement(reason=reason))
 
 
@@ -91,13 +91,13 @@ def note_use(store: Store, key: str, sweep: str, run: str) -> None:
 
 
 def user_of(use: Entry) -> tuple[str, str]:
-    """The sweep and the run."""
+    """Returns the sweep and the run."""
     sweep, _, run = use.key.rpartition("/")[2].partition("=")
     return sweep, run
 
 
 def published(store: Store, key: str) -> Iterator[Engine]:
-    """The finished builds of a key that have not been retired."""
+    """Yields the finished builds of a key that have not been retired."""
     for attempt in store.numbers(f"engines/{key}"):
         engine = store.read(f"engines/{key}/{attempt}/manifest.json", Engine)
         if engine and store.read(f"{prefix_of(engine)}/retired.json", Retirement) is None:
@@ -113,7 +113,7 @@ def find(store: Store, key: str) -> Engine | None:
 def find_or_build(
     store: Store, inputs: dict[str, object], build: Build, wait_s: float
 ) -> tuple[Engine, bool]:
-    """The engine, and whether it was reused."""
+    """Returns the engine, and whether it was reused."""
     key = key_of(inputs)
     deadline = time.monotonic() + wait_s
     announced = False

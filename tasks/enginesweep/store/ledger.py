@@ -26,7 +26,7 @@ class Ledger:
         return self.store.read(self.key(number, "settlement.json"), Settlement)
 
     def entries(self) -> list[Promotion]:
-        """Oldest first, whatever became of them."""
+        """Returns all entries, oldest first, whatever became of them."""
         numbers = self.store.numbers(f"sweeps/{self.sweep}/ledger")
         return list(filter(None, map(self.entry, numbers)))
 
@@ -42,11 +42,11 @@ class Ledger:
         return [entry for entry, how in settled if how and how.state == "committed"]
 
     def head(self) -> int | None:
-        """It changes with every promotion and rollback, which voids all earlier decisions."""
+        """Returns the last committed entry's number. A new one voids all earlier decisions."""
         return max((entry.number for entry in self.committed()), default=None)
 
     def champions(self) -> list[Promotion]:
-        """The promotions that have not been rolled back. The last is live."""
+        """Returns the promotions that have not been rolled back. The last is live."""
         entries = self.committed()
         undone = {entry.undoes for entry in entries}
         return [entry for entry in entries if not entry.undoes and entry.number not in undone]
@@ -55,7 +55,7 @@ class Ledger:
         return next(reversed(self.champions()), None)
 
     def holds(self) -> list[Promotion]:
-        """The rollbacks whose candidate must not come back."""
+        """Returns the rollbacks whose candidate must not come back."""
         live = self.champion()
         return [
             entry
@@ -71,14 +71,14 @@ class Ledger:
         self.store.create(self.key(rollback.number, "pardon.json"), HoldLifted())
 
     def begin(self, promotion: Promotion) -> bool:
-        """False if another promotion took this number first."""
+        """Stores the intent. Returns False if another promotion took this number first."""
         return self.store.create(self.key(promotion.number, "intent.json"), promotion)
 
     def settle(self, number: int, settlement: Settlement) -> Settlement:
         return self.store.settle(self.key(number, "settlement.json"), settlement)
 
     def unsettled(self) -> Promotion | None:
-        """The entry that is under way, or was cut off."""
+        """Returns the entry that is under way, or was cut off."""
         latest = self.latest()
         return latest if latest and self.settlement(latest.number) is None else None
 
@@ -105,7 +105,7 @@ def other_ledgers(ledger: Ledger) -> list[Ledger]:
 
 
 def freeze_of(store: Store) -> Freeze | None:
-    """What stops all promotions of all sweeps, if anything does."""
+    """Returns what stops all promotions of all sweeps, if anything does."""
     latest = max(store.numbers("freezes"), default=0)
     freeze = store.read(f"freezes/{latest:06}.json", Freeze)
     return freeze if freeze and freeze.frozen else None

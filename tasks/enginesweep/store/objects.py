@@ -39,7 +39,7 @@ class Entry:
 
 
 def parse(content: bytes, kind: type[R], where: str) -> R:
-    """Every stored record is read through here, so that none of a later release is misread."""
+    """Parses a stored record, and refuses one of a later release, which it could misread."""
     try:
         if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
             raise EnginesweepError(
@@ -78,7 +78,7 @@ class Store:
 
     @classmethod
     def if_present(cls) -> "Store | None":
-        """For commands that only look, and should leave no folder behind."""
+        """Opens the store if it exists, for commands that should leave no folder behind."""
         location = settings.store()
         return cls() if isinstance(location, str) or location.is_dir() else None
 
@@ -115,7 +115,7 @@ class Store:
         return True
 
     def flush(self, key: str) -> None:
-        """Or a power cut could empty a file in the folder, and spare a config that relies on it."""
+        """Syncs a file to disk, or a power cut could empty it and spare a config that names it."""
         if self.is_remote:
             return
         try:
@@ -125,7 +125,7 @@ class Store:
             raise Unavailable(f"Cannot save {self.uri(key)}: {error.strerror}.") from None
 
     def settle(self, key: str, record: R) -> R:
-        """Whichever record got the key: this one, or an earlier one."""
+        """Writes the record unless the key is taken, and returns whichever record has the key."""
         return record if self.create(key, record) else self.require(key, type(record))
 
     def read(self, key: str, kind: type[R]) -> R | None:
@@ -154,23 +154,23 @@ class Store:
             return None
 
     def put(self, key: str, content: bytes) -> None:
-        """For what is not a record and may be replaced: artifacts and heartbeats."""
+        """Writes what is not a record and may be replaced: artifacts and heartbeats."""
         self.ask(lambda objects: obstore.put(objects, key, content))
         self.flush(key)
 
     def names(self, prefix: str) -> list[str]:
-        """The keys and folders directly under a prefix, sorted."""
+        """Returns the keys and folders directly under a prefix, sorted."""
         listing = self.ask(lambda objects: obstore.list_with_delimiter(objects, prefix))
         keys = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
         return sorted(key.rsplit("/", 1)[-1] for key in keys)
 
     def numbers(self, prefix: str) -> list[int]:
-        """Like `names`, for numbered entries."""
+        """Returns the numbers of the numbered entries directly under a prefix."""
         stems = (name.removesuffix(".json") for name in self.names(prefix))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def entries(self, prefix: str = "") -> list[Entry]:
-        """All that is under a prefix, at any depth."""
+        """Returns all that is under a prefix, at any depth."""
         found = self.ask(lambda objects: obstore.list(objects, prefix or None).collect())
         return [Entry(entry["path"], entry["size"], entry["last_modified"]) for entry in found]
 
@@ -186,15 +186,15 @@ class Store:
             self.delete(*(entry.key for entry in self.entries(prefix)))
 
     def uri(self, key: str) -> str:
-        """Where people find what is under the key: a path, or an s3:// address."""
+        """Returns where people find what is under the key: a path, or an s3:// address."""
         return f"{self.location}/{key}"
 
     def path(self, key: str) -> Path:
-        """Where programs on this worker find what is under the key, once it has been fetched."""
+        """Returns where this worker has what is under the key, once it has been fetched."""
         return self.root / key
 
     def local(self, key: str) -> Path:
-        """The path of a small file, which is fetched if need be."""
+        """Returns the path of a small file, which is fetched if need be."""
         if self.is_remote and (content := self.get(key)) is not None:
             write_atomically(self.path(key), content, durable=False)
         return self.path(key)

@@ -40,7 +40,7 @@ class ReleaseLog:
         return f"releases/{self.sweep}/{name}"
 
     def catalogue(self, found: Catalogue) -> Catalogue:
-        """The first that was ever stored for the pattern."""
+        """Stores the pattern's first listing, and returns the first that was ever stored."""
         return self.store.settle(self._key(f"patterns/{digest(found.pattern)}.json"), found)
 
     def _seen_commits(self, folder: str) -> list[SeenCommit]:
@@ -49,11 +49,11 @@ class ReleaseLog:
         return [self.store.require(key, SeenCommit) for key in keys]
 
     def seen_commits(self, reference: str) -> list[SeenCommit]:
-        """Oldest first."""
+        """Returns the commits that polls have found of a model, oldest first."""
         return self._seen_commits(digest(reference))
 
     def add_seen_commit(self, reference: str, number: int, seen_commit: SeenCommit) -> None:
-        """Of two polls at once one wins, and the next poll sees what the other saw."""
+        """Stores a commit. Of two polls at once one wins, and the next sees the other's."""
         self.store.create(self._key(f"models/{digest(reference)}/{number:06}.json"), seen_commit)
 
     def note_started(self, dag_run_id: str) -> None:
@@ -61,7 +61,7 @@ class ReleaseLog:
             self.store.create(self._key(f"started/{digest(dag_run_id)}.json"), Record())
 
     def unstarted(self) -> list[SeenCommit]:
-        """The releases whose run has not begun, be it not yet triggered or still queued."""
+        """Returns the releases whose run has not begun, be it not yet triggered or still queued."""
         started = set(self.store.names(self._key("started")))
         seen = (
             s for name in self.store.names(self._key("models")) for s in self._seen_commits(name)

@@ -41,7 +41,7 @@ class Run:
         return file
 
     def picks(self) -> list[Pick]:
-        """In order. Each was made in sight of all before it, so no two have the same candidate."""
+        """Returns the picks in order. Each saw all before it, so no two share a candidate."""
         picks: list[Pick] = []
         # By number and not by listing, which could miss a pick that is being made.
         while pick := self.store.read(self.key(f"picks/{len(picks) + 1:04}.json"), Pick):
@@ -52,18 +52,18 @@ class Run:
         return next((p for p in self.picks() if (p.queue, p.slot) == (queue, slot)), None)
 
     def add_pick(self, pick: Pick) -> bool:
-        """False if another slot took this number first."""
+        """Stores the pick. Returns False if another slot took this number first."""
         return self.store.create(self.key(f"picks/{pick.number:04}.json"), pick)
 
     def trial(self, number: int) -> Trial | None:
-        """One of this run's own, or a reused one."""
+        """Returns one of this run's own, or a reused one."""
         own = self.store.read(self.key(f"trials/{number:04}.json"), Trial)
         if own or not self.store.names(self.key("earlier")):
             return own
         return next((old.trial for old in self.reused() if old.trial.number == number), None)
 
     def trial_numbers(self) -> list[int]:
-        """Of this run's own trials, as is `trials`."""
+        """Returns the numbers of this run's own trials, without the reused ones."""
         return self.store.numbers(self.key("trials"))
 
     def trials(self) -> list[Trial]:
@@ -86,15 +86,15 @@ class Run:
         return [inheritance for inheritance in found if inheritance]
 
     def reused(self) -> list[Reused]:
-        """The trials of earlier runs that take part in this one."""
+        """Returns the trials of earlier runs that take part in this one."""
         return [old for inheritance in self.inheritances() for old in inheritance.reused]
 
     def all_trials(self) -> list[Trial]:
-        """What this run ranks: its own trials, and the reused ones."""
+        """Returns what this run ranks: its own trials, and the reused ones."""
         return [*self.trials(), *(old.trial for old in self.reused())]
 
     def earlier_repeats(self) -> list[Trial]:
-        """Like `repeats`, from the rounds that the reused trials played in earlier runs."""
+        """Returns the reused trials' measurements in the rounds of earlier runs."""
         return [repeat for old in self.reused() for repeat in old.repeats]
 
     def stop(self, queue: str) -> Stop | None:
@@ -107,7 +107,7 @@ class Run:
         return [stop for queue in self.plan.slots if (stop := self.stop(queue))]
 
     def trials_due(self) -> int:
-        """The planned slots, less those that skipped for a good reason."""
+        """Returns the planned slots, less those that skipped for a good reason."""
         picked = Counter(pick.queue for pick in self.picks())
         ended = {stop.queue for stop in self.stops() if stop.kind != "error"}
         return sum(picked[q] if q in ended else slots for q, slots in self.plan.slots.items())
@@ -132,7 +132,7 @@ class Run:
         return self.store.settle(key, played)
 
     def repeats(self) -> list[Trial]:
-        """The measurements of all rounds. Each has the number of the trial that it repeats."""
+        """Returns the measurements of all rounds, each with the number of its trial."""
         names = [name for name in self.store.names(self.key("rounds")) if name.endswith(".json")]
         rounds = [self.store.require(self.key(f"rounds/{name}"), Round) for name in names]
         return [trial for played in rounds for trial in (played.challenger, played.rival) if trial]
@@ -154,7 +154,7 @@ class Run:
 
 
 def runs_of(store: Store, sweep: str) -> list[Run]:
-    """Oldest first: a run's id starts with its time."""
+    """Returns the sweep's runs, oldest first: a run's id starts with its time."""
     runs = [Run(store, sweep, name) for name in store.names(f"sweeps/{sweep}/runs")]
     return [run for run in runs if run.exists()]
 

@@ -45,7 +45,7 @@ def upload(store: Store, prefix: str, files: Sequence[EngineFile]) -> None:
 
 
 def download(store: Store, prefix: str, file: EngineFile) -> bool:
-    """False if the bucket lacks the file or has other bytes. One caller at a time for a file."""
+    """Fetches a file, one caller at a time. False if the bucket lacks it or has other bytes."""
     key = f"{prefix}/{file.name}"
     target = store.path(key)
     target.parent.mkdir(parents=True, exist_ok=True)

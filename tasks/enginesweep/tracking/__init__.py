@@ -57,7 +57,7 @@ def _surviving_outages(
 
 
 def log_progress(run: Run, trial: Trial | None = None) -> None:
-    """The run's parent, and a trial that has just ended."""
+    """Logs the run's parent, and a trial that has just ended."""
     with _surviving_outages():
         from enginesweep.tracking import sweeps
 
@@ -67,7 +67,7 @@ def log_progress(run: Run, trial: Trial | None = None) -> None:
 
 
 def catch_up(store: Store, sweep: str) -> None:
-    """All that MLflow lacks of a sweep: runs, trials, reports, and the champion's alias."""
+    """Logs all that MLflow lacks of a sweep: runs, trials, reports, and the champion's alias."""
     with _surviving_outages():
         from enginesweep.tracking import sweeps
 
@@ -75,7 +75,7 @@ def catch_up(store: Store, sweep: str) -> None:
 
 
 def log_rows(store: Store, experiment: str, sheets: Sequence[Sequence[Row]]) -> "Imported":
-    """Logging is the whole job here, so an outage raises."""
+    """Logs the rows of sheets. That is the whole job here, so an outage raises."""
     with _reaching_mlflow("Import again: it goes on where it stopped."):
         from enginesweep.tracking import imports
 

@@ -71,7 +71,7 @@ class Experiment:
         return link.id
 
     def run_id(self, record: str, name: str, started: datetime, parent: str | None = None) -> str:
-        """MLflow cannot create-if-absent, so the store picks one run and a loser deletes its."""
+        """Finds or creates a record's run. In a race the store picks one, and the other goes."""
         created = None
 
         def find_or_create() -> str:
@@ -92,7 +92,7 @@ class Experiment:
         return self.store.get(f"{self.prefix}/done/{record}.json") is not None
 
     def is_deleted(self, run_id: str) -> bool:
-        """A run that a user deleted takes no more data, and must not hold up the others."""
+        """Tells whether a user has deleted the run, which then takes no more data."""
         return bool(self.client.get_run(run_id).info.lifecycle_stage == "deleted")
 
     def open_since(self, run_id: str) -> datetime | None:

@@ -26,7 +26,7 @@ class Fields:
 
 
 def texts(values: dict[str, object]) -> dict[str, str]:
-    """Without the unknown ones, and with names that MLflow accepts."""
+    """Returns the known values as texts, under names that MLflow accepts."""
     known = {name: value for name, value in values.items() if value is not None}
     return {_name(name): str(value)[:_LONGEST_TEXT] for name, value in known.items()}
 
@@ -102,7 +102,7 @@ def of_outcome(
 
 
 def of_picks(picks: Sequence[ShortlistEntry]) -> Fields:
-    """For the parent."""
+    """Returns the parent run's tags for the shortlist."""
     names = (f"pick.{c.workload}.{re.sub('[^A-Za-z0-9]', '_', c.quantization)}" for c in picks)
     values = (f"{choice.trial.number}: {choice.trial.label}" for choice in picks)
     return Fields(tags=dict(zip(names, values, strict=True)))
@@ -167,7 +167,7 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
 
 
 def of_row(row: Row) -> Fields:
-    """An imported row, under the names of a trial's headline."""
+    """Returns an imported row, under the names of a trial's headline."""
     setup = row.setup
     params: dict[str, object] = {
         "model": setup.model,

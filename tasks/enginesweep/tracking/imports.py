@@ -29,7 +29,7 @@ class Imported:
 
 
 def identity(row: Row) -> str:
-    """Neither the file's name nor its layout, the precision that it was saved with, or a price."""
+    """Returns a row's key, which ignores its file's name, layout and precision, and prices."""
     figures = {
         name: f"{value:.6g}"
         for name, value in row.metrics.items()
@@ -66,7 +66,7 @@ def log_rows(store: Store, name: str, sheets: Sequence[Sequence[Row]]) -> Import
 
 
 def log_comparison(store: Store, name: str, comparison: Comparison, page: str) -> str | None:
-    """Returns its address."""
+    """Logs a comparison and its report, and returns its address."""
     experiment, record = Experiment.open(store, name, _NOTES), f"comparison-{digest(page)}"
     sources = ", ".join(source.rpartition("/")[2] for source in comparison.sources)
     run_id = experiment.run_id(record, f"{comparison.goal.describe()}: {sources}", now())

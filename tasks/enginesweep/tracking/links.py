@@ -16,7 +16,7 @@ def notes_of(sweep: str) -> str:
 
 
 def address(experiment: str, run: str | None = None) -> str | None:
-    """None if MLflow has no server."""
+    """Returns an experiment's or a run's address, or None if MLflow has no server."""
     base = os.environ.get(URL_VARIABLE) or settings.tracking_uri()
     if not base.startswith(("http://", "https://")):
         return None
@@ -26,7 +26,7 @@ def address(experiment: str, run: str | None = None) -> str | None:
 
 
 def of_run(run: Run, trial: int | None = None) -> str | None:
-    """Of a run or one of its trials. None also while MLflow does not have it."""
+    """Returns the address of a run or one of its trials, or None while MLflow lacks it."""
     store, notes, found = run.store, notes_of(run.sweep), []
     record = f"{run.id}/{trial}" if trial else run.id
     for identity in store.names(notes):

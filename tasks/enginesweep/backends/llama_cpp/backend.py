@@ -143,7 +143,7 @@ def recipe(job: Job) -> Recipe:
 
 
 def reference(job: Job) -> Options:
-    """The most precise weights that the model has, with llama.cpp's plainest settings."""
+    """Returns the most precise weights that the model has, with llama.cpp's plainest settings."""
     first = job.space.point(0)
     placement = {name: value for name, value in first.items() if name in ("threads", "gpu_layers")}
     wanted = job.space.reference.get("quantization") or job.space.reference.get("gguf")

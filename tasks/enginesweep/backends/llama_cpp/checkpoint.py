@@ -57,7 +57,7 @@ def _step_name(step: dict[str, Any]) -> str:
 
 
 def tokenizer_kind(tokenizer: dict[str, Any]) -> str:
-    """`sentencepiece`, or llama.cpp's name for a byte-level tokenizer."""
+    """Returns `sentencepiece`, or llama.cpp's name for a byte-level tokenizer."""
     if not tokenizer:
         raise Unsupported("it has no tokenizer.json")
     model, normalizer = tokenizer.get("model") or {}, tokenizer.get("normalizer") or {}

@@ -66,7 +66,7 @@ def _as_float32(dtype: str, values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def llama3_rope_factors(rope: dict[str, Any], head_dim: int) -> NDArray[np.float32]:
-    """Llama 3.1 slows long wavelengths by `factor`, keeps short ones, and blends in between."""
+    """Returns Llama 3.1's scaling: `factor` for long wavelengths, 1 for short, a blend between."""
     wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_dim, 2) / head_dim)
     turns = rope["original_max_position_embeddings"] / wavelengths
     kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])

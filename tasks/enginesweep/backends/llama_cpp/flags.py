@@ -25,7 +25,7 @@ SPELLINGS = {
 
 
 def flags(engine_file: str, settings: Mapping[str, Scalar]) -> dict[str, str]:
-    """Every flag with its value. None is left to a default, which another version could change."""
+    """Returns every flag with its value, since another version could change a default."""
     # With `fit` on, the server would adjust settings to the memory that is free at the moment.
     values = {**settings, "model": engine_file, "fit": "off"}
     return {flag: as_text(values[flag.replace("-", "_")]) for flag in SPELLINGS}

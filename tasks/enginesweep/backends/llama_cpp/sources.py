@@ -32,7 +32,7 @@ class NoSource(Exception):
 
 
 def ggufs(model: Model) -> dict[str, tuple[str, ...]]:
-    """The model's GGUFs by name, each with its shards. Vision projectors are not models."""
+    """Returns the model's GGUFs by name, each with its shards. Vision projectors are not models."""
     groups: dict[str, tuple[str, ...]] = {}
     for file in model.files:
         if file.endswith(".gguf") and "mmproj" not in file.lower():
@@ -59,7 +59,7 @@ def _type_of(name: str, model: Model) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def choose(model: Model, quantization: str | None, gguf: str | None) -> Source:
-    """A ready GGUF of the wanted type if there is one; else what it can be made from."""
+    """Returns a ready GGUF of the wanted type, or else what one can be made from."""
     ready = ggufs(model)
     if gguf is not None and model.commit is None:  # The Hub is out of reach.
         return Source((gguf,))
@@ -98,7 +98,7 @@ def _bits(name: str, model: Model) -> int:
 
 
 def most_precise(model: Model) -> dict[str, str]:
-    """The option that selects it: none for safetensors, else a GGUF's name."""
+    """Returns the option that selects the most precise weights: none for safetensors."""
     if _is_convertible(model):
         return {}
     return {"gguf": max(ggufs(model), key=lambda name: _bits(name, model))}

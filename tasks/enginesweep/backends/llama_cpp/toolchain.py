@@ -24,7 +24,7 @@ _SYMPTOMS: Symptoms = (
 
 
 def command(toolchain: Toolchain | None, program: str, /, *arguments: str, **env: str) -> Command:
-    """With no toolchain, as `plan` has none, the program's bare name."""
+    """Returns the program's command, by its bare name if there is no toolchain, as in `plan`."""
     if toolchain and toolchain.folder:
         program = str(Path(toolchain.folder, program))
     prefix = toolchain.prefix if toolchain else ()
@@ -33,7 +33,7 @@ def command(toolchain: Toolchain | None, program: str, /, *arguments: str, **env
 
 
 def find(setting: str | tuple[str, ...] | None, folder: Path, /, **env: str) -> Toolchain:
-    """With a space's `env`, which may be what finds the libraries or the GPUs."""
+    """Finds or installs llama.cpp. A space's `env` may be what finds its libraries or GPUs."""
     found = programs.locate(_NAME, "llama-server", setting, folder, FOLDER_VARIABLE)
     if found is None:
         # CUDA builds share the name, so the build string is pinned too.

@@ -121,7 +121,7 @@ def recipe(job: Job) -> Recipe:
 
 
 def reference(job: Job) -> Options:
-    """All shapes have the same precision, so it is one that is likely to be built anyway."""
+    """Returns a shape that is likely to be built anyway, since all have the same precision."""
     space = job.space
     live = [space.point(0) | space.baseline] if space.baseline is not None else []
     points = map(space.point, range(min(space.size, _MOST_REFERENCES)))
@@ -152,7 +152,7 @@ def find_toolchain(job: Job, device: Device) -> tuple[Toolchain, list[str]]:
 
 
 def usages(job: Job, found: Toolchain) -> list[Usage]:
-    """Without torch-neuronx, `export neuron --help` prints its parent's help and ends well."""
+    """Returns each subcommand's flags. Without torch-neuronx, `export neuron` lists none."""
     made, context = recipe(job), CommandContext(found)
     commands: dict[tuple[str, ...], Command] = {}
     commands["export", "neuron"] = made.stages[0].command(context)

@@ -35,7 +35,7 @@ def environment(job: Job) -> dict[str, str]:
 
 
 def goes_by_id(model: Model, export: Export) -> bool:
-    """Whether optimum-cli, given the model's id, would get the files that the sweep means."""
+    """Tells whether optimum-cli, given the model's id, would get the files that the sweep means."""
     # The server of a decoder fetches only safetensors for an engine that was exported by id.
     names = resolve.checkpoint_files(model)
     if export.kind == "decoder" and any(re.match(r"pytorch_model.*\.bin$", n) for n in names):
@@ -69,7 +69,7 @@ def _plain(path: Path, link: Path) -> str:
 
 
 def source_files(model: Model, export: Export) -> list[str]:
-    """What an export from a folder reads, without the same weights in other formats."""
+    """Returns what an export from a folder reads, without the same weights in other formats."""
     if export.kind != "diffusion":
         return resolve.checkpoint_files(model)
     safe = any(name.endswith(".safetensors") for name in model.files)

@@ -28,7 +28,7 @@ Entry = dict[str, Any]
 
 
 def custom_repo(job: Job) -> str | None:
-    """In optimum-neuron's order. Only one repo is used: it never falls back on the public one."""
+    """Returns the one cache repo that optimum-neuron would use in place of the public one."""
     from huggingface_hub import constants
 
     env = {**os.environ, **job.space.env}
@@ -93,7 +93,7 @@ def _entries(repo: str, registry: str, job: Job) -> Iterator[Entry]:
 
 
 def has(repo: str, job: Job, export: Export, found: Toolchain) -> bool:
-    """Whether the registry lists these graphs. Raises Unavailable if it cannot be read."""
+    """Tells whether the registry lists these graphs. Raises Unavailable if it cannot be read."""
     from huggingface_hub import errors
 
     optimum_neuron, compiler = toolchain.versions(found)
@@ -116,7 +116,7 @@ def has(repo: str, job: Job, export: Export, found: Toolchain) -> bool:
 
 
 def recorded_shape(export: Export, found: Toolchain) -> dict[str, object]:
-    """As neuron_config.json and the registry have it."""
+    """Returns the export's shape as neuron_config.json and the registry have it."""
     return {
         "batch_size": export.batch_size,
         "sequence_length": export.sequence_length,

@@ -59,7 +59,7 @@ def topology_objection(chip: Chip, cores: int) -> str | None:
 
 
 def padded_heads(shape: Shape, cores: int) -> tuple[int, int]:
-    """Query and KV heads, once optimum-neuron has padded and copied them to fit the cores."""
+    """Returns the query and KV heads, once optimum-neuron has padded them to fit the cores."""
     heads = math.ceil(shape.heads / cores) * cores
     if shape.kv_heads == shape.heads:
         return heads, heads
@@ -77,7 +77,7 @@ def weights_gib(shape: Shape) -> float:
 
 
 def core_memory_gib(shape: Shape, batch_size: int, sequence_length: int, cores: int) -> float:
-    """What each core holds at least. The KV cache is allocated in full when the engine loads."""
+    """Returns what each core holds at least. The KV cache is allocated in full on loading."""
     heads, kv_heads = padded_heads(shape, cores)
     added_heads = heads - shape.heads + kv_heads - shape.kv_heads
     weights = shape.params + shape.layers * 2 * shape.hidden * shape.head_dim * added_heads

@@ -68,7 +68,7 @@ def objection(job: Job) -> str | None:
 
 
 def obstacle(job: Job, export: Export, target: str, device: Device) -> str | None:
-    """Why this worker, which can compile the engine, cannot serve it."""
+    """Says why this worker, which can compile the engine, cannot serve it."""
     if export.kind != "decoder":
         return f"Compiled for {target}. {export.kind.capitalize()} models are not benchmarked."
     chip = instances.chip_in(device)

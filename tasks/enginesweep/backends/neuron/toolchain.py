@@ -66,14 +66,16 @@ def find(
 
 
 def versions(found: Toolchain) -> tuple[str, str]:
-    """Of optimum-neuron and of the compiler."""
+    """Returns the versions of optimum-neuron and of the compiler."""
     optimum_neuron, _, compiler = found.version.partition(_BETWEEN_VERSIONS)
     return optimum_neuron, compiler
 
 
 def compiler_flags(env: Mapping[str, str]) -> str:
-    """What changes the binaries without being recorded in them, from a space's or the worker's
-    environment. Flags that only steer the cache are left out, so that a retry keeps its key."""
+    """Returns the flags, of a space's or the worker's environment, that change the binaries.
+
+    Those that only steer the cache are left out, so that a retry keeps its key.
+    """
     merged = {**os.environ, **env}
     flags = re.sub(_CACHE_FLAGS, "", merged.get("NEURON_CC_FLAGS", "")).split()
     variables = [f"{name}={merged[name]}" for name in _COMPILER_VARIABLES if merged.get(name)]

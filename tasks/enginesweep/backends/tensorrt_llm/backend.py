@@ -117,7 +117,7 @@ def recipe(job: Job) -> Recipe:
 
 
 def reference(job: Job) -> Options:
-    """Unquantized, in the first sizes that fit: the space's, or else on more GPUs."""
+    """Returns unquantized options in the first sizes that fit: the space's, or more GPUs."""
     space = job.space
     base = space.point(0) | (space.baseline or {})
     for name, value in _PRECISE.items():

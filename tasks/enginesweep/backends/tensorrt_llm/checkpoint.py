@@ -68,7 +68,7 @@ def _inputs(job: Job, values: Options, *, calibrates: bool) -> Options:
 
 
 def for_engine(job: Job) -> list[Stage]:
-    """None for a model that is a TensorRT-LLM checkpoint already."""
+    """Returns the stage that makes a TensorRT-LLM checkpoint, unless the model is one."""
     if job.model.trtllm_checkpoint is not None:
         return []
     case, files = effective.case(job), resolve.checkpoint_files(job.model)
@@ -81,8 +81,10 @@ def for_engine(job: Job) -> list[Stage]:
 
 
 def for_serving(job: Job) -> list[Stage]:
-    """None unless the weights are to be quantized. The result suits every parallel size, and an
-    FP8 KV cache can be switched on for it later."""
+    """Returns the stage that quantizes the weights, if they are to be quantized.
+
+    The result suits every parallel size, and an FP8 KV cache can be switched on for it later.
+    """
     case = effective.case(job)
     if case.qformat == "full_prec" or job.model.quantization:
         return []

@@ -65,7 +65,7 @@ def _runtime(case: Case) -> Options:
 
 
 def has_tokenizer(job: Job) -> bool:
-    """A model that is out of reach is taken to have one."""
+    """Tells whether the model has a tokenizer. One that is out of reach is taken to."""
     return not job.model.commit or bool(resolve.tokenizer_files(job.model))
 
 
@@ -106,7 +106,7 @@ def _smoke_command(
 
 
 def flaw(text: str) -> str | None:
-    """A raw continuation may run on and repeat a sentence, so only gross defects count."""
+    """Names a gross defect of the text. A raw continuation may run on and repeat a sentence."""
     words = text.split()
     if not re.search(r"\w", text):
         return "blank"
@@ -251,7 +251,7 @@ def commands(job: Job, quality: Quality, context: CommandContext) -> list[Comman
 def gate(
     job: Job, bench: BenchmarkContext, quality: Quality, all_loads: Sequence[Load]
 ) -> str | None:
-    """Why the engine is not worth measuring, if it is not."""
+    """Says why the engine is not worth measuring, if it is not."""
     if _wants(job, "do_test_run") and (
         why := _smoke_test(job, bench, quality, _longest(all_loads))
     ):

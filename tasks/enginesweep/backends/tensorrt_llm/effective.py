@@ -174,14 +174,14 @@ WHEN_SERVED = (
 
 
 def format_of(algorithm: str | None) -> str:
-    """From the name in a checkpoint. One that no `qformat` makes keeps its name."""
+    """Returns the `qformat` that makes a checkpoint's algorithm, or else that name itself."""
     if algorithm and algorithm.startswith("W8A8_SQ"):
         return "int8_sq"
     return _FORMATS.get(algorithm, algorithm.lower()) if algorithm else "full_prec"
 
 
 def fixed_by(model: Model) -> Options:
-    """The options that the model's weights have already decided."""
+    """Returns the options that the model's weights have already decided."""
     quantized: Options = {"qformat": format_of(model.quantization)} if model.quantization else {}
     if model.trtllm_checkpoint:
         return {"qformat": "full_prec"} | quantized | model.trtllm_checkpoint
@@ -189,13 +189,13 @@ def fixed_by(model: Model) -> Options:
 
 
 def lacks_the_models_dtype(job: Job) -> bool:
-    """Not for `local`, whose commands are the same on every worker."""
+    """Tells whether the GPU lacks it. `local` never does, so that all its workers agree."""
     is_old = job.space.hardware != "local" and (job.hardware.compute_capability or 80) < 80
     return is_old and job.model.shape is not None and job.model.shape.dtype == "bfloat16"
 
 
 def asked(job: Job, workload: str | None = None) -> Options:
-    """What the sweep file says, without the nulls. A GPU with no bfloat16 gets float16."""
+    """Returns what the sweep file says, without the nulls. A GPU with no bfloat16 gets float16."""
     profile = job.space.settings.get("profiles", {}).get(workload, {})
     own = job.options | {name: value for name, value in profile.items() if name in _RUNTIME}
     if own.get("dtype") is None and lacks_the_models_dtype(job):
@@ -224,7 +224,10 @@ def _from_the_model(job: Job, wanted: Options) -> Options:
 
 
 def case(job: Job, workload: str | None = None, built: Mapping[str, Any] | None = None) -> Case:
-    """`built` is what an engine's config.json says. It replaces what was foreseen."""
+    """Returns what the rules see.
+
+    `built`, from an engine's config.json, replaces what was expected.
+    """
     recipe, wanted = options.recipe_of(job.space), asked(job, workload)
     given = extra.read(str(wanted.get(extra.OPTION) or ""))[0]
     values = DEFAULTS[recipe] | _from_the_model(job, wanted) | wanted | given | fixed_by(job.model)
@@ -248,7 +251,7 @@ def case(job: Job, workload: str | None = None, built: Mapping[str, Any] | None 
 
 
 def settings(job: Job, built: Mapping[str, Any] | None = None) -> Options:
-    """A runtime setting that differs between workloads is the first one's, and is named."""
+    """Returns the settings in force. One that differs by workload is the first's, and is named."""
     names = DEFAULTS[options.recipe_of(job.space)]
     if options.recipe_of(job.space) == "serve":
         values = vars(case(job))

@@ -79,7 +79,7 @@ def stage(job: Job) -> Stage:
 
 
 def settings_in(config: dict[str, Any]) -> Options:
-    """An engine's config.json, under the names of the options."""
+    """Returns what an engine's config.json says, under the names of the options."""
     model, build = config["pretrained_config"], config["build_config"]
     recorded = model | build | build.get("lora_config", {}) | build["plugin_config"]
     found: Options = {
@@ -116,7 +116,7 @@ def foreseen(job: Job, built: Options) -> Options:
 
 
 def surprises(job: Job, built: Options) -> list[str]:
-    """The options that the builder has changed in a way that no override foretold."""
+    """Returns the options that the builder has changed in a way that no override foretold."""
     expected, asked = foreseen(job, built), effective.asked(job)
     return [
         f"{name} is {as_text(built[name])}, not {as_text(value)}"

@@ -62,7 +62,7 @@ def by_ratio(job: Job, workload: Workload, level: Level) -> Level:
 
 
 def longest_prompt_allowed(case: effective.Case) -> int:
-    """Of an engine, apart from the room that the reply needs."""
+    """Returns an engine's longest prompt, apart from the room that the reply needs."""
     limit: int = case.runtime_max_num_tokens or case.max_num_tokens
     if case.enable_chunked_context:
         limit = case.max_seq_len or 1 << 31

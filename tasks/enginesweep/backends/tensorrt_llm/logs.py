@@ -76,20 +76,20 @@ _BENCH_METRICS = {
 
 
 def figures(output: str) -> dict[str, float]:
-    """Of gptManagerBenchmark or trtllm-bench, by their own names. Those not finite are left out."""
+    """Returns the finite figures of gptManagerBenchmark or trtllm-bench, by their own names."""
     found = re.findall(rf"\[BENCHMARK\] (.+) ({_NUMBER})\s*$", output, re.M)
     found = found or re.findall(rf"^\s*(\w.*): +({_NUMBER})\s*$", output, re.M)
     return {name: float(text) for name, text in found if math.isfinite(float(text))}
 
 
 def metrics(printed: dict[str, float]) -> Metrics:
-    """A zero is what the tools print for a figure with no samples."""
+    """Returns our metrics of those figures. The tools print a zero for one with no samples."""
     names = BENCHMARK_METRICS | _BENCH_METRICS
     return {names[name]: value or None for name, value in printed.items() if name in names}
 
 
 def build_facts(output: str) -> Options:
-    """Of trtllm-build. Each rank prints its own memory, and the largest counts."""
+    """Returns the facts of trtllm-build's log. Of the ranks' memory, the largest counts."""
 
     def largest(pattern: str, unit: float = 1) -> float | None:
         values = [float(text) / unit for text in re.findall(pattern, output)]
@@ -109,7 +109,7 @@ def build_facts(output: str) -> Options:
 
 
 def completions(output: str) -> dict[int, str]:
-    """Of run.py, by the prompt's position. A text may have line breaks and quotes in it."""
+    """Returns run.py's texts by the prompt's position. They may have line breaks and quotes."""
     found = {}
     for part in re.split(r'^(?=(?:Input|Output) \[Text \d+[^\]]*\]: ")', output, flags=re.M):
         part = re.split(r"\n\[(?:TensorRT-LLM|\d\d/\d\d/\d{4}-)", part)[0]
@@ -119,7 +119,7 @@ def completions(output: str) -> dict[int, str]:
 
 
 def rouge1(output: str, system: str) -> float | None:
-    """Of summarize.py. `system` is "TensorRT-LLM" or "HF"."""
+    """Returns summarize.py's ROUGE-1 for `system`, which is "TensorRT-LLM" or "HF"."""
     block = re.search(rf"{system} beam 0 result(.*?)(?= beam \d+ result|\Z)", output, re.S)
     score = block and re.search(rf"rouge1\s*: ({_NUMBER})", block[1])
     return float(score[1]) if score and math.isfinite(float(score[1])) else None

@@ -13,7 +13,7 @@ def _bytes(precision: str | None, unquantized: int) -> float:
 
 
 def shortage(c: Case) -> str | None:
-    """A GPU must hold its share of the weights, and the KV cache of one request."""
+    """Says why a GPU cannot hold its share of the weights and one request's KV cache, if so."""
     if not (c.shape and c.memory_gib):
         return None
     shape, plain = c.shape, 4 if c.dtype == "float32" else 2

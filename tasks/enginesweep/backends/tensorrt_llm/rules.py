@@ -294,7 +294,7 @@ def _broken(job: Job, case: Case, rules: Sequence[Rule], **more: Any) -> Iterato
 
 
 def objection(job: Job, built: Mapping[str, Any] | None = None) -> str | None:
-    """The reason ends in the rule's name."""
+    """Says why the candidate is known to fail, ending in the name of the rule."""
     is_engine = options.recipe_of(job.space) == "engine"
     own, under_load = (ENGINE, (*BENCHMARK, *UNDER_LOAD)) if is_engine else (SERVE, UNDER_LOAD)
     if reason := next(_broken(job, effective.case(job, None, built), (*BOTH, *own)), None):

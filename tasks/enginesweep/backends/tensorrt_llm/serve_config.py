@@ -51,7 +51,7 @@ DEFAULTS = {name: _OF_ENGINES[name] for name in _NAMES} | {
 
 
 def mapping(settings: Mapping[str, Scalar]) -> dict[str, Any]:
-    """From a trial's settings. A key that is left to trtllm-serve is absent."""
+    """Returns the config for a trial's settings, without the keys left to trtllm-serve."""
     values = dict(settings)
     values["kv_cache_dtype"] = settings.get("kv_cache_dtype") or "auto"
     if policy := settings.get("scheduler_policy"):

@@ -32,7 +32,7 @@ _MPI_FLAGS = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
 
 
 def flags(values: Mapping[str, Scalar]) -> list[str]:
-    """For argparse: a bare switch for True, and nothing for False and None."""
+    """Returns words for argparse: a bare switch for True, and nothing for False and None."""
     words = []
     for name, value in values.items():
         if value is not None and value is not False:
@@ -58,7 +58,7 @@ def source(job: Job, context: CommandContext) -> str:
 
 
 def data(job: Job, key: str) -> str | None:
-    """A setting that names a data set, or a path from the sweep file's folder."""
+    """Returns a setting's data set: a name, or a path from the sweep file's folder."""
     if (written := job.space.settings.get(key)) is None:
         return None
     path = settings.resolve(written, job.folder)
@@ -141,7 +141,7 @@ def find(job: Job) -> Toolchain:
 
 
 def require_programs(job: Job, found: Toolchain, commands: Sequence[Command]) -> None:
-    """Before anything is built: a benchmark that is missing would only show an hour later."""
+    """Raises if a program is missing, which would otherwise show only after the build."""
     if found.prefix:
         return  # The files are inside a container.
     root = source(job, CommandContext(found))

@@ -40,7 +40,7 @@ def matches(pattern: str, repo: str) -> bool:
 
 
 def shorthand(value: Any) -> Any:
-    """`true`, `false`, a pattern and a list of patterns each stand for a section."""
+    """Returns the section that `true`, `false`, a pattern or a list of patterns stands for."""
     if isinstance(value, list) or (isinstance(value, str) and "/" in value):
         return {"new_repos": value}
     return value if isinstance(value, dict | OnRelease) else {"revisions": value or False}

@@ -133,7 +133,7 @@ class Space(Section):
         return digest(self.backend, hardware, self.settings, self.env)
 
     def point(self, index: int) -> Options:
-        """The options at a position in the grid, where the last option changes fastest."""
+        """Returns the options at a position in the grid, where the last option changes fastest."""
         chosen: Options = {}
         for name, values in reversed(self.options.items()):
             index, position = divmod(index, len(values))

@@ -131,7 +131,7 @@ class Sweep(Section):
         return None
 
     def levels(self, workload: Workload, settings: Options | None = None) -> list[Level]:
-        """For a candidate with these settings. Without them, the levels that any may have."""
+        """Returns the load levels under these settings, or without them all that may occur."""
         if settings is not None:
             return workload.levels(settings, self.goal.samples_needed)
         values = [
@@ -145,7 +145,7 @@ class Sweep(Section):
         return list(dict.fromkeys(level for one in chosen for level in self.levels(workload, one)))
 
     def label(self, candidate: Candidate) -> str:
-        """A name for people: the options that tell this candidate from the others."""
+        """Returns a name for people: the options that tell this candidate from the others."""
         space = self.spaces[candidate.space]
         words = [
             f"{name}={'default' if value is None else as_text(value)}"

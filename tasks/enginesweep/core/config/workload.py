@@ -36,7 +36,7 @@ class Lengths(Section):
     stdev: Annotated[Number, Field(ge=0, le=10_000_000)] = 0
 
     def spread(self, count: int) -> list[int]:
-        """`count` lengths with this mean and deviation, in rising order.
+        """Returns `count` lengths with this mean and deviation, in rising order.
 
         They are quantiles and not random draws, so every candidate does the same work and the
         longest is known before anything is built. None is below one token.
@@ -85,7 +85,7 @@ class Level:
 
 
 def level_name(concurrency: int | None, request_rate: float | None) -> str:
-    """`c8` for eight users, `r2.5` for 2.5 requests a second."""
+    """Returns `c8` for eight users, and `r2.5` for 2.5 requests a second."""
     return f"c{concurrency}" if concurrency else f"r{request_rate:g}"
 
 

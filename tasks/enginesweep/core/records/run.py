@@ -78,14 +78,14 @@ class Plan(Record):
         return (live.id, live.commit) != (self.model.id, self.model.commit)
 
     def hardware_of(self, candidate: Candidate, device: Device | None) -> Hardware:
-        """`hardware: local` has as many devices as the worker, once that is known."""
+        """Returns the candidate's hardware. `local` has as many devices as the worker."""
         hardware = self.hardware[candidate.space]
         if device and candidate.hardware == "local":
             return hardware.model_copy(update={"devices": device.count})
         return hardware
 
     def holds(self, candidate: Candidate) -> bool:
-        """An option that the space has gained or lost since the rollback does not lift the hold."""
+        """Tells whether it was rolled back, even if its space has gained or lost an option."""
 
         def matches(held: Candidate) -> bool:
             fewer, more = sorted((held.options.items(), candidate.options.items()), key=len)

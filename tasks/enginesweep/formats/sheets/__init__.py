@@ -48,7 +48,7 @@ def examples() -> dict[str, Path]:
 
 
 def path_of(reference: str | Path) -> Path:
-    """`Path.expanduser` raises for a name such as `~$book.xlsx`, which is Excel's lock file."""
+    """Expands `~`. `Path.expanduser` would raise for Excel's lock file, `~$book.xlsx`."""
     return Path(os.path.expanduser(reference))
 
 
@@ -98,7 +98,7 @@ def _decoded(content: bytes, name: str) -> tuple[str, list[str]]:
 
 
 def is_tools_yaml(path: Path) -> bool:
-    """Any other YAML file is a sweep file."""
+    """Tells whether a YAML file is a benchmark's report. Any other is a sweep file."""
     with suppress(OSError), path.open("rb") as file:
         opening = text.decode_leniently(file.read(1_000_000))
         return bool(re.search(r"(^|[\r\n])benchmarks\s*:", opening))
@@ -142,7 +142,7 @@ def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
 
 
 def read(reference: str, hints: Hints) -> list[Sheet]:
-    """The tables of a file that `locate` found."""
+    """Returns the tables of a file that `locate` found."""
     path, name, worksheet = Path(reference), reference, None
     if not path.exists() and reference != STANDARD_INPUT:
         name, _, worksheet = reference.rpartition("#") if "#" in reference else (name, "", "")
@@ -166,7 +166,7 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
 
 
 def check_hints(hints: Hints) -> None:
-    """After all sheets are read: a `--column` that named nothing is a mistake."""
+    """Raises BadInput for a `--column` that named nothing. Call it after all sheets are read."""
     for key in hints.columns.keys() - hints.used:
         known = dict.fromkeys(filter(None, hints.headers_seen))
         raise BadInput(f"--column: no sheet has a column '{key}'. {suggest(key, known)}")

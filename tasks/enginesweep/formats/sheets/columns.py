@@ -38,7 +38,7 @@ class Hints:
     def of(
         cls, columns: Mapping[str, str], constants: Mapping[str, str], decimal: str | None
     ) -> Self:
-        """Checked. A column may also be given the other way round, as MEANING=HEADER."""
+        """Returns checked hints. A column may also be given as MEANING=HEADER."""
 
         def is_meaning(text: str) -> bool:
             return text.partition(":")[0] in (*headers.FIELDS, IGNORE, "option")
@@ -72,7 +72,7 @@ class Hints:
 
 
 def named_load(cell: str) -> tuple[float | None, float | None]:
-    """The users and the rate of a load that is named as GuideLLM does: constant@2.5."""
+    """Returns the users and the rate of a load that is named as GuideLLM does: constant@2.5."""
     if not (found := _LOAD.match(cell.strip())):
         return None, None
     kind, amount = found["kind"].lower(), found["amount"]
@@ -83,7 +83,7 @@ def named_load(cell: str) -> tuple[float | None, float | None]:
 
 
 def flag(table: Table, position: int, target: str) -> str:
-    """The `--column` that gives a column this meaning, ready to paste."""
+    """Returns the `--column` that gives a column this meaning, ready to paste."""
     header = table.header[position]
     is_unique = header and [h.lower() for h in table.header].count(header.lower()) == 1
     name = header if is_unique else f"#{position + 1}"
@@ -130,7 +130,7 @@ def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) 
 
 
 def settle(table: Table, columns: Sequence[Sequence[str]], hints: Hints) -> list[Meaning]:
-    """A meaning for each column. Every ambiguity of the table is in one error."""
+    """Returns a meaning for each column. Every ambiguity of the table is in one error."""
     hints.headers_seen += table.header
     meanings = [_of_column(table, n, cells, hints) for n, cells in enumerate(columns)]
     place, problems = f"{table.name}:{table.header_line}", []

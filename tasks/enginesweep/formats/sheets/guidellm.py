@@ -102,7 +102,7 @@ def _of_csv(cells: Mapping[str, str]) -> dict[str, Any]:
 
 
 def report_of_csv(text: str) -> dict[str, Any] | None:
-    """In the shape of the JSON. None if it is not GuideLLM's."""
+    """Returns GuideLLM's CSV in the shape of its JSON, or None if it is not GuideLLM's."""
     if not (found := _CSV_HEADER.search(text, 0, 20_000)):
         return None
     start = max(text.rfind(end, 0, found.start()) for end in "\r\n") + 1

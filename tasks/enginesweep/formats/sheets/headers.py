@@ -119,7 +119,7 @@ def _mended(word: str) -> str:
 
 
 def words(header: str) -> str:
-    """In lower case, with single spaces for all punctuation but the slash."""
+    """Returns the header in lower case, with a space for all punctuation but the slash."""
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", header[:200]).lower()
     for sign, word in (("%", " percent "), ("$", " usd "), ("€", " eur "), ("£", " gbp ")):
         text = text.replace(sign, word)
@@ -142,7 +142,7 @@ def _statistic(text: str) -> str | None:
 
 
 def is_qualifier(cell: str) -> bool:
-    """Whether it holds only a statistic or a unit, as in the second line of a header."""
+    """Tells whether it holds only a statistic or a unit, as in the second line of a header."""
     known = rf"p[\d.]+|/|per|percent|usd|h|hour|{_TOKEN}|{_REQUEST}"
     pattern = "|".join([*_STATISTICS, *_TIME_UNITS, rf"\b({known})\b", "/"])
     return not re.sub(pattern, "", words(cell)).strip()
@@ -273,7 +273,7 @@ def meaning_of(header: str) -> Meaning:
 
 
 def stated(target: str) -> Meaning:
-    """The right side of `--column`: a field or metric, perhaps with its cells' unit."""
+    """Reads the right side of `--column`: a field or metric, perhaps with its cells' unit."""
     name, _, unit = (part.strip() for part in target.partition(":"))
     if name == IGNORE:
         return Meaning(IGNORE)

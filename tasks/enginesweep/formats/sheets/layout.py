@@ -30,7 +30,7 @@ def _filled(lines: Iterable[Line]) -> list[Line]:
 
 
 def with_whole_header(table: Table) -> Table:
-    """A header may go on in the next lines, with statistics or units under a shared title."""
+    """Returns the table with any further lines of statistics or units joined to its header."""
     header, lines = table.header, _filled(table.lines)
     while lines and not table.measured_by:
         below = [cell.strip() for cell in lines[0][1]]
@@ -52,7 +52,7 @@ def with_whole_header(table: Table) -> Table:
 
 
 def body_of(table: Table, warnings: list[str]) -> list[Line]:
-    """The lines of data, each as wide as the header."""
+    """Returns the lines of data, each as wide as the header."""
     width, body, short = len(table.header), list[Line](), []
     # What a spreadsheet puts before the data: row numbers, or the edge of a Markdown table.
     margin = sum(1 for _ in itertools.takewhile(lambda h: not h.strip("#0123456789"), table.header))
@@ -105,7 +105,7 @@ def _is_sum(rate: float | None, total: float, count: int) -> bool:
 
 
 def gaps(column: Sequence[str]) -> set[int]:
-    """The positions of its empty cells."""
+    """Returns the positions of its empty cells."""
     if all(map(str.strip, column)):
         return set()
     return {position for position, cell in enumerate(column) if not cell.strip()}

@@ -37,7 +37,7 @@ _LARGEST_COUNT = 10**15
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that the cells give away, unless they show none or both."""
+    """Returns the mark that the cells give away, unless they show none or both."""
     text = "\n".join(cells)
     marks = [
         m for m, sign in _SURE_SIGNS.items() if ("," in text or m == ".") and sign.search(text)
@@ -46,13 +46,13 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def has_two_faced(cells: Sequence[str], mark: str) -> bool:
-    """Whether a cell such as 1.250 has this mark."""
+    """Tells whether a cell such as 1.250 has this mark."""
     text = "\n".join(cells)
     return mark in text and any(mark in cell for cell in _TWO_FACED.findall(text))
 
 
 def may_have_thousands(cells: Sequence[str]) -> bool:
-    """Beside 980, 1.250 is more likely a thousand and more than a fraction."""
+    """Tells whether a mark may group thousands, as in 1.250 beside 980."""
     return has_two_faced(cells, ".") and any(re.fullmatch(r"\s*\d{3}\s*", cell) for cell in cells)
 
 
@@ -110,7 +110,7 @@ def _plainly(cells: Sequence[str], mark: str | None) -> list[float | None] | Non
 
 
 def parse(cells: Sequence[str], meaning: Meaning, mark: str | None) -> Column:
-    """In the unit of the meaning's target."""
+    """Reads a column's numbers, in the unit of the meaning's target."""
     target, scales = meaning.target or "", _scales(meaning)
     whole, needs_unit = target in _COUNTS, target.endswith("_ms") and not meaning.unit
     scale = scales[meaning.unit] if meaning.unit else 1

@@ -37,7 +37,7 @@ def _is_too_deep(documents: list[Any]) -> bool:
 
 
 def of_json(name: str, content: str) -> list[Any]:
-    """One document or several in a row, as `--append-result` leaves them."""
+    """Reads one document, or several in a row as `--append-result` leaves them."""
     content, decoder, documents, position = _unfenced(content), json.JSONDecoder(), [], 0
     too_deep = BadInput(f"{name}: is nested more than {input_limits.MAX_DEPTH} deep. Flatten it.")
     try:
@@ -58,7 +58,7 @@ def of_json(name: str, content: str) -> list[Any]:
 
 
 def of_yaml(name: str, content: str) -> list[Any]:
-    """With libyaml alone: a report is large, and no line needs to be remembered."""
+    """Reads the documents with libyaml alone, since a report is large and needs no lines."""
     import yaml
 
     try:
@@ -76,7 +76,7 @@ def of_yaml(name: str, content: str) -> list[Any]:
 
 
 def as_table(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
-    """A line's number is its record's."""
+    """Returns the records as a table, in which a line's number is its record's."""
     limit_rows(name, len(records), before_header=0)
     keys = {k: None for r in records for k, v in r.items() if not isinstance(v, list | dict)}
     if len(keys) * len(records) > MAX_CELLS:
@@ -97,7 +97,7 @@ def of_tool(name: str, tool: str, results: Sequence[Figures]) -> Table:
 
 
 def dig(record: object, *paths: str) -> Any:
-    """The value at the first of the dotted paths that has one."""
+    """Returns the value at the first of the dotted paths that has one."""
     for path in paths:
         value = record
         for key in path.split("."):
@@ -108,7 +108,7 @@ def dig(record: object, *paths: str) -> Any:
 
 
 def count(record: object, key: str) -> float | None:
-    """Also one that was saved in quotes."""
+    """Returns a record's number, also if it was saved in quotes."""
     value = dig(record, key)
     try:
         return None if value is None else float(value)
@@ -117,7 +117,7 @@ def count(record: object, key: str) -> float | None:
 
 
 def error_rate(failed: float | None, succeeded: float | None) -> float | None:
-    """With no success at all it is 1, whatever became of the requests."""
+    """Returns the share of failures. With no success it is 1, whatever became of the rest."""
     if succeeded == 0:
         return 1
     return None if failed is None else failed and failed / (failed + (succeeded or 0))

@@ -28,7 +28,7 @@ def _scalar(cell: str) -> Scalar:
 
 
 def one_spelling(cells: Sequence[str]) -> Sequence[str]:
-    """GPTQ and gptq are one value, which is spelt as most cells have it."""
+    """Spells values that differ only in case, as GPTQ and gptq do, as most cells have them."""
     counts, spellings = Counter(cells), dict[str, str]()
     mended = {
         cell: spellings.setdefault(plain.casefold(), plain)
@@ -47,7 +47,7 @@ def _machine(hardware: str, devices: float | None) -> tuple[str | None, int]:
 
 
 def of_rows(table: Table, traits: Mapping[str, Sequence[Any]], count: int) -> list[Setup]:
-    """Each row's. Rows that agree in all traits share one."""
+    """Returns each row's setup. Rows that agree in all traits share one."""
     options = {name.removeprefix(OPTION): own for name, own in traits.items() if OPTION in name}
     columns = [traits.get(name) or [""] * count for name in _TRAITS]
     keys = list(zip(*columns, *options.values(), strict=True))

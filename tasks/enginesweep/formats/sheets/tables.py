@@ -93,7 +93,7 @@ def _aligned(lines: Iterable[str]) -> Iterator[Line]:
 
 
 def split(text: str, separator: str) -> Iterator[Line]:
-    """`|` stands for Markdown's tables, and a space for columns that are aligned with spaces."""
+    """Splits the text into cells. `|` stands for Markdown, and a space for aligned columns."""
     if separator not in "| " and '"' not in text and text.count("\r") == text.count("\r\n"):
         # Twice as fast as the csv module, which is needed only for quotes.
         plain = (line.rstrip("\r").split(separator) for line in text.split("\n"))
@@ -129,7 +129,7 @@ def _table_among(lines: Sequence[Line], score: Scorer) -> int | None:
 def of_blocks(
     name: str, blocks: Iterable[list[Line]], score: Scorer, separator: str | None
 ) -> Iterator[Table]:
-    """A table for each block of lines that has a header."""
+    """Yields a table for each block of lines that has a header."""
     for lines in blocks:
         limit_rows(name, len(lines))
         best, position = _best_header(lines, score)
@@ -170,7 +170,7 @@ def _swallowed_rows(table: Table, separator: str) -> Iterator[str]:
 
 
 def of_text(name: str, text: str, score: Scorer) -> list[Table]:
-    """The separator is the one that gives the best header."""
+    """Returns the text's tables, split at the separator that gives the best header."""
     limit_rows(name, max(text.count("\n"), text.count("\r")))
     opening = text[:100_000]
 

@@ -68,7 +68,7 @@ def table(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
 
 
 def join_ladders(sheets: Sequence[Sheet]) -> None:
-    """It writes a file for each load level. Those of one folder and one setup become a curve.
+    """Joins the files of one folder and one setup, a load level each, into a curve.
 
     Two at the same load differ in what only their names tell, and then none is joined.
     """

@@ -74,7 +74,7 @@ def _as_grid(rows: Sequence[Sequence[object]]) -> list[list[str]]:
 
 
 def read(name: str, content: bytes, score: Scorer, only: str | None) -> list[Table]:
-    """Of every visible worksheet, or of the one that is named."""
+    """Returns the tables of every visible worksheet, or of the one that is named."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     tables: list[Table] = []

@@ -59,7 +59,7 @@ def mismatch(wanted: Hardware, device: Device) -> str | None:
 
 
 def shortage(device: Device, count: int) -> str | None:
-    """Why this worker can never lease so many."""
+    """Says why this worker can never lease so many."""
     if device.family == "cpu" or count <= device.count:
         return None
     return (

@@ -50,16 +50,16 @@ class Vendor(Protocol):
         """The environment variable that confines a process to some devices."""
 
     def inventory(self) -> Inventory | None:
-        """None if the vendor's program is not installed. Raises NoDevices."""
+        """Lists the devices, or None without the vendor's program. Raises NoDevices."""
 
     def groups(self, ids: Group, count: int) -> list[Group]:
-        """The sets of `count` devices that work well together."""
+        """Returns the sets of `count` devices that work well together."""
 
     def spell(self, group: Group) -> str:
-        """The variable's value for a group."""
+        """Returns the variable's value for a group."""
 
     def unspell(self, value: str) -> Group:
-        """The way back."""
+        """Returns the group that a value of the variable names."""
 
 
 def ask(*arguments: str) -> str:

@@ -29,7 +29,7 @@ _LOOK_AGAIN_S = 10
 
 
 def escapes_lease(device: Device, toolchain: Toolchain) -> bool:
-    """Whether the programs run in a container that is not told which devices are theirs."""
+    """Tells whether the programs run in a container that is not told which devices are theirs."""
     if device.family == "cpu" or not toolchain.uses_gpus:
         return False
     variable, prefix = VENDORS[device.family].VARIABLE, toolchain.prefix
@@ -38,7 +38,7 @@ def escapes_lease(device: Device, toolchain: Toolchain) -> bool:
 
 
 def foreign(found: Inventory, held: Set[str]) -> list[DeviceProcess]:
-    """The processes that no trial's lease accounts for."""
+    """Returns the processes that no trial's lease accounts for."""
     if wait_queue.WHOLE_HOST[0] in held:
         return []
     return [occupant for occupant in found.occupants if occupant.ids.isdisjoint(held)]

@@ -103,14 +103,14 @@ def inventory() -> Inventory | None:
 
 
 def groups(ids: Group, count: int) -> list[Group]:
-    """The runtime needs a range. One that starts at a multiple of its size is wired together."""
+    """Returns ranges of cores. One that starts at a multiple of its size is wired together."""
     windows = [ids[start : start + count] for start in range(len(ids) - count + 1)]
     ranges = [group for group in windows if int(group[-1]) - int(group[0]) == count - 1]
     return [group for group in ranges if int(group[0]) % count == 0] or ranges
 
 
 def spell(group: Group) -> str:
-    """Never a list, which optimum-neuron would count as one core."""
+    """Returns a range and never a list, which optimum-neuron would count as one core."""
     return group[0] if len(group) == 1 else f"{group[0]}-{group[-1]}"
 
 

@@ -100,12 +100,12 @@ def inventory() -> Inventory | None:
 
 
 def groups(ids: Group, count: int) -> list[Group]:
-    """Neighbours on the bus share a switch and a CPU socket: 0-3 and 4-7, never 2-5."""
+    """Returns neighbours on the bus, which share a switch: 0-3 and 4-7, never 2-5."""
     return [ids[start : start + count] for start in range(0, len(ids) - count + 1, count)]
 
 
 def spell(group: Group) -> str:
-    """UUIDs, because CUDA and nvidia-smi may number GPUs differently, as containers do."""
+    """Returns the UUIDs, because CUDA, nvidia-smi and containers number GPUs differently."""
     return ",".join(group)
 
 

@@ -40,7 +40,7 @@ class Ticket:
     path: Path
 
     def wait_for(self, groups: Sequence[Group]) -> None:
-        """Any one of them will do. Call it, like `take`, only during a turn."""
+        """Asks for any one of the groups. Call it, like `take`, only during a turn."""
         self.path.write_text(json.dumps({"wants": groups}))
 
     def take(self, group: Group) -> None:
@@ -103,7 +103,7 @@ def ticket(groups: Sequence[Group]) -> Iterator[Ticket]:
 
 @contextmanager
 def held() -> Iterator[Set[str]]:
-    """The devices that trials hold. None is handed out until the block ends."""
+    """Yields the devices that trials hold. None is handed out until the block ends."""
     folder = _folder()
     with _mutex(folder):
         yield {device for other in _living(folder).values() for device in other.get("holds", ())}

@@ -26,7 +26,7 @@ def requested() -> bool:
 
 @contextmanager
 def shield() -> Iterator[None]:
-    """A block that runs to its end if it starts, and never starts after a cancellation."""
+    """Runs the block to its end if it starts, and never starts it after a cancellation."""
     nested = getattr(_shielded, "active", False)
     if requested() and not nested:
         threading.Event().wait()  # The cancelling thread ends the process.
@@ -40,7 +40,7 @@ def shield() -> Iterator[None]:
 
 @contextmanager
 def on_cancel(act: Callable[[], None]) -> Iterator[None]:
-    """For work that is not a child process. The cancelling thread calls `act` before it exits."""
+    """Has a cancellation in the block call `act`, to end work that is no child process."""
     _last_acts.append(act)
     try:
         yield
@@ -66,7 +66,7 @@ def cancel(exit_status: int) -> None:
 
 
 def cancel_on_signals() -> None:
-    """Each task calls this anew, because Airflow replaces the SIGTERM handler before every task."""
+    """Makes signals cancel. Airflow replaces the handler for each task, so each calls this."""
     hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # nohup
     for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         signal.signal(number, lambda received, _frame: cancel(128 + received))

@@ -72,7 +72,7 @@ class Child:
     output_file: Path
 
     def exit_status(self) -> int | None:
-        """None while it runs, and minus the signal's number if a signal ended it.
+        """Returns None while it runs, and minus the signal's number if a signal ended it.
 
         It is not reaped here: while it is a zombie, its id proves which session is ours.
         """
@@ -90,7 +90,7 @@ class Child:
         return status
 
     def output(self) -> str:
-        """What it has printed, or the end of that, without secrets."""
+        """Returns what it has printed, or the end of that, without secrets."""
         with self.output_file.open("rb") as file:
             if self.output_file.stat().st_size > _LOG_LIMIT_BYTES:
                 file.seek(-_LOG_LIMIT_BYTES, os.SEEK_END)
@@ -115,7 +115,7 @@ class Child:
         return Unavailable(message) if kind == "unavailable" else TrialFailure(kind, message, tail)
 
     def death(self, status: int) -> EnginesweepError:
-        """The error for a child that ended when it should not have."""
+        """Returns the error for a child that ended when it should not have."""
         program = self.command.program
         if status >= 0:
             return self.failure("crashed", f"{program} exited with status {status}")

@@ -51,7 +51,7 @@ def own_folder() -> Path:
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """A temporary folder that does not outlast a killed process for long."""
+    """Makes a temporary folder that does not outlast a killed process for long."""
     folder = own_folder() / uuid.uuid4().hex
     folder.mkdir()
     try:
@@ -61,7 +61,7 @@ def scratch() -> Iterator[Path]:
 
 
 def runtime_id() -> str:
-    """Equal for the processes that share the runtime folder, and so can see each other's deaths."""
+    """Returns an id shared by all processes of a runtime folder, which see each other die."""
     file = settings.runtime() / "id"
     with FileLock(file.with_suffix(".lock")):
         if not file.exists() or not file.read_text():
@@ -70,13 +70,13 @@ def runtime_id() -> str:
 
 
 def has_died(owner: str) -> bool:
-    """Whether the owner with this folder name was on this host and is gone."""
+    """Tells whether the owner with this folder name was on this host and is gone."""
     reap_orphans()
     return not (settings.runtime() / "owners" / owner).exists()
 
 
 def new_record() -> Path:
-    """Made before the child starts, so that no child is ever unrecorded. Its stem is the mark."""
+    """Makes a child's record, whose stem is its mark. Call it before the child starts."""
     record = own_folder() / f"{uuid.uuid4().hex}.child"
     record.touch()
     return record
@@ -88,7 +88,7 @@ def note_leader(record: Path, pid: int) -> None:
 
 
 def family(record: Path) -> list[psutil.Process]:
-    """The living processes that descend from a recorded child.
+    """Returns the living processes that descend from a recorded child.
 
     Process ids are reused, so a process counts only on evidence: it carries the mark, or is the
     very process that was started, or shares a session with one of those, or descends from one.
@@ -138,7 +138,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def end_family(record: Path, grace_s: float) -> None:
-    """SIGTERM, then SIGKILL. Returns only when all are gone, because only then is a device free."""
+    """Sends SIGTERM, then SIGKILL, and waits for all to go, for only then is a device free."""
     members = family(record)
     for process in members:
         with contextlib.suppress(psutil.Error):

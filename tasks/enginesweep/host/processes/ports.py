@@ -46,7 +46,7 @@ def is_free(port: int) -> bool:
 
 
 def only_listener(port: int, child: Child) -> bool:
-    """Whether the child's family listens on the port, and nobody else does."""
+    """Tells whether the child's family listens on the port, and nobody else does."""
     try:
         sockets = [(c.pid, c.laddr, c.status) for c in psutil.net_connections("tcp")]
     except psutil.AccessDenied:  # macOS shows only one's own sockets, process by process

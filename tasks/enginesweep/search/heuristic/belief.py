@@ -189,7 +189,7 @@ class Belief:
         return figures
 
     def novelty(self, rows: Ints) -> Floats:
-        """Roughly how wrong the mean may be, for the values that no trial has come near."""
+        """Estimates how wrong the mean may be, for values that no trial has come near."""
         variance = np.zeros(len(rows))
         for trait in self.layout.traits.values():
             nearest = trait.likeness[:, trait.codes(self._known.points.rows)].max(axis=1, initial=0)
@@ -198,7 +198,7 @@ class Belief:
         return np.sqrt(variance)
 
     def draws(self, rows: Ints, count: int, generator: np.random.Generator) -> Floats:
-        """Possible results of trying all these rows. By draw, row, level and metric."""
+        """Draws possible results of trying these rows, by draw, row, level and metric."""
         points = self.layout.points(rows)
         figures, slopes = self._linearised(points, self._weights)
         reach = self._kernel(points, self._known.points) @ self._whiten.T

@@ -12,7 +12,7 @@ _UNMEASURED_BUILD = 2.0
 
 
 def durations(state: SearchState, trials: Sequence[Trial]) -> Callable[[Candidate], float]:
-    """A trial's time, where 1 is that of restarting an engine that is there already."""
+    """Returns a trial's time, where 1 is that of restarting an engine that is there already."""
     failed = {t.candidate.key for t in trials if t.failure and t.engine is None}
     built = {
         stage

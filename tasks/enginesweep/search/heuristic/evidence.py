@@ -31,7 +31,7 @@ def family(metric: str) -> str:
 
 
 def predicted(figures: Figures, metrics: Sequence[str]) -> Floats:
-    """With the metrics along a new last axis."""
+    """Returns the figures as logarithms, with the metrics along a new last axis."""
 
     def one(metric: str) -> Floats:
         if metric == PACE:
@@ -63,7 +63,7 @@ def _needed(layout: Layout) -> list[str]:
 def gather(
     layout: Layout, fresh: Sequence[Trial], stale: Sequence[Trial], wanted: Sequence[str] = ()
 ) -> Evidence:
-    """A rejected trial counts too: an engine with bad output still shows how fast its kind is."""
+    """Collects the measured levels. A rejected trial counts too, since it still shows a speed."""
     workloads = {workload.name: index for index, workload in enumerate(layout.sweep.workloads)}
     metrics = list(dict.fromkeys([*wanted, *_needed(layout)]))
     found = []
@@ -98,7 +98,7 @@ def gather(
 def judge(
     layout: Layout, rows: Ints, metrics: Sequence[str], figures: Floats
 ) -> tuple[Floats, dict[str, Floats]]:
-    """The merit of each level, and its excess over each limit.
+    """Returns the merit of each level, and its excess over each limit.
 
     The last three axes of `figures` are rows, levels and metrics.
     """
@@ -118,7 +118,7 @@ def judge(
 
 
 def over_levels(layout: Layout, merits: Floats) -> Floats:
-    """The weighted mean, over the workloads, of the best level. It drops the last axis."""
+    """Returns the weighted mean, over the workloads, of the best level. It drops the last axis."""
     weights = [workload.weight for workload in layout.sweep.workloads]
     best = [merits[..., layout.level_workloads == n].max(axis=-1) for n in range(len(weights))]
     mean: Floats = np.average(best, axis=0, weights=weights)

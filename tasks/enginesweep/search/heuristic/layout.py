@@ -128,7 +128,7 @@ class Layout(Coding):
         return self.devices(rows) <= np.array(most)[rows[:, 0]]
 
     def usd_per_hour(self, rows: Ints) -> Floats:
-        """Of one replica. Without a price, a device counts as a dollar."""
+        """Returns the price of one replica. Without a price, a device counts as a dollar."""
         devices = np.ceil(self.devices(rows)).astype(np.intp)
         kinds, back = np.unique(devices * len(self.spaces) + rows[:, 0], return_inverse=True)
         pairs = (divmod(kind, len(self.spaces)) for kind in kinds.tolist())
@@ -163,7 +163,7 @@ class Layout(Coding):
         return np.array([workload for workload, _, _ in self._ladder])
 
     def points(self, rows: Ints) -> Points:
-        """Each row at every level, the levels changing fastest."""
+        """Returns each row at every level, the levels changing fastest."""
         workloads, users, rates = zip(*self._ladder, strict=True)
         return Points(
             rows=np.repeat(rows, len(workloads), axis=0),

@@ -32,7 +32,7 @@ class Source:
 
 
 def number(value: Scalar) -> float | None:
-    """None for what is no positive number, such as `auto` or -1."""
+    """Returns the value as a positive number, or None for one such as `auto` or -1."""
     try:
         found = float(as_text(value))
     except ValueError:
@@ -41,7 +41,7 @@ def number(value: Scalar) -> float | None:
 
 
 def precision(value: Scalar) -> tuple[float, str] | None:
-    """The bits that a format takes, and the unit that computes in it. None for `auto`."""
+    """Returns the bits of a format and the unit that computes in it, or None for `auto`."""
     text = as_text(value).lower()
     if gguf := re.search(r"(?:^|[-.])[it]?q(\d)", text):
         return int(gguf[1]) + 0.5, "bf16"

@@ -85,7 +85,7 @@ class Figures:
 
 
 def weight_bytes(shape: Shape, setup: Setup) -> Floats:
-    """On each device."""
+    """Returns the size of the weights on each device."""
     return shape.params * setup.weight_bits / 8 / (setup.tensor * setup.pipeline)
 
 
@@ -97,12 +97,12 @@ def _token_bytes(shape: Shape, setup: Setup) -> Floats:
 
 
 def reserve_bytes(setup: Setup) -> Floats:
-    """The runtime's own, and activations."""
+    """Returns the memory that the runtime and the activations take."""
     return _RESERVE_BYTES + _RESERVE_SHARE * setup.memory_bytes
 
 
 def cache_bytes(shape: Shape, setup: Setup, requests: Floats) -> Floats:
-    """On each device."""
+    """Returns the size of so many requests' KV cache on each device."""
     tokens = setup.input_tokens - setup.cached_tokens + setup.output_tokens
     return requests / setup.data * tokens * _token_bytes(shape, setup)
 
@@ -166,7 +166,7 @@ def _closed_loop(
 
 
 def predict(shape: Shape, setup: Setup, constants: Constants, corrections: Floats) -> Figures:
-    """`corrections` has the logarithm of a factor for each of TERMS along its first axis."""
+    """Predicts the figures. `corrections` has a log factor for each of TERMS on its first axis."""
     factor = dict(zip(TERMS, np.exp(corrections), strict=True))
     full = _closed_loop(shape, setup, constants, factor, setup.users)
     if not setup.request_rate.any():

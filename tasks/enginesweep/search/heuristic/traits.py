@@ -71,11 +71,11 @@ def _trait(coding: Coding, name: str, sources: Sequence[Source]) -> Trait:
 
 
 def closeness(a: Floats, b: Floats) -> Floats:
-    """The Matern 3/2 kernel."""
+    """Returns the Matern 3/2 kernel."""
     distance = np.abs(a[:, None] - b[None, :]) * math.sqrt(3)
     return (1 + distance) * np.exp(-distance)
 
 
 def smooth_scale(amounts: Floats) -> Floats:
-    """The scale on which `closeness` compares sizes and loads."""
+    """Returns the scale on which `closeness` compares sizes and loads."""
     return np.log2(amounts) / _SMOOTH_OCTAVES

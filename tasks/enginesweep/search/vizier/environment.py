@@ -34,7 +34,7 @@ def folder() -> Path:
 
 
 def python() -> str:
-    """An interpreter that can import Vizier."""
+    """Returns an interpreter that can import Vizier."""
     if own := os.environ.get(OWN_PYTHON):
         return own
     interpreter = str(folder() / "bin" / "python")

@@ -143,7 +143,7 @@ def _ask(study: Mapping[str, object]) -> Parameters:
 
 
 def vizier(state: SearchState) -> Iterator[Candidate]:
-    """Vizier's suggestion, and then its neighbours, in case it has been tried or cannot work."""
+    """Yields Vizier's suggestion and then its neighbours, in case it is tried or cannot work."""
     study, wanted = _Study(state.spaces()), {}
     if study.scales:
         question = {

@@ -55,7 +55,7 @@ _SYNONYMS = {"inflight_batching": "inflight_fused_batching", "v1": "V1"}
 
 
 def as_read(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """yaml-cpp converts a value's text, so a number in quotes is a number, and `on` is true."""
+    """Returns the values as yaml-cpp reads them: a number in quotes, or `on`, is converted."""
 
     def convert(kind: type | None, value: object) -> object:
         if isinstance(value, str) and kind is bool:

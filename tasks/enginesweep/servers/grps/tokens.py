@@ -94,7 +94,7 @@ def read(model: Model) -> Tokens:
 
 
 def arguments(model: Model, style: str | None) -> dict[str, Any]:
-    """The keys of a new config. Raises BadInput for a model that GRPS cannot prompt."""
+    """Returns the keys of a new config. Raises BadInput for a model that GRPS cannot prompt."""
     tokens = read(model)
     if not {"tokenizer.json", "tokenizer.model"}.intersection(model.files) or not tokens.end_ids:
         raise NoConfig(f"{model.id} has no tokenizer with an end token. Write the config by hand.")
@@ -122,7 +122,7 @@ def arguments(model: Model, style: str | None) -> dict[str, Any]:
 
 
 def require_fit(written: Mapping[str, Any], model: Model) -> None:
-    """With another model's end tokens, every reply would run on to the length cap."""
+    """Raises BadInput for another model's end tokens, with which no reply would stop."""
     tokens = read(model)
     if not tokens.end_ids:
         return

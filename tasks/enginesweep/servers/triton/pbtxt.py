@@ -109,7 +109,7 @@ def parameters(content: str) -> dict[str, str]:
 
 
 def replace(content: str, new: Mapping[Value, str]) -> str:
-    """A string stays a string."""
+    """Returns the text with these values changed. A string stays a string."""
     for value in sorted(new, key=lambda value: -value.token.start()):
         if value.text != new[value]:
             spelt = json.dumps(new[value], ensure_ascii=False) if value.is_string else new[value]

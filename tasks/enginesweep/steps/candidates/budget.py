@@ -56,7 +56,7 @@ def _overrun(
 
 
 def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
-    """Why no further trial may start. One that is under way counts as the mean of the finished.
+    """Says why no further trial may start. One under way counts as the mean of the finished.
 
     The fewest rounds of confirmation are set aside, for without them a leader is of no use.
     """
@@ -72,7 +72,7 @@ def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
 
 
 def no_more_rounds(run: Run, devices_of: DevicesOf) -> str | None:
-    """Why no round of confirmation may start, beyond those that were set aside."""
+    """Says why no round of confirmation may start, beyond those that were set aside."""
     if not _has_budget(run):
         return None
     spans = [(trial, _seconds(trial)) for trial in (*run.trials(), *run.repeats())]

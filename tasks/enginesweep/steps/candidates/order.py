@@ -53,7 +53,7 @@ def describe(space: Space) -> SpaceDescription:
 
 
 def initial_state(plan: Plan, queue: str) -> SearchState:
-    """Before any trial."""
+    """Returns what a strategy sees before any trial."""
 
     def stages(candidate: Candidate) -> list[str]:
         if objection(plan, candidate):
@@ -77,7 +77,7 @@ def initial_state(plan: Plan, queue: str) -> SearchState:
 def in_order(
     plan: Plan, state: SearchState, strategy: Strategy, last: Sequence[Candidate] = ()
 ) -> Iterator[tuple[Candidate, str | None]]:
-    """The untried candidates of a queue, the incumbent first, each with any objection to it."""
+    """Yields a queue's untried candidates, the incumbent first, each with any objection."""
     seen = {candidate.key for candidate in state.picked}
     by_identity = {_identity(plan, candidate): candidate for candidate in state.picked}
     deferred = {candidate.key for candidate in last}

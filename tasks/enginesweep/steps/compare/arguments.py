@@ -42,7 +42,7 @@ def _reference(source: object) -> str:
 
 
 def question(sources: Iterable[object], **keywords: Any) -> Question:
-    """A keyword that is None has its default."""
+    """Checks the arguments, and returns their question. A keyword that is None has its default."""
     try:
         own = _Keywords.model_validate({k: v for k, v in keywords.items() if v is not None})
     except ValidationError as error:

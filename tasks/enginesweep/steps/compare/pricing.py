@@ -20,7 +20,7 @@ Overrides = Mapping[str, float]
 
 
 def price_of(hardware: Hardware, devices: int | None, basis: str | None = None) -> Price | None:
-    """A replica takes the whole machine unless its devices are known."""
+    """Returns a replica's price. It takes the whole machine unless its devices are known."""
     devices = devices or hardware.devices
     if not hardware.usd_per_hour or not (share := hardware.usd_per_replica_hour(devices)):
         return None

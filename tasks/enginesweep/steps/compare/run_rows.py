@@ -50,7 +50,7 @@ def _rows(plan: Plan, setup: Setup, trial: Trial) -> list[Row]:
 def of_run(
     run: Run, source: str, goal: Goal, prices: Sequence[tuple[Hardware, str | None]] = ()
 ) -> RunRows:
-    """`prices` has each space's hardware and the basis of its price. Default: the plan's."""
+    """Returns a run's rows. `prices` replaces each space's planned hardware and price basis."""
     plan = run.plan
 
     def price(trial: Trial) -> Price | None:

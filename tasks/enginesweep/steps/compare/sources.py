@@ -80,7 +80,7 @@ def read_sheets(references: Sequence[str], hints: Hints) -> list[Sheet]:
 
 
 def load(references: Sequence[str], hints: Hints) -> Sources:
-    """A file comes before a sweep of the same name, and a sweep before a folder."""
+    """Loads the sources. A file comes before a sweep of its name, and a sweep before a folder."""
     sources, of_sheets = Sources(), []
     for reference in references:
         if names := _sweeps_of_file(reference):

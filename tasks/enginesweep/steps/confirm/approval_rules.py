@@ -91,7 +91,7 @@ def _new_precision(plan: Plan, winner: Trial, live: Trial) -> str:
 
 
 def frozen(store: Store) -> str | None:
-    """Not even an approval gets past this one."""
+    """Says why all promotions are frozen, if they are. Not even an approval gets past this."""
     if (freeze := freeze_of(store)) is None:
         return None
     why = f" ({freeze.reason})" if freeze.reason else ""
@@ -99,7 +99,7 @@ def frozen(store: Store) -> str | None:
 
 
 def rejection(run: Run, winner: Trial) -> str | None:
-    """A person's no to a candidate holds for as long as the champion and the model do."""
+    """Says who rejected this candidate, if the champion and the model are still the same."""
     for earlier in reversed(runs_of(run.store, run.sweep)):
         refusal = run.store.read(earlier.key("refusal.json"), Refusal)
         if refusal and (outcome := earlier.outcome()):

@@ -88,7 +88,7 @@ def _earlier_win(run: Run, evidence: Evidence, due: Selection) -> Confirmation |
 
 
 def select(run: Run) -> Selection:
-    """The first verdict. It closes the field: a trial that ends later takes no part."""
+    """Stores and returns the first verdict. A trial that ends later takes no part."""
     if selection := run.selection():
         return selection
     numbers = tuple(trial.number for trial in run.all_trials())
@@ -101,12 +101,12 @@ def select(run: Run) -> Selection:
 
 
 def current(run: Run) -> Selection:
-    """The verdict with all confirmations so far."""
+    """Returns the verdict with all confirmations so far."""
     return decide(_evidence(run, select(run).trials))
 
 
 def queue_to_confirm(run: Run) -> str | None:
-    """The leader's queue, if it has to be confirmed."""
+    """Returns the leader's queue, if it has to be confirmed."""
     selection = select(run)
     leader = run.trial(selection.winner or 0) if selection.verdict == "confirm" else None
     return run.plan.sweep.spaces[leader.candidate.space].queue if leader else None

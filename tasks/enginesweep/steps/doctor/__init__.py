@@ -49,7 +49,7 @@ def _work(files: Sequence[SweepFile], queue: str | None, device: Device) -> spac
 
 
 def diagnose(files: Sequence[SweepFile], queue: str | None) -> Diagnosis:
-    """Without files, for the sweeps of the config folder, or else for each installed toolchain."""
+    """Checks the files' sweeps, or else the config folder's, or else each installed toolchain."""
     device, checks = machine.check_devices()
     with ExitStack() as held:
         try:

@@ -43,7 +43,7 @@ def _releases(backend: str, hints: InstallHints, programs: Programs) -> Iterator
 
 
 def check(programs: Programs) -> Iterator[tuple[str, list[Check]]]:
-    """The checks of each backend that is installed, or that suits the worker's devices."""
+    """Yields the checks of each backend that is installed, or that suits the worker's devices."""
     family = programs.device.family
     with_hints = {
         name: backend.install_hints for name, backend in BACKENDS.items() if backend.install_hints

@@ -60,7 +60,7 @@ def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[
 
 
 def check_devices() -> tuple[Device, list[Check]]:
-    """Unlike a trial's probe, it tells why a vendor's program finds nothing."""
+    """Returns the device and its checks, which tell why a vendor's program finds nothing."""
     ownership.reap_orphans()  # As a trial would: what a killed one left is not foreign.
     troubles = []
     for vendor in detect.VENDORS.values():
@@ -80,7 +80,7 @@ def check_devices() -> tuple[Device, list[Check]]:
 
 
 def check_store() -> Iterator[Check]:
-    """A folder is checked with the disks."""
+    """Checks that a bucket can be read. A folder is checked with the disks."""
     if isinstance(location := settings.store(), str):
         try:
             Store().names("sweeps")
@@ -104,7 +104,7 @@ def _folders() -> dict[str, Path]:
 
 
 def check_disks(needed_bytes: dict[str, int]) -> Iterator[Check]:
-    """One check for each file system. `needed_bytes` has estimates for `engines` and `models`."""
+    """Checks each file system. `needed_bytes` has estimates for `engines` and `models`."""
     disks: dict[int, dict[str, Path]] = {}
     for purpose, folder in _folders().items():
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))

@@ -74,7 +74,7 @@ class Programs:
     _helps: dict[str, tuple[str, str | None]] = field(default_factory=dict)
 
     def check(self, jobs: Sequence[Job]) -> Iterator[Check]:
-        """For candidates of one space, with no objection to them."""
+        """Checks the toolchain and its flags, for viable candidates of one space."""
         space, recipe = jobs[0].space, BACKENDS[jobs[0].space.backend].recipe
         # A backend looks for the programs of one candidate, and the largest may also need MPI.
         job = max(jobs, key=lambda job: recipe(job).devices)

@@ -44,7 +44,7 @@ class Findings:
 
 
 def queues_that_suit(files: Sequence[SweepFile], device: Device) -> set[str]:
-    """A queue stands for one kind of hardware, so one space that suits the worker is enough."""
+    """Returns the queues that have a space which suits the worker."""
     every = (space for file in files for space in file.sweep.spaces)
     return {str(s.queue) for s in every if not detect.mismatch(catalogue.hardware_of(s), device)}
 

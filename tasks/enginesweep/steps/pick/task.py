@@ -139,7 +139,7 @@ def _next(run: Run, queue: str, picks: Sequence[Pick], last_try: bool) -> Candid
 
 
 def pick(run: Run, queue: str, slot: int, *, last_try: bool = True) -> Pick | None:
-    """The slot's candidate: the same one on every retry. None once the queue has a Stop.
+    """Returns the slot's pick, the same on every retry, or None once the queue has a Stop.
 
     Trouble with a toolchain or with Vizier raises Unavailable, for a retry, until `last_try`.
     """
@@ -159,7 +159,7 @@ def pick(run: Run, queue: str, slot: int, *, last_try: bool = True) -> Pick | No
 
 
 def reused_result_for(run: Run, queue: str, slot: int) -> Reused | None:
-    """For a slot with no pick: the earlier result that it would otherwise have measured again.
+    """Returns the earlier result that a slot with no pick would have measured again.
 
     None unless the queue has a slot for each such result, as a cache config has for its entries.
     """

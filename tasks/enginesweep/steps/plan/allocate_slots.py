@@ -33,7 +33,7 @@ def _require_prices(plan: Plan) -> None:
 
 
 def allocate(plan: Plan, max_trials: int | None) -> Plan:
-    """One trial for each queue in turn, until the budget or a queue's candidates run out."""
+    """Gives each queue a slot in turn, until the budget or the queue's candidates run out."""
     _require_prices(plan)
     sweep, warnings = plan.sweep, []
     budget = max_trials or sweep.search.max_trials

@@ -69,7 +69,7 @@ def _longest_request(
 def lengths(
     sweep: Sweep, model: Model, own_prompts: Mapping[str | None, Sequence[OwnPrompt]]
 ) -> tuple[dict[str, int], int]:
-    """Each workload's longest prompt, and the context that a request or a probe needs at most.
+    """Returns each workload's longest prompt, and the most context that a request needs.
 
     Raises Problem for a workload that the model cannot take.
     """
@@ -132,7 +132,7 @@ def prices(plan: Plan) -> None:
 
 
 def cautions(sweep: Sweep) -> list[str]:
-    """What is allowed, but may not do what the user expects."""
+    """Returns warnings of what is allowed, but may not do what the user expects."""
     warnings = []
     for workload in sweep.workloads:
         levels = sweep.levels(workload)
@@ -158,7 +158,7 @@ def cautions(sweep: Sweep) -> list[str]:
 
 
 def reach(sweep: Sweep, model: Model) -> list[str]:
-    """What depends on where the model and the store are."""
+    """Returns the warnings that depend on where the model and the store are."""
     warnings = []
     # A job is told the store's address, but not an endpoint of our own.
     if model.folder or isinstance(settings.store(), Path) or os.environ.get("AWS_ENDPOINT_URL_S3"):

@@ -96,7 +96,7 @@ def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
 
 
 def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool) -> Plan:
-    """Raises BadInput for all that can be known to fail. It builds nothing and stores nothing."""
+    """Returns the plan, or raises BadInput for all that is known to fail. It stores nothing."""
     sweep = request.sweep
     # The head first: if the ledger moves on while it is read, the plan is void and not wrong.
     head, champion, holds = (
@@ -147,7 +147,7 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
 
 
 def start(store: Store, request: Request, run_id: str) -> Run:
-    """The run with this id, planned now unless it already is."""
+    """Returns the run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
         plan = make_plan(request, run_id, Ledger(store, run.sweep), need_model=True)
@@ -159,7 +159,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
 
 
 def resume_or_start(store: Store, request: Request) -> Run:
-    """The sweep's latest run if it is unfinished and nothing has changed since; else a new one."""
+    """Returns the latest run if it is unfinished and nothing has changed, or else a new one."""
     for run in runs_of(store, request.sweep.name)[-1:]:
         if run.outcome() is None and _still_holds(run, request):
             done, total = len(run.trial_numbers()), sum(run.plan.slots.values())

@@ -42,7 +42,7 @@ def require_not_cancelled() -> None:
 
 
 def run_command(target: Target, timeout_s: float, *, cancellable: bool) -> None:
-    """Not one of our children: what it starts is the production server, which must live on."""
+    """Runs the server's `reload`. It is no child of ours, since what it starts must live on."""
     server = target.server
     if server.reload is None:
         return
@@ -119,7 +119,7 @@ def _is_proven(target: Target, evidence: ReloadEvidence) -> bool:
 
 
 def check(plan: Plan, target: Target, evidence: ReloadEvidence) -> list[str]:
-    """Returns notes for the report, or raises PromotionError."""
+    """Waits until the server runs the new config and answers. Returns notes, or raises."""
     if target.server.check is None:
         return []
     own, address = kind_of(target).check, target.address

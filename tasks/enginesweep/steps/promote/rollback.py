@@ -14,7 +14,7 @@ from enginesweep.store.runs import Run
 
 
 def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[str]]:
-    """Returns the new entry, and any trouble that the servers had with the restored configs."""
+    """Undoes the last promotion. Returns the new entry, and any trouble that servers had."""
     if (undone := ledger.champion()) is None:
         raise PromotionError(f"'{ledger.sweep}' has no promotion to undo.")
     plan = Run(ledger.store, ledger.sweep, undone.run).plan

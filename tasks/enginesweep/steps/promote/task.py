@@ -155,7 +155,7 @@ def promote(run: Run) -> Outcome:
 
 
 def why_void(run: Run) -> str | None:
-    """Why the run has no proposal that could still be applied."""
+    """Says why the run has no proposal that could still be applied."""
     outcome, ledger = run.outcome(), Ledger(run.store, run.sweep)
     if outcome is None or outcome.decision != "proposed":
         return f"Run {run.id} has made no proposal."

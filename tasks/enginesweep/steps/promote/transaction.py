@@ -147,7 +147,7 @@ def _evidence(
 
 
 def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
-    """Call it inside `exclusive`. Returns notes. A promotion that fails is undone, and raises.
+    """Carries out the entry inside `exclusive`, and returns notes. A failure is undone, and raises.
 
     A rollback is the last resort, so it stands even if a server then has trouble. That is returned.
     """

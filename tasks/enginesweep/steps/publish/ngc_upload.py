@@ -33,7 +33,7 @@ class Delivery(Record):
 
 
 def artifact_of(sweep: Sweep, run_id: str) -> ngc.Artifact:
-    """Raises Problem if the sweep's output has no place to go."""
+    """Returns where the sweep's output goes. Raises Problem if it has no place."""
     assert sweep.output
     if not (target := sweep.output.target):
         org, team = os.environ.get("NGC_CLI_ORG"), os.environ.get("NGC_CLI_TEAM", "")
@@ -47,7 +47,7 @@ def artifact_of(sweep: Sweep, run_id: str) -> ngc.Artifact:
 
 
 def cautions(sweep: Sweep) -> list[str]:
-    """For `plan`, so that nobody learns only after the run that its upload cannot work."""
+    """Returns warnings for `plan`, so that an upload that cannot work shows before the run."""
     if sweep.output is None:
         return []
     try:
@@ -69,7 +69,7 @@ def delivered(run: Run) -> Delivery | None:
 
 
 def failure(run: Run) -> str:
-    """Why a run that has an output was not delivered."""
+    """Says why a run that has an output was not delivered."""
     reason = (run.store.get(run.key(_FAILURE)) or b"The run ended before it.").decode()
     return f"The upload to NGC failed. {reason}"
 
@@ -106,7 +106,7 @@ def _gather(run: Run, output: Output, folder: Path) -> None:
 
 
 def deliver(run: Run) -> Delivery | None:
-    """Once for each run. Raises BadInput or Unavailable, and the run's results stay as they are."""
+    """Uploads once for each run. A failure raises, and leaves the run's results as they are."""
     output = run.plan.sweep.output
     if output is None or run.outcome() is None:
         return None

@@ -73,7 +73,7 @@ def _notes(run: Run) -> list[str]:
 
 
 def page(run: Run) -> str:
-    """Also of a run that has not ended."""
+    """Returns a run's HTML report, also before the run has ended."""
     plan, outcome, goal = run.plan, run.outcome(), run.plan.sweep.goal
     own = run_rows.of_run(run, run.sweep, goal)
     own.mark(plan.incumbent, "champion" if plan.champion else "baseline")

@@ -109,7 +109,7 @@ def sort_earlier_trials(
 
 
 def is_gone(run: Run, trial: Trial) -> bool:
-    """Whether its engine has been pruned or damaged. Nothing is fetched from a bucket."""
+    """Tells whether its engine has been pruned or damaged. Nothing is fetched from a bucket."""
     store, engine = run.store, trial.engine
     return engine is not None and not (
         engines.is_stored(store, engine) and (store.is_remote or engines.is_intact(store, engine))

@@ -69,7 +69,7 @@ def renamed(trial: Trial, workloads: dict[str, str]) -> tuple[Measurement, ...]:
 
 
 def trials(run: Run, plan: Plan) -> Iterator[EarlierTrial]:
-    """Newest first. Another model's trials count if it has the same shape."""
+    """Yields the earlier trials, newest first. Another model's count if it has the same shape."""
     wanted = {str(workload.name): traffic_of(run, workload) for workload in plan.sweep.workloads}
     for old in reversed(runs_of(run.store, run.sweep)):
         if old.id == run.id or not (own := old.trials()):
@@ -105,5 +105,5 @@ def newest(found: Sequence[EarlierTrial]) -> list[EarlierTrial]:
 
 
 def hints(run: Run, plan: Plan) -> list[Trial]:
-    """For where there is no worker to judge them on."""
+    """Returns the earlier trials unchecked, for `plan`, which has no worker to check them on."""
     return [old.trial for old in newest(list(trials(run, plan)))][:MAX_HINTS]

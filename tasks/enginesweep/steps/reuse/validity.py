@@ -24,7 +24,7 @@ def _allows_errors(plan: Plan) -> bool:
 
 
 def levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
-    """What a trial of today would measure. None if some of that is missing, or rests on less."""
+    """Returns the measurements that a trial of today needs, or None if it lacks some."""
     sweep, kept = plan.sweep, list[Measurement]()
     for workload in sweep.workloads:
         own = (m for m in trial.measurements if m.workload == workload.name)
@@ -50,7 +50,7 @@ class Worker:
     toolchain: Toolchain
 
     def ran(self, trial: Trial) -> bool:
-        """Whether the trial had the same. Another host of the same kind will do."""
+        """Tells whether the trial had this toolchain and this kind of device, on any host."""
         device = trial.device and trial.device.model_copy(update={"host": self.device.host})
         is_unsure = self.toolchain.version == UNKNOWN_VERSION
         if is_unsure and now() - trial.started_at > MAX_AGE_WITHOUT_VERSION:
@@ -74,12 +74,12 @@ class Worker:
         return trial.engine_key == build.engine_key(run.plan.model, trial, recipe.stages)
 
     def reference(self, space: Space) -> str:
-        """The key of what the gate compares with. The order of a space's values can change it."""
+        """Returns the key of the gate's reference, which the order of values can change."""
         job = replace(self.job, space=space)
         return Candidate.of(0, space, BACKENDS[space.backend].reference(job) | space.reference).key
 
     def configures(self, trial: Trial, then: Plan) -> bool:
-        """Whether it would give the same settings. Some follow the workloads, as a context does."""
+        """Tells whether it would give the same settings. Some follow the workloads."""
         job = replace(self.job, options=trial.candidate.options)
         if job.plan and job.plan.sweep.workloads == then.sweep.workloads:
             return True
@@ -121,6 +121,6 @@ def is_still_valid(run: Run, old: EarlierTrial, worker: Worker) -> bool:
 
 
 def conditions_of(run: Run) -> tuple[object, ...]:
-    """Equal for runs of the same model under the same workloads."""
+    """Returns a value that is equal for runs of the same model under the same workloads."""
     workloads = run.plan.sweep.workloads
     return _pins(run.plan), workloads, [traffic_of(run, workload) for workload in workloads]

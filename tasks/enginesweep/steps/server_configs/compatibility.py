@@ -34,7 +34,7 @@ class Objection(NamedTuple):
 
 
 def deployable_before_trial(plan: Plan, candidate: Candidate) -> DeployableCandidate:
-    """A candidate before its trial, at the lightest load at which it could score."""
+    """Returns a candidate as a config would name it, at the lightest load that could score."""
     recipe = recipes.recipe(plan, candidate)
     engine = Path("/engine") if recipe.stages else None
     return deployable_with(plan, candidate, recipe.settings, engine)

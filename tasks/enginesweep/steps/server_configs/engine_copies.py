@@ -50,7 +50,7 @@ def of_engine(target: Target, store: Store, engine: Engine) -> Placement:
 
 
 def of_tokenizer(target: Target, model: Model) -> Placement:
-    """Its files are known only once it is placed."""
+    """Returns where a server reads the tokenizer. Its files are known once it is placed."""
     name = digest([(own.id, own.commit) for own in (model, model.tokenizer) if own])
     return _copy_for(target, f"tokenizer-{name}", {}, is_engine=False)
 

@@ -25,7 +25,7 @@ _REHEARSAL_S = 900
 
 
 def written_to(plan: Plan) -> dict[int, Target]:
-    """The servers that a promotion changes, by their position."""
+    """Returns the servers that a promotion changes, by their position."""
     return {n: target for n, target in enumerate(targets(plan)) if not target.server.shadow}
 
 
@@ -85,7 +85,7 @@ def can_serve(run: Run, trial: Trial) -> bool:
 
 
 def changes(run: Run, trial: Trial, *, shadow: bool = False) -> list[FileChange]:
-    """Of the servers that are written to, or else of those whose diff is only shown."""
+    """Returns the changes to the servers that are written to, or else to the shadow servers."""
     found: dict[Path, FileChange] = {}
     for target in targets(run.plan):
         if target.server.shadow != shadow:
@@ -157,7 +157,7 @@ def rehearse(run: Run, trial: Trial, planned: Sequence[FileChange]) -> list[str]
 
 
 def live_endpoints(plan: Plan) -> dict[int, str]:
-    """The provider's config that each hosted server runs now."""
+    """Returns the provider's config that each hosted server runs now."""
     live = {n: rollout_of(target).current(target) for n, target in written_to(plan).items()}
     return {position: name for position, name in live.items() if name}
 
@@ -173,7 +173,7 @@ def prepare_endpoints(
 
 
 def diff(planned: Sequence[FileChange]) -> str:
-    """Without context, because the lines around ours may hold the user's secrets."""
+    """Returns a diff without context, because the lines around ours may hold secrets."""
     lines: list[str] = []
     for change in planned:
         contents = (change.before, change.after)

@@ -26,7 +26,7 @@ def _build(plan: Plan, candidate: Candidate) -> list[object] | None:
 
 
 def is_left_out(plan: Plan, candidate: Candidate, name: str, other: Scalar) -> bool | None:
-    """Whether no config tells the option's value from `other`. None if that cannot be known."""
+    """Tells whether no config shows the option's value against `other`, or None if unknown."""
     named = placeholders_of(plan, candidate.backend)
     if named is None or name in named:
         return False
@@ -38,7 +38,7 @@ def is_left_out(plan: Plan, candidate: Candidate, name: str, other: Scalar) -> b
 
 
 def of_space(plan: Plan, example: Candidate) -> Iterator[str]:
-    """Warnings, before any trial."""
+    """Yields a warning for each swept option that no config would hold."""
     space = plan.sweep.spaces[example.space]
     for name in space.swept:
         other = next(value for value in space.options[name] if value != example.options.get(name))

@@ -49,7 +49,7 @@ def _find(running: RunningTrial, key: str) -> Engine | None:
 
 
 def host_inputs(model: Model, trial: Trial) -> dict[str, object]:
-    """What all that a trial stores for others depends on."""
+    """Returns the model, toolchain and architecture, which are part of every engine's key."""
     return {
         "model": model.id,
         "commit": model.commit,

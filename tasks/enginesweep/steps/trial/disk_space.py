@@ -23,7 +23,7 @@ def _cache_lock() -> AbstractContextManager[None]:
 
 @contextmanager
 def keeping_cached() -> Iterator[None]:
-    """The block in which what `hold` names stays in the cache."""
+    """Releases, at the block's end, the engines that `keep_cached` has named in it."""
     try:
         yield
     finally:
@@ -40,7 +40,7 @@ def keep_cached(store: Store, key: str) -> None:
 
 
 def ensure_space_for(store: Store, engine: Engine) -> None:
-    """For those of the engine's files that this worker has yet to fetch."""
+    """Makes room for those of the engine's files that this worker has yet to fetch."""
     folder = engines.folder_of(store, engine)
     missing = [file for file in engine.files if not (folder / file.name).exists()]
     if missing:
@@ -48,7 +48,7 @@ def ensure_space_for(store: Store, engine: Engine) -> None:
 
 
 def ensure_free_space(store: Store, needed_bytes: int, purpose: str) -> None:
-    """Raises Unavailable if the disk is too full."""
+    """Frees cached engines until so much fits. Raises Unavailable if the disk stays too full."""
     reserve_bytes = settings.min_free_bytes()
 
     def is_short() -> bool:

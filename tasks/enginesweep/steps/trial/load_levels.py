@@ -46,6 +46,6 @@ def record(running: RunningTrial, measurement: Measurement) -> None:
 
 
 def distrust(trial: Trial, workload: str) -> str | None:
-    """Why no level of the workload can be ranked, if none can."""
+    """Says why no level of the workload can be ranked, if none can."""
     levels = [m for m in trial.measurements if m.workload == workload]
     return _doubt(levels[-1]) if levels and all(level.doubts for level in levels) else None

@@ -44,7 +44,7 @@ class RunningServer:
     _dialects: dict[tuple[Form, ...], Dialect] = field(default_factory=dict)
 
     def connect(self, wanted: Sequence[Form]) -> Dialect:
-        """The first of these forms that the space allows and the server accepts."""
+        """Returns the first of these forms that the space allows and the server accepts."""
         forms = tuple(form for form in wanted if form in self.forms) or tuple(wanted)
         if forms not in self._dialects:
             self._dialects[forms] = self.negotiate(forms)
@@ -67,7 +67,7 @@ def _start_deadline_s(running: RunningTrial, recipe: Recipe, context: CommandCon
 def serve(
     running: RunningTrial, recipe: Recipe, context: CommandContext, hardware: Hardware
 ) -> Iterator[RunningServer]:
-    """A server that has given its first completion."""
+    """Starts the trial's server, and waits for its first completion."""
     sweep, model = running.run.plan.sweep, running.run.plan.model
     # Seeded afresh, for a server's cache may outlive it, on disk or in another process.
     prompts = Prompts(lexicon.lexicon_of(model), seed=uuid.uuid4().hex)

@@ -57,7 +57,7 @@ def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> li
 
 
 def require_evaluator(plan: Plan, quality: Quality) -> None:
-    """It runs last, so a slip in its name would otherwise cost every trial in full."""
+    """Raises if the evaluator cannot start. It runs last, so that would cost a whole trial."""
     for program in (quality.evaluator or ())[:1]:
         folder = Path(plan.folder if Path(plan.folder).is_dir() else ".").absolute()
         if not shutil.which(folder / program if "/" in program else program):
@@ -69,7 +69,7 @@ def require_evaluator(plan: Plan, quality: Quality) -> None:
 
 
 def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
-    """What a reference depends on, beyond the server that gives it."""
+    """Returns what a reference depends on, beyond the server that gives it."""
     own = [probe.prompt for probe in quality.prompts]
     return {
         "prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own],
@@ -79,7 +79,7 @@ def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
 
 
 def record_reference(plan: Plan, quality: Quality, bench: Bench, connect: Connect) -> Reference:
-    """Asked one at a time, so that it shows what the model does when nothing disturbs it."""
+    """Records the server's answers, one at a time, so that nothing disturbs the model."""
     chat, text = connect(_PROBE_FORMS), connect(_DRIFT_FORMS)
     asked: dict[tuple[str, ...], list[Reply]] = {}
     replies = {}
@@ -107,7 +107,7 @@ class Gate:
     connect: Connect
 
     def before_load(self) -> str | None:
-        """The checks that need no load, first: a bad engine is not worth measuring."""
+        """Runs the checks that need no load, since a bad engine is not worth measuring."""
         self.running.enter("measure", "checking quality")
         return self.drift() or self._ask(_IDLE, users=1, where=_IDLE)
 
@@ -169,7 +169,7 @@ class Gate:
         return None
 
     def evaluate(self) -> str | None:
-        """The user's own command, last, since it may be the most expensive."""
+        """Runs the user's own command. It comes last, since it may be the most expensive."""
         if self.quality.evaluator is None:
             return None
         self.running.enter("measure", "running the evaluator")

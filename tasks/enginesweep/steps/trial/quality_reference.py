@@ -71,7 +71,7 @@ class ReferenceSource:
             engines.retire(self.running.run.store, engines.prefix_of(stored), reason)
 
     def obtain(self, record: Callable[[], Reference]) -> Reference | None:
-        """None, with a warning, if the reference cannot be served. That is tried once a run."""
+        """Returns the reference, or None with a warning. A failure is not repeated in a run."""
         run = self.running.run
         failure_key = run.key(f"references/{digest(self._inputs)}.json")
 

@@ -57,7 +57,7 @@ def examine(
     usd_per_hour: float | None,
     quality: Quality | None,
 ) -> str | None:
-    """Returns why the trial is rejected, if it is."""
+    """Has the vendor's benchmark check and measure the engine. Returns any reason to reject it."""
     store, plan = running.run.store, running.run.plan
 
     def once(inputs: Mapping[str, object], compute: Callable[[], str]) -> str:

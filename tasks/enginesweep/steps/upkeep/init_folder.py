@@ -86,7 +86,7 @@ def _ignore_in_git(result: InitResult) -> None:
 
 
 def init(folder: Path) -> InitResult:
-    """Never replaces a file that the user may have edited, so it is safe to run again."""
+    """Fills a config folder. It replaces no file that the user may have edited."""
     result = InitResult(settings.absolute(folder, "The folder"))
     examples = settings.bundled("include/configs")
     try:

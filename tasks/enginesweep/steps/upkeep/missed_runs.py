@@ -12,7 +12,7 @@ _GRACE = timedelta(hours=2)
 
 
 def missed_run(store: Store, sweep: str, schedule: str | None = None) -> datetime | None:
-    """When the first run was due that has not begun. Only for a sweep that a scheduler has run.
+    """Returns when the first run was due that has not begun, if a scheduler runs the sweep.
 
     `schedule` is that of today's file. Default: that of the last run.
     """

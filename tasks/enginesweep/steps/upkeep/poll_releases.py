@@ -93,7 +93,7 @@ def is_on_hub(file: SweepFile) -> bool:
 
 
 def for_repo(file: SweepFile, model: str | None, dag_run_id: str) -> SweepFile:
-    """A repo that matches a pattern gets a sweep of its own, which only proposes."""
+    """Returns the sweep for a model. A repo that matches a pattern gets one that only proposes."""
     sweep, repo = file.sweep, (model or "").partition("@")[0]
     if not repo or repo.lower() == sweep.model.partition("@")[0].lower():
         return file
