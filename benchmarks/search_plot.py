@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.figure import Figure
+
 from search import WITHIN
 
 TRIALS = np.arange(1, 61)

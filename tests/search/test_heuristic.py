@@ -15,6 +15,7 @@ from enginesweep.core.model_shape import Shape
 from enginesweep.core.records.run import Failure, Measurement, Trial, now
 from enginesweep.search.heuristic import meaning
 from enginesweep.search.heuristic.forecast import forecasts
+from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.strategy import heuristic
 from enginesweep.search.interface import Converged, SearchState
 from enginesweep.search.merit import merit
@@ -232,3 +233,15 @@ def test_merit_orders_trials_as_the_ranking_does(objective):
         score = score_trial(trial, start.sweep).score
         expected = math.log(score) if score else math.inf
         assert abs(merit(start.sweep, trial)) == pytest.approx(expected)
+
+
+def test_two_containerised_servers_are_two_programs():
+    spaces = [
+        Space(backend="command", serve=["docker", "run", "--rm", image], queue="gpu")
+        for image in ("vllm/vllm-openai:v1", "vllm/vllm-openai:v2", "lmsysorg/sglang:v1")
+    ]
+    start = state({})
+    sweep = start.sweep.model_copy(update={"spaces": spaces})
+    layout = Layout(replace(start, sweep=sweep, hardware=(), descriptions=[*map(describe, spaces)]))
+    rows = layout.rows([Candidate.of(n, space, {}) for n, space in enumerate(spaces)])
+    assert layout.traits["program"].codes(rows).tolist() == [0, 0, 1]

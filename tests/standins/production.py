@@ -3,6 +3,7 @@
 It has the routes that a check needs, as GRPS, Triton and vLLM answer them.
 """
 
+import base64
 import json
 import sys
 import threading
@@ -20,11 +21,12 @@ connection.getresponse()
 
 
 class Production(ThreadingHTTPServer):
-    def __init__(self, kind, config):
+    def __init__(self, kind, config, login=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.kind, self.config, self.loaded = kind, config, config.read_text()
         self.online, self.restarts, self.answer = False, [], "Red"
         self.address = f"http://127.0.0.1:{self.server_port}"
+        self.authorization = login and f"Basic {base64.b64encode(login.encode()).decode()}"
         self.reload = [sys.executable, "-c", _RESTART, str(self.server_port)]
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -63,6 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/restart":
             server.loaded, server.online, body = server.config.read_text(), False, {}
             server.restarts.append(server.loaded)
+        elif self.headers.get("Authorization") != server.authorization:
+            body, status = {}, 401
         else:
             server.online |= self.path.endswith("/online")
             body = server.routes().get(f"{self.command} {self.path}", 404)

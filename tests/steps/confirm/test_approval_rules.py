@@ -1,11 +1,15 @@
 """When a winner must wait for a person, though its figures would promote it."""
 
 import re
+import shutil
 
 import pytest
 
+from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records.run import Trial, now
+from enginesweep.selection.verdict import Evidence
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.plan import task as plan_task
@@ -137,3 +141,34 @@ def test_an_engine_that_was_rolled_back_does_not_return_unasked_with_other_optio
     outcome = night({"b": 2}, model="./s", space=space).sweep().outcome()
     assert outcome.decision == "proposed"
     assert "its engine is that of" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("backend", "flag", "name", "values", "asks"),
+    [
+        ("llama-cpp", None, "gguf", ["m-Q8_0.gguf", "m-Q2_K.gguf"], True),
+        ("llama-cpp", None, "cache_type_v", ["f16", "q4_0"], True),
+        ("llama-cpp", None, "parallel", [1, 2], False),
+        ("command", "--quantization={q}", "q", ["fp8", "awq"], True),
+        ("command", "--tag={weight_precision}", "weight_precision", [8, 4], True),
+        ("command", "--max-num-seqs={n}", "n", [8, 4], False),
+    ],
+)
+def test_approve_new_quantization_asks_for_any_change_of_precision(
+    project, backend, flag, name, values, asks
+):
+    model = shutil.copytree(project.model, project.folder / "model")
+    for file in values if name == "gguf" else ["m-Q8_0.gguf"]:
+        (model / file).touch()
+    space = project.space(flag) if flag else {"backend": backend}
+    space |= {"options": {name: values}, "baseline": {name: values[0]}}
+    project.write(space, model="./model", promote={"approve_new_quantization": True})
+    plan = project.preview().plan
+    candidates = [Candidate.of(0, plan.sweep.spaces[0], {name: value}) for value in values]
+    trials = [
+        Trial(number=n, candidate=candidate, label="", started_at=now(), status="ok")
+        for n, candidate in enumerate(candidates, 1)
+    ]
+    evidence = Evidence(plan, trials, approval_rules.about_figures, shortlist_rank)
+    expected = f"its quantization is new ({name}: {values[0]} to {values[1]})"
+    assert approval_rules.about_figures(evidence, trials[1]) == (expected if asks else None)

@@ -29,3 +29,16 @@ def test_plan_refuses_a_config_that_would_point_into_a_private_home(night, proje
     plan(engines="served")
     plan(path="{home}/values.yaml")
     plan(set={"engine.tag": "{tag}"})
+
+
+@pytest.mark.parametrize(
+    ("server", "key"),
+    [
+        ({"device": "L4"}, "device"),
+        ({"set": {"tag": "{nothing}"}}, "set"),
+        ({"check": "http://127.0.0.1:9", "expect": {"contains": "{nothing}"}}, "expect"),
+    ],
+)
+def test_a_server_that_can_serve_nothing_is_blamed_at_the_key_that_is_the_cause(night, server, key):
+    with pytest.raises(BadInput, match=rf"servers\[0\]\.{key}: can serve no candidate"):
+        night({"a": 2}, space={"hardware": "g5.xlarge"}, server=server).preview()

@@ -5,8 +5,10 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -15,6 +17,7 @@ from enginesweep.core.records.decisions import Settlement
 from enginesweep.core.records.run import now
 from enginesweep.host import settings
 from enginesweep.servers import KINDS
+from enginesweep.servers.interface import Rollout
 from enginesweep.steps.plan import task as plan_task
 from enginesweep.steps.promote import reload, transaction
 from enginesweep.steps.promote import task as promote_task
@@ -47,12 +50,14 @@ def engine_in(config):
     ],
     ids=["grps", "triton", "neuron-vllm"],
 )
-def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, new):
+@pytest.mark.parametrize("login", [None, "ops:p@ss word"])
+def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, new, login):
     plan = project.write(timeouts={"reload_s": 0.1}).preview().plan
     (path := project.folder / name).parent.mkdir(exist_ok=True)
     path.write_text(before)
-    with Production(kind, path) as server:
-        own = target(kind, path, check=server.address)
+    with Production(kind, path, login) as server:
+        address = server.address.replace("//", f"//{quote(login, safe=':')}@" if login else "//")
+        own = target(kind, path, check=address)
         path.write_bytes(KINDS[kind].config.render(own, render.current_files(own), new)[path])
         with pytest.raises(PromotionError, match="still runs the old config: its "):
             reload.check(plan, own, reload.ReloadEvidence())
@@ -352,3 +357,42 @@ def test_the_next_command_moves_an_alias_that_a_kill_left_behind(night, project,
     project.cli("status")
     version = MlflowClient(settings.tracking_uri()).get_model_version_by_alias("chat", "champion")
     assert (version.tags["ledger_entry"], ledger().is_mirrored()) == ("1", True)
+
+
+@pytest.mark.parametrize("password", ["right-one", "wrong-one"])
+def test_the_password_of_a_check_is_sent_and_never_shown(night, config, password, caplog):
+    caplog.set_level("DEBUG")
+    with Production("vllm", config, "ops:right-one") as server:
+        address = server.address.replace("//", f"//ops:{password}@")
+        keys = {"reload": server.reload, "check": address}
+        night({"a": 2}, server=keys, timeouts={"reload_s": 0.1}).sweep()
+        try:
+            said = " ".join(approve().notes)
+        except PromotionError as error:
+            said = str(error)
+    assert config.read_text() == (live("a") if password == "right-one" else ORIGINAL)
+    assert "ops:***@" in said
+    assert password not in said + caplog.text
+
+
+def test_a_promotion_and_its_rollback_reach_configs_only_through_the_rollout(
+    night, config, monkeypatch
+):
+    """So a rollout that is not of local files, such as a pull request, needs no other change."""
+    config.unlink()
+    remote = {}
+
+    def revert(_, change):
+        remote[change.path] = change.before
+        return True
+
+    rollout = Rollout(
+        read=lambda _, path: remote.get(str(path)),
+        apply=lambda _, changes, __: remote.update({one.path: one.after for one in changes}),
+        revert=revert,
+    )
+    monkeypatch.setitem(KINDS, "file", replace(KINDS["file"], rollout=rollout))
+    assert night({"a": 2}).sweep().outcome().decision == "promoted"
+    assert (remote, config.exists()) == ({str(config): b"engine:\n  tag: a\n"}, False)
+    roll_back(ledger())
+    assert remote == {str(config): None}
