@@ -5,7 +5,7 @@
 #   docker compose up --build --detach worker-gpu         only that worker, on another host
 #
 # For workers on other hosts, set ENGINESWEEP_BIND in the server's .env and ENGINESWEEP_SERVER in
-# theirs, both to the server's private address. See docs/deployment.md.
+# theirs, both to the server's private address. See docs/guides/deployment.md.
 
 x-shared: &shared
   AIRFLOW__CORE__EXECUTOR: CeleryExecutor

@@ -37,6 +37,7 @@ _METRICS = {
 """By column."""
 _FAILURES = {"oom": "out_of_memory", "kv_overflow": "out_of_memory", "invalid": "invalid"}
 _BATCH = "max_batch_size"
+_HELP = "See docs/development/benchmarks.md."
 
 
 @dataclass(frozen=True)
@@ -272,9 +273,9 @@ def load(path: Path, *, only: str = "", with_ladder: bool = False) -> list[Task]
             if only in entry["id"] or only == entry.get("kind"):
                 tasks.append(task_of(entry, path.parent, with_ladder))
     except KeyError as error:
-        raise BadInput(f"{place}: {error} is missing or unknown. See docs/search.md.") from None
+        raise BadInput(f"{place}: {error} is missing or unknown. {_HELP}") from None
     except (OSError, TypeError, ValueError) as error:
-        raise BadInput(f"{place}: {error}. See docs/search.md.") from None
+        raise BadInput(f"{place}: {error}. {_HELP}") from None
     if not tasks:
         raise BadInput(f"{path} has no task that matches '{only}'.")
     return tasks

@@ -283,7 +283,8 @@ def examples_read_by(test):
 def require_tested(page):
     for block in pages.blocks(page):
         if block.test:
-            read = [words for name, words in examples_read_by(block.test) if name == page.name]
+            examples = examples_read_by(block.test)
+            read = [words for name, words in examples if page in pages.parts_of(name)]
             assert any(words in block.text for words in read), f"{block}: its test never reads it"
         elif block.language == "text":
             assert not re.match(r"(\$ )?enginesweep \w", block.text), f"{block}: mark it as sh"
@@ -355,7 +356,7 @@ def links_in(page):
 
 
 def test_every_key_of_a_sweep_file_is_on_its_page_or_one_that_it_links_to():
-    start = ROOT / "docs/sweep-file.md"
+    start = ROOT / "docs/reference/sweep-file.md"
     linked = {start, *(path for path, _ in links_in(start) if path.suffix == ".md")}
     spans = [span for page in linked for span in re.findall(r"`([^`]+)`", pages.prose(page))]
     named = set(re.findall(r"[\w$]+", " ".join(spans)))

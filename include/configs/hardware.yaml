@@ -1,5 +1,5 @@
 # The hardware that a space can name. To change a figure or add a machine, put a hardware.yaml with
-# only those entries and keys in your own config folder (ENGINESWEEP_CONFIGS). See docs/hardware.md.
+# only those entries and keys in your own config folder (ENGINESWEEP_CONFIGS). See docs/reference/hardware.md.
 #
 # An accelerator's figures are for one GPU or one NeuronCore, and a figure that is left out is unknown.
 # Where one name covers several memory sizes, the figures are the largest's, so that `plan` excludes

@@ -1,5 +1,5 @@
 # Shapes of well-known models, for planning while a model's config.json is out of reach. It has every
-# `model_architecture` of TensorRT Cloud. A run always reads the real config.json. See docs/hardware.md.
+# `model_architecture` of TensorRT Cloud. A run always reads the real config.json. See docs/reference/hardware.md.
 #
 # A name also stands for its -Instruct, -chat, -it, -hf and Meta- spellings. Where those differ in context
 # length, the longest is given, so that `plan` excludes nothing that could work.

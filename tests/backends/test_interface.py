@@ -188,10 +188,10 @@ def rows(text, kind):
 @each_sample
 def test_the_manual_lists_every_key_and_option_with_its_default(sample, backend):
     name = sample.space["backend"]
-    if (page := ROOT / f"docs/{name}.md").exists():
+    if (page := ROOT / f"docs/reference/{name}.md").exists():
         text = page.read_text()
     else:
-        text = (ROOT / "docs/backends.md").read_text()
+        text = (ROOT / "docs/reference/backends.md").read_text()
         text = pages.example(GUIDE, "| Option |") if sample is EXAMPLE else text
         text = f"\n{text}".partition(f"\n## {name}\n")[2].partition("\n## ")[0]
     assert sorted(key for key, _ in rows(text, "Key")) == sorted(backend.Settings.model_fields)

@@ -1,4 +1,4 @@
-"""The commands are as docs/command-line.md says. They run in this process, without Airflow."""
+"""The commands are as the manual's command-line.md says. They run here, without Airflow."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 from support import pages
 
-PAGE = (pages.ROOT / "docs/command-line.md").read_text()
+PAGE = (pages.ROOT / "docs/reference/command-line.md").read_text()
 COMMANDS = typer.main.get_command(app).commands
 
 

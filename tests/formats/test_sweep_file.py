@@ -205,7 +205,7 @@ def test_the_documented_amendment_does_what_its_page_says(tmp_path):
 
 
 def test_the_documented_defaults_are_the_real_ones():
-    page = (ROOT / "docs/sweep-file.md").read_text()
+    page = (ROOT / "docs/reference/sweep-file.md").read_text()
     for heading, section in [("Search", Search), ("Timeouts", Timeouts)]:
         table = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
         stated = dict(re.findall(r"^\| `(\w+)` \|.*\| `?([\w,]+)`? \|$", table, re.MULTILINE))

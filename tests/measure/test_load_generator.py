@@ -218,7 +218,9 @@ def test_cold_starts_stay_in_the_warm_up(project):
 def test_raw_samples_have_the_documented_fields_and_give_the_metrics(project):
     run = project.run_trials(project.write().start())
     samples = json_lines(run.artifact_folder(1) / "samples-w1-c2.jsonl")
-    section = pages.prose(pages.ROOT / "docs/measurement.md").partition("## Raw samples")[2]
+    section = pages.prose(pages.ROOT / "docs/reference/measurement.md").partition("## Raw samples")[
+        2
+    ]
     named = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (.*?) \|", section, re.M)))
     assert set(named) == set(samples[0])
     rate = sum(s["output_tokens"] for s in samples) / max(s["ended_s"] for s in samples)

@@ -1,4 +1,4 @@
-"""The flags of TensorRT-LLM's programs. docs/tensorrt-llm.md says in which version each was read.
+"""The flags of TensorRT-LLM's programs. docs/reference/tensorrt-llm.md gives their versions.
 
 Only those that enginesweep passes or a stand-in reads, so a new one is refused until it is added.
 test_tensorrt_cloud.py holds them against the full lists, where those are at hand.

@@ -121,7 +121,7 @@ def assert_names(run, **wanted):
             name for name in getattr(run.data, kind) if not name.startswith(("mlflow.", "w1/"))
         }
         assert found - {"tpot", *METRIC_NAMES} == set(names.split()), kind
-        assert not pages.unnamed("compare.md", [n for n in names.split() if n[:6] != "limit."])
+        assert not pages.unnamed("mlflow.md", [n for n in names.split() if n[:6] != "limit."])
 
 
 def test_an_outage_loses_nothing_and_nothing_is_logged_twice(project, client, monkeypatch, caplog):
@@ -194,7 +194,7 @@ def test_the_examples_of_the_docs(project, client):
     assert not pages.unnamed("compare.md", again)
     for name, count in (("comparisons", 1), ("imports", 2)):
         assert len(client.search_runs([client.get_experiment_by_name(name).experiment_id])) == count
-    exec(pages.example("compare.md", "import mlflow"), found := {})
+    exec(pages.example("mlflow.md", "import mlflow"), found := {})
     assert found["trials"]["params.tpot"].tolist() == ["2", "10"]
 
 

@@ -113,7 +113,7 @@ def test_a_rule_excludes_until_it_is_switched_off(project, tmp_path, rule, optio
 def test_every_rule_has_its_own_name_a_test_and_a_row_in_the_manual():
     assert {case.id for case in BROKEN} == {rule.name for rule in rules.ALL}
     assert len(set(review.RULE_NAMES)) == len(review.RULE_NAMES)
-    manual = (ROOT / "docs/tensorrt-llm.md").read_text()
+    manual = (ROOT / "docs/reference/tensorrt-llm.md").read_text()
     assert [name for name in review.RULE_NAMES if f"`{name}`" not in manual] == []
 
 
