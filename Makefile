@@ -1,6 +1,8 @@
 PYTHON ?= python3
 TASKS ?= ../shared/landscapes/tasks.json
+WORKERS ?= 2
 BIN := .venv/bin
+PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
@@ -31,10 +33,11 @@ quickstart: install
 	@$(BIN)/enginesweep run quickstart
 
 test: .venv/.group-test .venv/.extras
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST_PARALLEL) -m "not slow and not timing"
+	$(BIN)/pytest -m timing
 
 test-slow: .venv/.group-test .venv/.extras
-	$(BIN)/pytest -m slow --ignore tests/e2e/test_installed.py --ignore tests/e2e/test_deployment.py
+	$(PYTEST_PARALLEL) -m slow --ignore tests/e2e/test_installed.py --ignore tests/e2e/test_deployment.py
 
 test-install: .venv/.group-test .venv/.extras
 	$(BIN)/pytest tests/e2e/test_installed.py

@@ -13,6 +13,15 @@ settings.register_profile("seeded", _ANY_MACHINE, derandomize=True, max_examples
 settings.register_profile("explore", _ANY_MACHINE, derandomize=False, max_examples=2000)
 settings.load_profile("seeded")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # llama.cpp's threads spin while they wait for each other, so they need their cores alone.
+    os.environ["OMP_THREAD_LIMIT"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    """Starts with the real llama.cpp, so that no worker is left with a long test at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("llama"))
+
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ def starts(project, tag):
     return sum(server["tag"] == tag for server in project.servers())
 
 
+@pytest.mark.timing
 def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_TOKEN", "hf_planted0123456789")
     monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", f"sqlite:///{tmp_path}/production.db")

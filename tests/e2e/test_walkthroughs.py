@@ -61,7 +61,7 @@ def test_the_examples_that_need_no_hardware(shell, project):
 
 
 def test_the_readmes_own_sweep_goes_live(shell, project):
-    first_only = "search: {strategy: grid, max_trials: 1}\n"  # All four take six minutes.
+    first_only = "search: {strategy: grid, max_trials: 1}\n"  # Each takes a minute or two.
     project.file.write_text(pages.example("README.md", "# chat.yaml") + first_only)
     lines = pages.example("README.md", "enginesweep run chat.yaml").splitlines()
     shell("\n".join(line for line in lines if not line.startswith("make ")))

@@ -23,6 +23,7 @@ def metrics(trial, level=0):
     return trial.measurements[level].metrics
 
 
+@pytest.mark.timing
 def test_figures_match_the_servers_timing(project):
     trial = project.trial("--ttft-ms", 100, "--tpot-ms", 20, workload={"output_tokens": 11})
     found = metrics(trial)
@@ -72,6 +73,7 @@ def test_cache_hits_beyond_the_declared_prefix_reject_the_trial(project):
 
 
 @pytest.mark.parametrize("per_event", [1, 4, 16])
+@pytest.mark.timing
 def test_tokens_are_counted_and_not_events(project, per_event):
     flags = ("--per-event", per_event, "--ttft-ms", 10, "--tpot-ms", 10)
     trial = project.trial(*flags, workload={"output_tokens": 32, "requests": 4})
@@ -81,6 +83,7 @@ def test_tokens_are_counted_and_not_events(project, per_event):
 
 
 @pytest.mark.parametrize("delivery", ["buffered", "blank-tail", "silent-tail"])
+@pytest.mark.timing
 def test_holding_tokens_back_does_not_look_faster(project, delivery):
     workload = {"output_tokens": 24, "requests": 4}
     found = metrics(project.trial("--delivery", delivery, "--tpot-ms", 10, workload=workload))
@@ -113,6 +116,7 @@ def test_a_server_that_chokes_on_token_ids_gets_text(project):
     assert project.trial("--drops-ids").measurements[0].api == "text"
 
 
+@pytest.mark.timing
 def test_an_open_loop_never_reports_more_than_was_offered(project):
     trial = project.trial(workload={"concurrency": None, "request_rate": 8, "requests": 4})
     assert 7 < metrics(trial)["requests_per_s"] <= 8
@@ -146,6 +150,7 @@ def test_short_outputs_reject_the_trial_and_end_the_ladder(project):
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+@pytest.mark.timing
 def test_reasoning_starts_the_first_token_clock_and_a_role_does_not(project, field):
     trial = project.trial("--accepts", "chat", "--reasoning", field, workload={"requests": 2})
     assert 200 <= metrics(trial)["ttft_p50_ms"] < 500
@@ -187,11 +192,13 @@ def test_an_error_rate_limit_allows_errors_up_to_it(project):
         assert (run.trials()[0].status, run.outcome().decision) == ("ok", decision)
 
 
+@pytest.mark.timing
 def test_the_server_sees_all_256_users(project):
     project.trial("--ttft-ms", 1500, workload={"concurrency": 256, "requests": 256})
     assert max(request["open"] for request in project.requests()[-256:]) == 256
 
 
+@pytest.mark.timing
 def test_a_stalled_client_is_flagged_at_that_level(project):
     workload = {"concurrency": [8, 1], "requests": 24, "output_tokens": 2}
     run = project.write(project.space("--ttft-ms", 100), workload=workload).start()
@@ -207,6 +214,7 @@ def test_a_stalled_client_is_flagged_at_that_level(project):
     assert (len(stalled.doubts), calm.doubts) == (1, ())  # A doubt keeps it out of the ranking.
 
 
+@pytest.mark.timing
 def test_cold_starts_stay_in_the_warm_up(project):
     workload = {"input_tokens": {"mean": 60, "stdev": 15}, "concurrency": [2, 6], "requests": 12}
     run = project.write(project.space("--cold-ms", 300), workload=workload).sweep()
@@ -218,9 +226,8 @@ def test_cold_starts_stay_in_the_warm_up(project):
 def test_raw_samples_have_the_documented_fields_and_give_the_metrics(project):
     run = project.run_trials(project.write().start())
     samples = json_lines(run.artifact_folder(1) / "samples-w1-c2.jsonl")
-    section = pages.prose(pages.ROOT / "docs/reference/measurement.md").partition("## Raw samples")[
-        2
-    ]
+    manual = pages.prose(pages.ROOT / "docs/reference/measurement.md")
+    section = manual.partition("## Raw samples")[2]
     named = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (.*?) \|", section, re.M)))
     assert set(named) == set(samples[0])
     rate = sum(s["output_tokens"] for s in samples) / max(s["ended_s"] for s in samples)
@@ -250,6 +257,7 @@ def test_prompt_drift_voids_the_trial(project):
     assert (measurement.target_input_tokens_mean, measurement.input_tokens_mean) == (4000, 4106)
 
 
+@pytest.mark.timing
 def test_an_open_loop_keeps_its_rate_when_the_server_falls_behind(project):
     workload = {"concurrency": None, "request_rate": 50, "requests": 60, "output_tokens": 2}
     run = project.write(project.space("--slots", 1, "--ttft-ms", 40), workload=workload).sweep()

@@ -12,7 +12,10 @@ import pytest
 
 from enginesweep.measure import stream, wire
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's packet timestamps")
+pytestmark = [
+    pytest.mark.timing,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's packet timestamps"),
+]
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
 END = b"data: [DONE]\n\n"
 

@@ -21,7 +21,6 @@ from support.nightly_sweep import ORIGINAL, approve, crown, decided, ledger
 
 config, night = pytest.fixture(nightly_sweep.config), pytest.fixture(nightly_sweep.night)
 built = pytest.fixture(nightly_sweep.built)
-slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_an_endpoint_holds_the_build_and_what_its_variables_or_image_name(projec
         assert re.findall(r"'set' names \{(\w+)\}", " ".join(said)) == left_out
 
 
-@slow
+@pytest.mark.slow
 def test_the_options_of_another_program_are_not_written_unasked(project, config):
     spaces = project.by_speed([60], baseline={"tpot": 60}), project.by_speed([2], "--name=other")
     server = {"kind": "file", "path": "values.yaml", "set": {"tpot": "{tpot}"}}
@@ -77,7 +76,7 @@ def test_the_options_of_another_program_are_not_written_unasked(project, config)
     assert "its backend, 'serve' or 'env' is not that of what is live" in outcome.reason
 
 
-@slow
+@pytest.mark.slow
 def test_nobody_elses_values_are_overwritten_unasked(night, project, config):
     def other_model(name, **keys):
         (project.folder / name).mkdir()
@@ -101,7 +100,6 @@ def test_nobody_elses_values_are_overwritten_unasked(night, project, config):
     assert "third" in config.read_text()
 
 
-@slow
 def test_a_cool_down_asks_for_approval_and_a_shadow_is_never_written(night, project, config):
     servers = [
         {"kind": "file", "path": "live.env", "set": {"MODEL": "{model}"}},
@@ -117,7 +115,6 @@ def test_a_cool_down_asks_for_approval_and_a_shadow_is_never_written(night, proj
     assert config.read_text() == ORIGINAL
 
 
-@slow
 def test_a_newer_run_or_a_refusal_voids_a_proposal(night, config):
     older, newer = (night({"a": 2}, mode="approve").sweep() for _ in range(2))
     with pytest.raises(PromotionError, match=f"run {newer.id} is newer"):
@@ -131,7 +128,6 @@ def test_a_newer_run_or_a_refusal_voids_a_proposal(night, config):
     assert night({"b": 2}).sweep().outcome().decision == "promoted"
 
 
-@slow
 def test_an_engine_that_was_rolled_back_does_not_return_unasked_with_other_options(
     built, night, project
 ):

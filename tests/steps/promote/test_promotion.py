@@ -19,7 +19,6 @@ from support import nightly_sweep
 from support.nightly_sweep import ORIGINAL, approve, crown, ledger, live
 from support.project import CLI, SERVER, alive, wait_until
 
-pytestmark = pytest.mark.slow
 config, night = pytest.fixture(nightly_sweep.config), pytest.fixture(nightly_sweep.night)
 
 
@@ -82,6 +81,7 @@ def test_a_proposal_shows_the_diff_writes_nothing_and_can_be_applied(night, proj
     assert "Did you mean 'chat'?" in project.cli("promote", "./chat", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_mode_approve_asks_at_a_terminal(night, project, config):
     night({"a": 2}, mode="approve")
     keyboard, terminal = pty.openpty()
@@ -123,6 +123,7 @@ def test_a_champion_that_crashes_tonight_is_not_replaced_unasked(night, config):
     assert (outcome.decision, config.read_text()) == ("proposed", live("a"))
 
 
+@pytest.mark.slow
 def test_a_champion_that_an_edit_of_its_space_has_slowed_is_not_replaced_unasked(night, config):
     crown(night({"a": 2}))
     outcome = night({"a": 40, "b": 5}, space={"env": {"EDITED": "1"}}).sweep().outcome()
@@ -130,6 +131,7 @@ def test_a_champion_that_an_edit_of_its_space_has_slowed_is_not_replaced_unasked
     assert "not measured as it is deployed" in outcome.reason
 
 
+@pytest.mark.slow
 def test_a_champion_whose_script_was_edited_is_not_replaced_unasked(night, project, config):
     space = {"env": {"TUNING": "tuning.sh"}}
     (script := project.folder / "tuning.sh").write_text("threads=8")
@@ -151,6 +153,7 @@ def test_a_rival_whose_toolchain_changes_before_the_rounds_is_not_replaced_unask
     assert (outcome.decision, "toolchain of what is live" in outcome.reason) == ("proposed", True)
 
 
+@pytest.mark.slow
 def test_replacing_a_champion_whose_toolchain_is_gone_needs_approval(night, project):
     def space(version):
         (project.folder / "version").write_text(version)

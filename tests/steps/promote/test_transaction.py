@@ -33,7 +33,6 @@ from support.nightly_sweep import ORIGINAL, approve, crown, decided, ledger, liv
 
 config, night = pytest.fixture(nightly_sweep.config), pytest.fixture(nightly_sweep.night)
 built = pytest.fixture(nightly_sweep.built)
-slow = pytest.mark.slow
 TRITON = 'max_batch_size: 1 parameters {key: "gpt_model_path" value {string_value: "/old"}}'
 
 
@@ -70,7 +69,6 @@ def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, 
         assert server.online == (kind == "grps")
 
 
-@slow
 def test_a_fault_of_our_own_leaves_no_unchecked_config_live(night, config, monkeypatch):
     night({"a": 2}).sweep()
     monkeypatch.setattr(reload, "check", lambda *_: {}["status"])
@@ -79,7 +77,6 @@ def test_a_fault_of_our_own_leaves_no_unchecked_config_live(night, config, monke
     assert (config.read_text(), ledger().settlement(1).state) == (ORIGINAL, "aborted")
 
 
-@slow
 def test_an_engine_of_another_runtime_cannot_win(night, config):
     keys = {"space": {"version": ["echo", "vllm 0.11.1"]}, "server": {"runtime": "0.11.0"}}
     outcome = night({"a": 2}, **keys).sweep().outcome()
@@ -87,7 +84,6 @@ def test_an_engine_of_another_runtime_cannot_win(night, config):
     assert "runtime is vllm 0.11.1, and the server's is 0.11.0" in outcome.reason
 
 
-@slow
 def test_a_server_that_stays_on_the_old_version_fails_and_spares_the_next(night, project, config):
     (other := project.folder / "other.yaml").write_text(ORIGINAL)
     with Production("vllm", config) as first, Production("vllm", other) as second:
@@ -111,7 +107,7 @@ def test_a_server_that_stays_on_the_old_version_fails_and_spares_the_next(night,
         assert "nothing shows that" in promote(first.reload, second.reload, expect=False).notes[0]
 
 
-@slow
+@pytest.mark.slow
 def test_a_reader_sees_only_whole_configs_that_name_whole_copies(built, project, config):
     seen, done = set(), threading.Event()
 
@@ -140,7 +136,6 @@ def test_a_reader_sees_only_whole_configs_that_name_whole_copies(built, project,
     assert engine_in(config).read_text() == f"whole engine of {sizes[-2]}"
 
 
-@slow
 def test_a_damaged_copy_is_never_named_and_a_container_gets_its_own_path(
     built, config, monkeypatch
 ):
@@ -153,7 +148,7 @@ def test_a_damaged_copy_is_never_named_and_a_container_gets_its_own_path(
     assert engine_in(config).parents[1] == Path("/engines/chat")
 
 
-@slow
+@pytest.mark.slow
 def test_engines_of_a_bucket_outlive_the_cache_and_a_rollback_needs_none(aws, built, config):
     for size in ("old", "new"):
         run = built(size).sweep()
@@ -180,7 +175,6 @@ promote_task.promote(run)
 """
 
 
-@slow
 @pytest.mark.parametrize(("second", "hosts"), [("chat", "xx"), ("code", "xy")])
 def test_of_two_promotions_at_once_one_wins(night, project, config, second, hosts):
     config.unlink()
@@ -209,7 +203,6 @@ class Killed(BaseException):
     pass
 
 
-@slow
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_another_host_repairs_a_promotion_only_if_it_has_the_same_files(
     night, config, monkeypatch, is_shared
@@ -234,7 +227,6 @@ def test_another_host_repairs_a_promotion_only_if_it_has_the_same_files(
     assert ledger().champion().files[0].before.decode() == ORIGINAL
 
 
-@slow
 def test_a_forced_rollback_does_not_wait_for_a_host_that_was_cut_off(night, config):
     crown(night({"a": 2}))
     first = ledger().champion()
@@ -247,7 +239,7 @@ def test_a_forced_rollback_does_not_wait_for_a_host_that_was_cut_off(night, conf
     assert (config.read_text(), ledger().settlement(2).state) == (ORIGINAL, "aborted")
 
 
-@slow
+@pytest.mark.slow
 def test_a_rollback_changes_nothing_while_the_bucket_is_out_of_reach(aws, night, project, config):
     crown(night({"a": 2}))
     aws.stop()
@@ -255,7 +247,6 @@ def test_a_rollback_changes_nothing_while_the_bucket_is_out_of_reach(aws, night,
     assert config.read_text() == live("a")
 
 
-@slow
 def test_a_promotion_that_another_host_has_written_off_undoes_itself(night, config, monkeypatch):
     night({"a": 2}).sweep()
     written_off = Settlement(state="aborted", reason="cut off")
@@ -298,7 +289,7 @@ for line in sys.stdin:  # Each try is a fork, which saves loading all this again
 """
 
 
-@slow
+@pytest.mark.slow
 def test_a_kill_after_each_step_is_repaired_also_when_the_repair_is_killed(night, project, config):
     (other := project.folder / "other.yaml").write_text(ORIGINAL)
     own = {"engine.tag": "{tag}", "file": "{engine_file}"}
@@ -347,7 +338,7 @@ def test_a_kill_after_each_step_is_repaired_also_when_the_repair_is_killed(night
         assert had_begun.count(True) >= 10
 
 
-@slow
+@pytest.mark.slow
 def test_the_next_command_moves_an_alias_that_a_kill_left_behind(night, project, monkeypatch):
     from mlflow import MlflowClient
 

@@ -11,8 +11,6 @@ from standins import speech
 from support import pages
 from support.project import json_lines
 
-pytestmark = pytest.mark.slow
-
 WORKLOAD = {"input_tokens": 300, "concurrency": 8, "requests": 8}
 
 
@@ -130,6 +128,7 @@ def test_an_evaluator_that_cannot_start_costs_no_build_and_no_server(project):
 
 
 @pytest.mark.parametrize(("mishap", "kind"), [("sleep 60", "timed_out"), ("kill -9 $$", "crashed")])
+@pytest.mark.slow
 def test_an_evaluator_that_gave_no_verdict_is_asked_again_the_next_night(sweep, mishap, kind):
     script = f'[ "$0" = well ] || [ -e once ] || {{ touch once; {mishap}; }}'
     keys = {
@@ -142,6 +141,7 @@ def test_an_evaluator_that_gave_no_verdict_is_asked_again_the_next_night(sweep, 
     assert (first.failure.kind, again.label, again.status) == (kind, first.label, "ok")
 
 
+@pytest.mark.slow
 def test_another_tokenizer_gets_a_reference_of_its_own(sweep, project, tmp_path):
     for name in ("first", "second"):
         inputs = {"tokenizer": str(shutil.copytree(project.model, tmp_path / name))}
@@ -149,6 +149,7 @@ def test_another_tokenizer_gets_a_reference_of_its_own(sweep, project, tmp_path)
     assert [server["tag"] for server in project.servers()].count("well") == 2
 
 
+@pytest.mark.slow
 def test_a_reference_that_no_longer_matches_its_own_record_is_recorded_again(project):
     script = project.folder / "manner"
     serve = ["sh", "-c", '"$@" --talks $(cat manner)', "sh", *project.space()["serve"]]
