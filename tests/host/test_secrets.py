@@ -47,3 +47,8 @@ def test_so_are_the_token_of_a_hub_login_and_a_password_in_an_address(monkeypatc
     monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
     (tmp_path / "token").write_text(f"{TOKEN}\n")
     assert redact(f"{TOKEN} at https://me:pw@host/") == "*** at https://me:***@host/"
+
+
+@pytest.mark.parametrize(("user", "password"), [("me@example.com", "pw"), ("me", "p@ss:w@rd")])
+def test_a_password_is_hidden_whole_also_if_the_login_has_an_at_sign(user, password):
+    assert redact(f"http://{user}:{password}@host:80/a@b") == f"http://{user}:***@host:80/a@b"

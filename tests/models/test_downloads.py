@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import shutil
 import tarfile
 import threading
@@ -14,7 +15,7 @@ import pytest
 from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.model import Access, Inputs, Model
 from enginesweep.host import settings
-from enginesweep.models import resolve
+from enginesweep.models import archives, resolve
 from enginesweep.steps.publish import ngc_upload
 from standins import ngc
 from support.tensorrt import cloud, source, write
@@ -31,11 +32,13 @@ class _Files(BaseHTTPRequestHandler):
     def do_GET(self):
         site, (path, _, query) = self.server, self.path.partition("?")
         content = site.files.get(path, b"")
-        etag = hashlib.sha1(content).hexdigest()
+        etag = f"é{hashlib.sha1(content).hexdigest()}"  # HTTP allows bytes beyond ASCII in it.
         status = 304 if self.headers["If-None-Match"] == etag else 200 if content else 404
         status = 403 if path.startswith("/signed") and query != SIGNATURE else status
+        status = 302 if path in site.redirects else status
         site.seen.append((status, self.headers["Authorization"]))
         self.send_response(status)
+        self.send_header("Location", site.redirects.get(path, path))
         self.send_header("ETag", etag)
         self.send_header("Content-Length", str(len(content) + site.missing_bytes))
         self.end_headers()
@@ -50,7 +53,7 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def site():
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Files)
-    server.files, server.seen, server.missing_bytes = {}, [], 0
+    server.files, server.redirects, server.seen, server.missing_bytes = {}, {}, [], 0
     server.address = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
@@ -139,6 +142,32 @@ def test_a_download_that_breaks_off_can_be_retried(site, llama, tmp_path):
         Unavailable, match=r"Could not download .* without sending complete message body"
     ):
         resolve.pin(f"{site.address}/m.tgz", tmp_path)
+
+
+def test_a_loop_of_redirects_is_not_retried(site, tmp_path):
+    site.redirects["/m"] = "/m"
+    with pytest.raises(Problem, match="redirects without end"):
+        archives.download(f"{site.address}/m", tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("variables", "content"),
+    [
+        ({"all_proxy": "socks5://{host}"}, b"direct"),
+        ({"no_proxy": "fd00::/8,[::1]"}, b"direct"),
+        ({"http_proxy": "http://{host}", "no_proxy": "fd00::/8,127.0.0.1"}, b"direct"),
+        ({"http_proxy": "http://{host}"}, b"proxied"),
+        ({"http_proxy": "{host}"}, b"proxied"),
+    ],
+)
+def test_a_download_follows_the_proxy_variables(site, tmp_path, monkeypatch, variables, content):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.format(host=site.address.removeprefix("http://")))
+    site.files = {"/m": b"direct", f"{site.address}/m": b"proxied"}  # A proxy gets the whole URL.
+    archives.download(f"{site.address}/m", tmp_path / "m")
+    assert (tmp_path / "m").read_bytes() == content
 
 
 def test_the_secret_parts_of_a_url_are_sent_and_not_stored(project, site, llama):

@@ -48,7 +48,8 @@ def without_secrets(data: Any, name: str, place: KeyPath = ()) -> Any:
         elif key == "url" and isinstance(value, str):
             url, value = value.strip(), _public(value.strip(), (*place, key))
             secrets.keep(here, url)
-            secrets.hide(*[url] * (url.lower() != value.lower()))
+            if url.lower() != value.lower():
+                secrets.hide(url)
         clean[key] = without_secrets(value, name, (*place, key))
     return clean
 

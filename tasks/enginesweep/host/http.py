@@ -1,19 +1,38 @@
-"""The client for HTTP requests that are not measured."""
+"""The client for HTTP requests that are not measured. Reading a sweep file must not import it."""
 
 import logging
 import ssl
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from urllib.request import getproxies, proxy_bypass
 
-if TYPE_CHECKING:
-    import httpx
+import httpx
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs logins and signed addresses.
 
 
-def client(timeout_s: float, *, use_proxy: bool = True) -> "httpx.Client":
+class _Transport(httpx.BaseTransport):
+    """Chooses each request's proxy as Python does.
+
+    httpx's own choice raises for a SOCKS address in ALL_PROXY, or an IPv6 range in NO_PROXY.
+    """
+
+    def __init__(self, proxies: dict[str, str]) -> None:
+        self._proxies, self._opened = proxies, ExitStack()
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        proxy = self._proxies.get(request.url.scheme)
+        if not proxy or proxy_bypass(request.url.netloc.decode()):
+            proxy = None
+        elif "://" not in proxy:
+            proxy = f"http://{proxy}"
+        transport = httpx.HTTPTransport(verify=ssl.create_default_context(), proxy=proxy)
+        return self._opened.enter_context(transport).handle_request(request)
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+def client(timeout_s: float, *, use_proxy: bool = True) -> httpx.Client:
     """Returns a client that follows redirects, and trusts the system's certificates."""
-    import httpx  # Here, because reading a sweep file imports this module.
-
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs logins and signed addresses.
-    trusted = ssl.create_default_context()
-    return httpx.Client(
-        timeout=timeout_s, follow_redirects=True, verify=trusted, trust_env=use_proxy
-    )
+    transport = _Transport(getproxies() if use_proxy else {})
+    return httpx.Client(timeout=timeout_s, follow_redirects=True, transport=transport)

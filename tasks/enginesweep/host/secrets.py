@@ -8,7 +8,7 @@ from enginesweep.core.config.space import SECRET_NAME
 
 # Shorter values, such as "1" or "false", would be replaced all over a log.
 _SHORTEST_SECRET = 8
-_PASSWORD_IN_URL = re.compile(r"(?<=://)([^/\s:@]*):[^/\s@]+@")
+_PASSWORD_IN_URL = re.compile(r"(?<=://)([^/\s:]*):[^/\s]+@")
 
 _credentials: dict[str, str] = {}
 _hidden: set[str] = set()

@@ -16,7 +16,6 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 from enginesweep.core.digest import file_sha256
 from enginesweep.core.errors import Problem, Unavailable
-from enginesweep.host import http
 from enginesweep.host.secrets import redact
 
 log = logging.getLogger(__name__)
@@ -55,17 +54,25 @@ def public(url: str) -> str:
 
 def download(url: str, file: Path, etag: str | None = None) -> Download | None:
     """Saves the address's content. Returns None if the server says that `etag` still holds."""
-    import httpx
+    import httpx  # Here, because reading a sweep file imports this module.
 
-    name, headers = public(url), {"If-None-Match": etag} if etag else {}
-    headers["Accept-Encoding"] = "identity"  # The digest is of the bytes as the server has them.
+    from enginesweep.host import http
+
+    name = public(url)
+    # The digest is of the bytes as the server has them.
+    headers = httpx.Headers({"Accept-Encoding": "identity"}, encoding="latin-1")
+    if etag:
+        headers["If-None-Match"] = etag
     try:
         with http.client(_TIMEOUT_S) as client, client.stream("GET", url, headers=headers) as reply:
             if reply.is_success:
                 log.info("Downloading %s", name)
                 with file.open("wb") as output:
                     output.writelines(reply.iter_raw(_CHUNK_BYTES))
+                reply.headers.encoding = headers.encoding
                 return Download(file_sha256(file), reply.headers.get("ETag"))
+    except httpx.TooManyRedirects:
+        raise Problem(f"{name} redirects without end. Check it.") from None
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):
         raise Problem(f"{name} is not a valid URL. Percent-encode its odd characters.") from None
     except (OSError, httpx.HTTPError) as error:

@@ -135,7 +135,7 @@ def of_comparison(comparison: Comparison) -> str:
         for ranking in comparison.rankings[:_MOST_ROWS]
     ]
     sources = [source.rpartition("/")[2] for source in comparison.sources]
-    title = f"Comparison of {', '.join(sources[:3])}" + " and more" * (len(sources) > 3)
+    title = f"Comparison of {', '.join(sources[:3])}" + (" and more" if len(sources) > 3 else "")
     return _page(comparison, None, title=title, verdicts=verdicts)
 
 

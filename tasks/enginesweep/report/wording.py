@@ -133,12 +133,14 @@ def columns(
         Column("#", [str(n) if ranked.score else "-" for n, ranked in enumerate(ranked_rows, 1)]),
         Column(
             "setup",
-            [r.setup.label + f" ({r.setup.role})" * bool(r.setup.role) for r in rows],
+            [r.setup.label + (f" ({r.setup.role})" if r.setup.role else "") for r in rows],
             False,
         ),
     ]
     if len({row.setup.source for row in rows}) > 1:
-        sources = [r.setup.source + " (imported)" * (r.setup.origin == "imported") for r in rows]
+        sources = [
+            r.setup.source + (" (imported)" if r.setup.origin == "imported" else "") for r in rows
+        ]
         table.append(Column("source", sources, False))
     if len({ranked.workload for ranked in ranked_rows if ranked.row.metrics}) > 1:
         table.append(Column("workload", [r.workload if r.metrics else "-" for r in rows], False))

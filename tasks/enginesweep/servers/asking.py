@@ -4,7 +4,6 @@ import json
 from typing import Any, TypeVar
 
 from enginesweep.core.errors import EnginesweepError
-from enginesweep.host import http
 
 PROMPT = "Name three colours."
 ANSWER_TOKENS = 8
@@ -24,7 +23,9 @@ class NoSuchPage(NoAnswer):
 
 def page(url: str, body: object = None) -> str:
     """Returns the answer to a GET, or to a POST of JSON. As in a trial, no proxy is asked."""
-    import httpx
+    import httpx  # Here, because reading a sweep file imports this module.
+
+    from enginesweep.host import http
 
     try:
         with http.client(_TIMEOUT_S, use_proxy=False) as client:
