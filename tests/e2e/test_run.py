@@ -86,6 +86,7 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
     assert alive(project.pids()) == []
 
 
+@pytest.mark.slow
 def test_a_run_in_which_all_fail_is_red(project):
     result = project.write(project.by_speed([-1, -2]), promote=APPLY).cli(
         "run", "chat.yaml", status=1

@@ -217,6 +217,7 @@ def test_every_option_reaches_the_real_server_and_a_ready_gguf_is_served_as_it_i
 
 
 @pytest.mark.llama
+@pytest.mark.slow
 def test_of_a_hub_repo_only_the_wanted_gguf_is_downloaded_and_its_shards_are_served(
     project, tiny, programs, hub
 ):

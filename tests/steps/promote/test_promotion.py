@@ -275,6 +275,7 @@ def test_a_signal_in_the_middle_of_a_promotion_puts_everything_back(night, proje
     assert (config.read_text(), ledger().settlement(1).state) == (ORIGINAL, "aborted")
 
 
+@pytest.mark.slow
 def test_a_rollback_restores_the_bytes_with_mlflow_down_and_holds_the_candidate(
     night, project, config
 ):

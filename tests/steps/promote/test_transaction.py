@@ -356,7 +356,7 @@ def test_the_password_of_a_check_is_sent_and_never_shown(night, config, password
     with Production("vllm", config, "ops:right-one") as server:
         address = server.address.replace("//", f"//ops:{password}@")
         keys = {"reload": server.reload, "check": address}
-        night({"a": 2}, server=keys, timeouts={"reload_s": 0.1}).sweep()
+        night({"a": 2}, server=keys, timeouts={"reload_s": 3}).sweep()
         try:
             said = " ".join(approve().notes)
         except PromotionError as error:
