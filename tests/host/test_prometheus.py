@@ -12,7 +12,7 @@ NOW = int(time.time()) - 60
 
 @pytest.fixture(scope="module")
 def address():
-    with prometheus([f'load{{pod="a"}} {n} {NOW - 20 + 10 * n}' for n in range(3)]) as address:
+    with prometheus([("load", {"pod": "a"}, [(NOW - 20, 0), (NOW - 10, 1), (NOW, 2)])]) as address:
         yield address
 
 
