@@ -6,7 +6,7 @@ PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-search benchmark-scale up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -33,11 +33,15 @@ quickstart: install
 	@$(BIN)/enginesweep run quickstart
 
 test: .venv/.group-test .venv/.extras
-	$(PYTEST_PARALLEL) -m "not slow and not timing and not vllm"
+	$(PYTEST_PARALLEL) -m "not slow and not services and not timing and not vllm"
 	$(BIN)/pytest -m timing
 
 test-slow: .venv/.group-test .venv/.extras
 	$(PYTEST_PARALLEL) -m slow $(patsubst %,--ignore tests/e2e/test_%.py,installed deployment images managed_airflow)
+
+# Its tests install Kubernetes, Gitea and Prometheus from conda-forge on first use.
+test-services: .venv/.group-test .venv/.extras
+	$(PYTEST_PARALLEL) -m services
 
 test-install: .venv/.group-test .venv/.extras
 	$(BIN)/pytest tests/e2e/test_installed.py

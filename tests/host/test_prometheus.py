@@ -7,6 +7,7 @@ from enginesweep.host.processes.ports import free_port
 from enginesweep.host.prometheus import Prometheus
 from support.prometheus import prometheus
 
+pytestmark = pytest.mark.services
 NOW = int(time.time()) - 60
 
 
