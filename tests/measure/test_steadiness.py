@@ -6,9 +6,8 @@ import pytest
 
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.records.run import Measurement, Slowdown
-from enginesweep.measure import steadiness
+from enginesweep.measure import arrivals, steadiness
 from enginesweep.measure.replay import Replay
-from enginesweep.measure.requests import Traffic
 from enginesweep.measure.stream import Sample
 
 RATE = 10
@@ -23,7 +22,7 @@ def sample(sent_s, first_s, end_s):
 def queue(count, busy, slots, seed, pause=None):
     """Poisson arrivals at so many slots, which together can serve RATE / busy requests a second."""
     free_s, samples, noise = [0] * slots, [], random.Random(seed)
-    for sent_s in Traffic(None, None, None, seed=seed).arrivals_s(count, RATE):
+    for sent_s in arrivals.poisson(count, RATE, seed):
         start_s = max(sent_s, min(free_s))
         if pause and pause[0] <= start_s < pause[1]:
             start_s = pause[1]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from enginesweep.cli import compare_flags, new_flags
+from enginesweep.cli import compare_flags, new_flags, traffic
 
 app = typer.Typer(
     help="Keeps an LLM deployment on its best inference engine. "
@@ -112,6 +112,7 @@ def plan(
     raise typer.Exit(commands.plan(file, model, max_trials, as_json=json))
 
 
+_sweeping()(traffic.traffic)
 _sweeping()(compare_flags.compare)
 _sweeping("import")(compare_flags.import_sheets)
 
@@ -237,13 +238,18 @@ def prune(
     keep_rollbacks: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Earlier champions to spare. Default: 3.")
     ] = None,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Also remove all stored text of your requests.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     json: Json = False,
 ) -> None:
     """Remove the longest unused engines until the store fits its quota."""
     from enginesweep.cli import prune as prune_command
 
-    raise typer.Exit(prune_command.prune(quota, keep_rollbacks, dry_run=dry_run, as_json=json))
+    raise typer.Exit(
+        prune_command.prune(quota, keep_rollbacks, prompts=prompts, dry_run=dry_run, as_json=json)
+    )
 
 
 @_operating()

@@ -15,11 +15,13 @@ def _engine_as_json(stored: StoredEngine) -> dict[str, Any]:
     return described | {"size_bytes": stored.size_bytes} | use
 
 
-def prune(quota: str | None, keep_rollbacks: int | None, *, dry_run: bool, as_json: bool) -> int:
+def prune(
+    quota: str | None, keep_rollbacks: int | None, *, prompts: bool, dry_run: bool, as_json: bool
+) -> int:
     with terminal.command(as_json=as_json, results="removed"), terminal.progress():
         quota_bytes = disk.parse_size(quota, "--quota") if quota else settings.quota_bytes()
         depth = KEEP_ROLLBACKS if keep_rollbacks is None else keep_rollbacks
-        done = prune_store(Store(), quota_bytes, depth, dry_run=dry_run)
+        done = prune_store(Store(), quota_bytes, depth, all_prompts=prompts, dry_run=dry_run)
     if as_json:
         sizes = {
             name: getattr(done, name) for name in ("quota_bytes", "before_bytes", "after_bytes")

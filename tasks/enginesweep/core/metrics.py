@@ -3,7 +3,7 @@
 import math
 
 Metrics = dict[str, float | None]
-"""A value for each name in METRIC_NAMES. Unknown is None, never zero."""
+"""A value for each name in METRIC_NAMES, and any `server_*`. Unknown is None, never zero."""
 
 LATENCIES = ("ttft", "tpot", "e2e")
 PERCENTILES = (50, 90, 95, 99)
@@ -12,7 +12,12 @@ STATISTICS = ("min", "mean", *(f"p{percentile}" for percentile in PERCENTILES))
 ITL_METRICS = tuple(f"itl_{statistic}_ms" for statistic in (*STATISTICS[1:], "max"))
 """Over all gaps between a stream's events, where the latencies have one value a request."""
 
-THROUGHPUTS = ("output_tokens_per_s", "output_tokens_per_s_per_device", "requests_per_s")
+THROUGHPUTS = (
+    "output_tokens_per_s",
+    "output_tokens_per_s_per_device",
+    "requests_per_s",
+    "goodput_requests_per_s",
+)
 METRIC_NAMES = (
     *THROUGHPUTS,
     "error_rate",

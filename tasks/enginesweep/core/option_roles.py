@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from enum import StrEnum, auto
 
-from enginesweep.core.fields import Scalar
+from enginesweep.core.fields import Scalar, as_text
 
 
 class OptionRole(StrEnum):
@@ -102,6 +102,11 @@ _USUAL_NAMES = {
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in " ".join(names).split()}
 _COMMON = {name: names.split()[0] for names, _ in _USUAL_NAMES.values() for name in names.split()}
 _ANY_PRECISION = re.compile(r"quant|qformat|dtype|precision|cache.type|gguf", re.IGNORECASE)
+_SPECULATION = re.compile(
+    r"speculat|^spec(_|$)|(^|_)draft(_|$)|^(md|hfd)$|ngram|eagle|medusa|lookahead_decoding"
+)
+_METHOD = re.compile(r"(algorithm|method|type|mode)$")
+_OFF = ("null", "none", "false", "off", "no", "0", "", "{}")
 
 LEVEL_OPTIONS = ("max_batch_size", "batch_size", "parallel", "max_num_seqs")
 """The names of BATCH_SIZE that the sweep file's schema allows as a `concurrency`."""
@@ -112,6 +117,15 @@ def usual_role(name: str) -> OptionRole | None:
     """Returns the role that an option or a flag of this name has in most servers."""
     plain = name.lower().lstrip("-").replace("-", "_").rpartition(".")[2]
     return _ROLES.get(plain) or (_R.OTHER_PRECISION if _ANY_PRECISION.search(name) else None)
+
+
+def speculation_in(settings: Mapping[str, Scalar]) -> str | None:
+    """Returns the option or flag that turns speculative decoding on, if there is one."""
+    plain = {name: name.lower().lstrip("-").replace("-", "_") for name in settings}
+    about = [name for name in settings if _SPECULATION.search(plain[name])]
+    # Such as the number of drafts mean nothing where no method is chosen.
+    deciding = [name for name in about if _METHOD.search(plain[name])] or about
+    return next((name for name in deciding if as_text(settings[name]).lower() not in _OFF), None)
 
 
 def common_name(option: str) -> str:

@@ -1,27 +1,33 @@
-"""Reads a user's own prompts: a line each, JSON lines, or a JSON list."""
+"""Reads a user's own prompts: a line each, or the requests of a log without their times."""
 
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput
-from enginesweep.core.prompt import Chat, OwnPrompt, text_of
+from enginesweep.formats.traces import files
+from enginesweep.formats.traces.entries import Entry, EntryReader
+from enginesweep.formats.traces.files import BadRow
 from enginesweep.host import input_limits
-from enginesweep.host.secrets import excerpt
 
 MAX_BYTES = 256 << 20
 MAX_LINE_BYTES = 16 << 20
 """Some four million tokens."""
+MOST_REQUESTS = 10_000
 
 _JSON = (".json", ".jsonl", ".ndjson")
-# Read by the line, their headers, quotes and other columns would be sent as prompts.
-_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".yaml", ".yml", ".rtf", ".docx")
-_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"(prompt|text|messages)"\s*:')
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_TABLES = (".csv", ".tsv")
+# Read by the line, their keys and markup would be sent as prompts.
+_OTHER_FORMATS = (".xlsx", ".yaml", ".yml", ".rtf", ".docx")
+_STARTS_AS_JSON = re.compile(
+    r'\s*(\[\s*)?\{\s*"(prompt|text|messages|conversations|custom_id|model|timestamp|id)"\s*:'
+)
 
 
 def _require_short_lines(path: Path) -> None:
@@ -44,42 +50,57 @@ def _require_short_lines(path: Path) -> None:
                 )
 
 
-def load(path: Path) -> list[OwnPrompt]:
-    if (suffix := path.suffix.lower()) in _OTHER_FORMATS:
-        raise BadInput(
-            f"{path}: a prompts file cannot be {suffix}. Save the prompts as .txt, one on each "
-            "line, or as .jsonl."
-        )
+def _rows_of_text(path: Path) -> Iterator[tuple[str, Callable[[], object]]]:
     _require_short_lines(path)
     content = text.decode(input_limits.read_bytes(path, MAX_BYTES), path)
     # Not splitlines, which would also cut a prompt at a form feed or a Unicode line separator.
     # Files that were joined have a byte-order mark at the start of each.
     rows = (row.removeprefix("\ufeff").strip() for row in re.split(r"\r\n?|\n", content))
     lines = [(number, row) for number, row in enumerate(rows, 1) if row]
-    if not lines:
-        raise BadInput(f"{path}:1: has no prompts. Write one on each line.")
-    if suffix not in _JSON and not _STARTS_AS_JSON.match(content):  # Notepad appends .txt.
-        return [line for _, line in lines]
-    if lines[0][1] == "{" or lines[0][1].startswith("["):
+    is_json = path.suffix.lower() in _JSON or _STARTS_AS_JSON.match(
+        content
+    )  # Notepad appends .txt.
+    if is_json and lines and (lines[0][1] == "{" or lines[0][1].startswith("[")):
         whole = _parse(content, path, 1)
-        entries = enumerate(whole if isinstance(whole, list) and whole else [whole], 1)
-        prompts = [_prompt(entry, f"{path}: entry {number}") for number, entry in entries]
-    else:
-        prompts = [_prompt(_parse(line, path, n), f"{path}:{n}") for n, line in lines]
-    if any(isinstance(prompt, Chat) for prompt in prompts):
-        return [p if isinstance(p, Chat) else Chat((("user", p),)) for p in prompts]
-    return prompts
+        for number, row in enumerate(whole if isinstance(whole, list) and whole else [whole], 1):
+            yield f"{path}: entry {number}", partial(_as_it_is, row)
+        return
+    for number, line in lines:
+        yield (
+            f"{path}:{number}",
+            partial(_parse, line, path, number) if is_json else partial(str, line),
+        )
 
 
-def dump(prompts: Sequence[OwnPrompt]) -> bytes:
-    """Returns the prompts as JSON lines."""
+def _as_it_is(row: object) -> object:
+    return row
 
-    def entry(prompt: OwnPrompt) -> dict[str, Any]:
-        if isinstance(prompt, str):
-            return {"prompt": prompt}
-        return {"messages": [{"role": role, "content": said} for role, said in prompt.messages]}
 
-    return "".join(json.dumps({"format_version": 1} | entry(p)) + "\n" for p in prompts).encode()
+def _rows_of_table(path: Path) -> Iterator[tuple[str, Callable[[], object]]]:
+    rows = ((batch, at) for batch in files.batches(path) for at in range(batch.size))
+    for number, (batch, at) in enumerate(itertools.islice(rows, MOST_REQUESTS)):
+        yield f"{path}:{batch.first_line + number}", partial(batch.row, at)
+
+
+def load(path: Path, reader: EntryReader | None = None) -> list[Entry]:
+    """Returns the file's requests. Of a table, a compressed file or conversations, the first."""
+    if (suffix := path.suffix.lower()) in _OTHER_FORMATS:
+        raise BadInput(
+            f"{path}: a prompts file cannot be {suffix}. Save the prompts as .txt, one on each "
+            "line, or as .jsonl or .csv."
+        )
+    reader, entries = reader or EntryReader(), list[Entry]()
+    is_table = suffix in _TABLES or files.is_packed(path)
+    for where, row in _rows_of_table(path) if is_table else _rows_of_text(path):
+        try:
+            entries += [] if (found := row()) is None else reader.read(found)
+        except BadRow as fault:
+            raise BadInput(f"{where}: {fault}.") from None
+        if len(entries) >= MOST_REQUESTS and "turns" in reader.paths:
+            break
+    if not entries:
+        raise BadInput(f"{path}:1: has no prompts. Write one on each line.")
+    return entries
 
 
 def _parse(content: str, path: Path, line: int) -> Any:
@@ -94,33 +115,3 @@ def _parse(content: str, path: Path, line: int) -> Any:
         raise BadInput(
             f"{path}:{line}: is nested too deep, or has an endless number. Keep only the prompts."
         ) from None
-
-
-def _prompt(entry: Any, where: str) -> OwnPrompt:
-    prompt: OwnPrompt = ""
-    match entry:
-        case {"messages": list(messages)}:
-            prompt = Chat(tuple(_message(message, where) for message in messages))
-        case str(said) | {"prompt": str(said)} | {"text": str(said)}:
-            prompt = said
-    if not text_of(prompt).strip():
-        keys = (
-            f", only the keys {excerpt(repr(list(entry)), 80)}" if isinstance(entry, dict) else ""
-        )
-        raise BadInput(
-            f'{where}: has no prompt{keys}. Write {{"prompt": "..."}} or {{"messages": [...]}}.'
-        )
-    if _HALF_A_CHARACTER.search(text_of(prompt)):
-        raise BadInput(f"{where}: has half of an escaped character, as a cut emoji has. Remove it.")
-    return prompt
-
-
-def _message(message: Any, where: str) -> tuple[str, str]:
-    match message:
-        # Chat templates compare a role letter by letter, and some drop what they do not know.
-        case {"role": str(role), "content": str(said)} if re.fullmatch(r" *[A-Za-z_]+ *", role):
-            return role.strip().lower(), said
-    raise BadInput(
-        f"{where}: {excerpt(repr(message), 80)} is no message. "
-        'Write {"role": "user", "content": "..."}.'
-    )

@@ -39,6 +39,7 @@ def validate(
         refuse_unknown_keys(data, keys)
         sweep = Sweep.model_validate(dict(data))
         api_keys.hide_all(sweep)
+        _check_workloads(sweep, source)
         STRATEGIES.named(sweep.search.strategy, ("search", "strategy"))
         if sweep.schedule is not None and not croniter.is_valid(sweep.schedule):
             problem = (
@@ -75,6 +76,18 @@ def validate(
     for warning in warnings:
         warn(warning)
     return sweep
+
+
+def _check_workloads(sweep: Sweep, source: Document) -> None:
+    for index, workload in enumerate(sweep.workloads):
+        with source.blaming("workloads", index):
+            workload.check_as_written()
+            if workload.is_auto and sweep.goal.objective.endswith("latency"):
+                raise Problem(
+                    "'auto' finds the highest load that holds, and latency is best at the lowest. "
+                    "State the load, or use the objective 'capacity' with a limit on latency.",
+                    ("speed" if workload.speed else "request_rate",),
+                )
 
 
 def _review_untyped(written: Any, source: Document, *place: str | int) -> Iterator[str]:

@@ -49,7 +49,8 @@ class Prometheus:
         return {"Authorization": f"Basic {login}"}
 
     def _ask(self, route: str, query: str, times: dict[str, float]) -> list[Series]:
-        where, asked = f"Prometheus at {self.url}", {"query": query, **times}
+        where = f"Prometheus at {self.url}"
+        asked: dict[str, str | float] = {"query": query, **times}
         try:
             with http.client(_TIMEOUT_S) as client:
                 reply = client.get(

@@ -1,11 +1,13 @@
 """One measurement: warm up, apply the load, and judge what came back."""
 
 import dataclasses
+import itertools
 import json
 import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +15,15 @@ from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.config.workload import Level
 from enginesweep.core.records.run import Measurement
-from enginesweep.measure import doubts, metrics, replay, reply_length, reply_text, steadiness
+from enginesweep.measure import (
+    counters,
+    doubts,
+    metrics,
+    replay,
+    reply_length,
+    reply_text,
+    steadiness,
+)
 from enginesweep.measure.doubts import Doubt
 from enginesweep.measure.load import Load, generate
 from enginesweep.measure.replay import Replay
@@ -23,6 +33,8 @@ from enginesweep.measure.stream import EMPTY, Sample
 MEASURED_BY = "enginesweep"
 _MOST_UNCOUNTED_CHARS = 64 << 20
 """Without usage figures the tokenizer counts. Up to here, that waits for the load's end."""
+_PRIMERS_AT_ONCE = 4
+_PROBE_USERS = 16
 _NOT_STORED = ("pieces", "gaps_s", "logprobs")
 
 
@@ -36,6 +48,8 @@ class Bench:
     usd_per_hour: float | None = None
     """The price of this one replica."""
     require_alive: Callable[[], None] = lambda: None
+    scrub: Callable[[str], str] = str
+    """Takes the user's text out of what the server says."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,8 @@ def _send(
     pace: int | list[float],
     requests: Iterable[Request],
     text_of_every: int = 1,
+    *,
+    reads_counters: bool = False,
 ) -> Load:
     uncounted: deque[tuple[Sample, str]] = deque()
     uncounted_chars = 0
@@ -66,7 +82,8 @@ def _send(
 
     def finish(position: int, sample: Sample) -> None:
         nonlocal uncounted_chars
-        if traffic.why_not_forced and sample.error == EMPTY and doubts.has_stopped_early(sample):
+        sample.may_stop |= bool(traffic.why_not_forced)
+        if sample.may_stop and sample.error == EMPTY and doubts.has_stopped_early(sample):
             sample.error = None  # The model's first token was its end token.
         text = "".join(sample.pieces)
         sample.text_bytes = len(text.encode(errors="replace"))
@@ -78,10 +95,28 @@ def _send(
         if position % text_of_every:
             sample.pieces.clear()
 
-    load = generate(traffic.dialect, requests, pace, bench.timeouts, bench.require_alive, finish)
+    dialect, load = traffic.dialect, None
+    for is_primer, some in itertools.groupby(requests, lambda request: request.is_primer):
+        if is_primer:  # One that fails costs only the hits that it would have brought.
+            generate(dialect, some, _PRIMERS_AT_ONCE, bench.timeouts, bench.require_alive)
+            continue
+        with ExitStack() as watched:
+            said = watched.enter_context(counters.watching(dialect)) if reads_counters else {}
+            load = generate(dialect, some, pace, bench.timeouts, bench.require_alive, finish)
+    assert load
     while uncounted:
         count_oldest()
-    return load
+    for sample in load.samples:
+        if sample.error not in (None, EMPTY):
+            sample.error = bench.scrub(str(sample.error))
+    return replace(load, counters=said)
+
+
+def probe_rate(bench: Bench, traffic: Traffic) -> float:
+    """Returns the requests a second that a few users get, for a search to begin with."""
+    level = Level(2 * _PROBE_USERS, concurrency=_PROBE_USERS)
+    load = _send(bench, traffic, _PROBE_USERS, traffic.again(level, level.requests))
+    return level.requests / load.duration_s
 
 
 def _warm_up(bench: Bench, traffic: Traffic, level: Level) -> tuple[Load, int]:
@@ -106,14 +141,16 @@ def measure(bench: Bench, traffic: Traffic, level: Level) -> Result:
         ).samples
 
     rate = level.request_rate
-    pace = users if rate is None else traffic.arrivals_s(level.requests, rate)
+    pace = users if rate is None else traffic.pace(level)
     if adapted := reply_length.adapted(traffic, warm_up.samples, try_out):
         return measure(bench, adapted, level)
     every = math.ceil(level.requests / reply_text.MOST_REPLIES)
-    load = _send(bench, traffic, pace, traffic.measured(level), every)
+    load = _send(bench, traffic, pace, traffic.measured(level), every, reads_counters=True)
     if adapted := reply_length.adapted(traffic, load.samples, try_out):
         return measure(bench, adapted, level)
     load = replace(load, offered_s=level.requests / rate if rate else 0)
+    if level.is_auto:
+        load = replace(load, sustained_s=steadiness.sustained_s(load.samples, load.offered_s))
     first = load.samples[: max(users, replay.FEWEST_REQUESTS)]
     opening_pace = pace if isinstance(pace, int) else pace[: len(first)]
     again = Replay(traffic, level, first, partial(_send, bench, traffic, opening_pace))
@@ -122,12 +159,14 @@ def measure(bench: Bench, traffic: Traffic, level: Level) -> Result:
 
 def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
     traffic, level = again.traffic, again.level
-    against_server = doubts.about_server(load, traffic, "error_rate" in bench.goal.limits)
+    allows_errors = "error_rate" in bench.goal.limits
+    shed = None if allows_errors else doubts.about_shedding(load, level)
+    against_server = doubts.about_server(load, traffic, allows_errors or bool(shed))
     against_client = doubts.about_client(load)
     found = [*against_server, *filter(None, [against_client])]
-    rate, slowdown = level.request_rate, None
-    if not found and rate and (backlog := steadiness.falls_behind(load.samples, rate)):
-        found.append(Doubt("overloaded", backlog))
+    rate, speed, slowdown = level.request_rate, traffic.speed(level), None
+    if not found and (behind := shed or doubts.about_pace(load, level, is_trace=bool(speed))):
+        found.append(behind)
     if not found and steadiness.seems_to_slow_down(warm_up.samples, load.samples, len(again.first)):
         slowdown = again.lasting_slowdown()
         if slowdown and slowdown.exceeds(steadiness.UNSTEADY):
@@ -137,13 +176,14 @@ def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
     succeeded = [sample for sample in load.samples if sample.error is None]
     counted = [sample.input_tokens for sample in succeeded if sample.input_tokens is not None]
     lengths = [sample.output_tokens for sample in succeeded if sample.output_tokens is not None]
+    delays_s = load.send_delays_s
     measurement = Measurement(
         workload=str(traffic.workload.name),
         concurrency=level.concurrency,
         request_rate=rate,
         requests=len(load.samples),
         duration_s=load.duration_s,
-        metrics=metrics.derive(load, bench.devices, bench.usd_per_hour),
+        metrics=metrics.derive(load, bench.devices, bench.usd_per_hour, bench.goal.limits),
         measured_by=MEASURED_BY,
         api=traffic.dialect.form,
         token_source=succeeded[0].token_source if succeeded else None,
@@ -154,13 +194,17 @@ def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
         output_tokens_mean=_mean(lengths),
         output_tokens_p50=statistics.median(lengths) if lengths else None,
         output_tokens_stdev=statistics.pstdev(lengths) if lengths else None,
-        stopping="normal" if traffic.why_not_forced else "forced",
+        stopping="normal" if any(sample.may_stop for sample in load.samples) else "forced",
         client_limited=against_client is not None,
         doubts=tuple(doubt.text for doubt in found),
         doubt_kinds=tuple(doubt.kind for doubt in found),
         pause_ms=metrics.pause_ms(succeeded),
         slowdown=slowdown,
         replies=reply_text.describe(succeeded),
+        speed=speed and float(f"{speed:.4g}"),
+        is_auto=level.is_auto,
+        send_delay_p99_ms=1000 * delays_s[len(delays_s) * 99 // 100] if delays_s else None,
+        goodput_limits=bench.goal.limits,
     )
     rejection = None
     if against_server:

@@ -1,11 +1,11 @@
 """Finds out how a server wants to be asked. OpenAI-compatible servers differ in the details."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from enginesweep.core.prompt import Chat, Form, Prompt
+from enginesweep.core.prompt import Form, Prompt
 from enginesweep.measure.prompts import Prompts
 from enginesweep.measure.stream import Sample, send
 
@@ -61,9 +61,11 @@ class Dialect:
         body |= {"model": self.model, "max_tokens": output_tokens, "temperature": 0, "stream": True}
         if body.get("logprobs") is True:
             body["top_logprobs"] = _TOP_TOKENS
-        if isinstance(prompt, Chat):
-            body["messages"] = [{"role": role, "content": said} for role, said in prompt.messages]
-            return json.dumps(body).encode()
+        if isinstance(prompt, Mapping):
+            body = {name: value for name, value in {**body, **prompt}.items() if value is not None}
+            if "messages" in body:
+                return json.dumps(body).encode()
+            prompt = body.pop("prompt")
         value = prompt if isinstance(prompt, bytes) else json.dumps(prompt).encode()
         around = _AS_MESSAGE if self.form == "chat" else _AS_PROMPT
         return around % (json.dumps(body).encode()[:-1], value)

@@ -1,13 +1,14 @@
 """Reasons not to believe a measurement, as pure functions of raw samples."""
 
 import heapq
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from enginesweep.core.config.workload import Level
 from enginesweep.core.prompt import text_of
 from enginesweep.core.records.run import DoubtKind
+from enginesweep.measure import steadiness
 from enginesweep.measure.load import Load
 from enginesweep.measure.requests import Traffic
 from enginesweep.measure.stream import EMPTY, Sample
@@ -15,6 +16,9 @@ from enginesweep.measure.stream import EMPTY, Sample
 # Below this the client's delays are scheduling noise, however short the measurement is.
 _NOTICEABLE_S = 0.25
 _PROMPTS_TO_COUNT = 16
+_BEHIND = 1.03
+"""A server that needs so many times as long as the arrivals took does not keep up."""
+_FEWEST_REQUEST_TIMES = 4
 
 
 class Doubt(NamedTuple):
@@ -29,21 +33,55 @@ def about_client(load: Load) -> Doubt | None:
         how = f"was stalled for {load.client_stalled_s:.2f} s of {duration_s:.2f} s"
     elif load.client_cpu_s > max(_NOTICEABLE_S, 0.9 * duration_s):
         how = f"needed {load.client_cpu_s / duration_s:.0%} of a core"
+    elif (delays_s := load.send_delays_s) and delays_s[len(delays_s) * 9 // 10] > _NOTICEABLE_S:
+        how = f"sent a tenth of its requests {delays_s[len(delays_s) * 9 // 10]:.2f} s late or more"
     else:
         return None
     return Doubt("client_limited", f"client-limited: the load generator {how}")
 
 
+def about_pace(load: Load, level: Level, *, is_trace: bool) -> Doubt | None:
+    """Says why an open loop does not show that the server keeps up, if it does not."""
+    if not (rate := level.request_rate):
+        return None
+    if not (level.is_auto or is_trace):
+        backlog = steadiness.falls_behind(load.samples, rate)
+        return Doubt("overloaded", backlog) if backlog else None
+    needed_s = steadiness.sustained_s(load.samples, load.offered_s)
+    # A stated speed is no search for the edge, and a short trace may end in a burst.
+    allowed_s = load.offered_s * _BEHIND if level.is_auto else load.offered_s * 1.1 + 2
+    if needed_s > allowed_s:
+        served = f"it served {len(load.samples) / needed_s:.3g}"
+        return Doubt(
+            "overloaded", f"it does not keep up with {rate:.4g} requests a second: {served}"
+        )
+    if level.is_auto and load.offered_s < _FEWEST_REQUEST_TIMES * steadiness.service_s(
+        load.samples
+    ):
+        return Doubt("too_short", "the level was over before a backlog could show")
+    return None
+
+
+def about_shedding(load: Load, level: Level) -> Doubt | None:
+    """A search overloads the server on purpose, so a full queue's refusals are only a miss."""
+    failed = [sample for sample in load.samples if sample.error]
+    if not level.is_auto or len(failed) in (0, len(load.samples)):
+        return None
+    if any(sample.http_status not in (429, 503) for sample in failed):
+        return None
+    return Doubt("overloaded", f"it turned away {len(failed)} of {len(load.samples)} requests")
+
+
 def about_server(load: Load, traffic: Traffic, errors_allowed: bool) -> list[Doubt]:
     """Returns the reasons to reject the trial, with errors first."""
     succeeded = [sample for sample in load.samples if sample.error is None]
-    shared_tokens = max(traffic.workload.shared_prefix_tokens, traffic.dialect.added_tokens)
-    is_own = bool(traffic.own_prompts)
+    shared_tokens = max(traffic.shared_tokens, traffic.dialect.added_tokens)
+    is_own = traffic.workload.has_own_requests
     found: tuple[tuple[DoubtKind, str | None], ...] = (
         ("errors", _errors(load.samples) if not errors_allowed or not succeeded else None),
-        ("reply_length", _wrong_outputs(succeeded, stops_normally=bool(traffic.why_not_forced))),
+        ("reply_length", _wrong_outputs(succeeded)),
         ("reply_length", _undelivered(succeeded)),
-        ("prompt_length", _cut_prompts(load, traffic) if is_own else _wrong_inputs(succeeded)),
+        ("prompt_length", _cut_prompts(succeeded, traffic) or _wrong_inputs(succeeded)),
         ("cache", None if is_own else _cache_hits(succeeded, shared_tokens)),
     )
     return [Doubt(kind, text) for kind, text in found if text]
@@ -80,19 +118,16 @@ def has_stopped_early(sample: Sample) -> bool:
     return is_short(sample) and sample.finish_reason not in (None, "length")
 
 
-def _wrong_outputs(samples: Sequence[Sample], *, stops_normally: bool) -> str | None:
+def _wrong_outputs(samples: Sequence[Sample]) -> str | None:
     if any(sample.output_tokens is None for sample in samples):
         return (
             "tokens cannot be counted: the server sends no usage figures, and the model has no "
             "tokenizer.json"
         )
 
-    short = [
-        s for s in samples if is_short(s) and (not stops_normally or s.finish_reason == "length")
-    ]
-    if stops_normally and 2 * sum((s.output_tokens or 0) < 2 for s in samples if is_short(s)) > len(
-        samples
-    ):
+    short = [s for s in samples if is_short(s) and (not s.may_stop or s.finish_reason == "length")]
+    at_once = [s for s in samples if s.may_stop and is_short(s) and (s.output_tokens or 0) < 2]
+    if 2 * len(at_once) > len(samples):
         return "most replies ended at once. Give the workload 'prompts' that the model answers"
     long = [sample for sample in samples if _surplus(sample) > _tolerance(sample) + 1]
     if not short and not long:
@@ -125,17 +160,17 @@ def _wrong_inputs(samples: Sequence[Sample]) -> str | None:
     return None
 
 
-def _cut_prompts(load: Load, traffic: Traffic) -> str | None:
+def _cut_prompts(samples: Sequence[Sample], traffic: Traffic) -> str | None:
     """Holds the server's count of the user's own prompts against the tokenizer's.
 
     A file may be too long to count in every trial. So it counts the longest prompts, and those
     with the fewest tokens for their length, which a cut one would be among.
     """
     counted: dict[str, int] = {}
-    texts = [text_of(own) for own in traffic.own_prompts[: len(load.samples)]]
-    for text, sample in zip(itertools.cycle(texts), load.samples):
+    for sample in samples:
         # A server that does not count prompts may say 0.
-        if sample.error is None and sample.input_tokens:
+        if sample.index_in_log is not None and sample.input_tokens:
+            text = text_of(traffic.log.requests[sample.index_in_log].body)
             counted[text] = min(sample.input_tokens, counted.get(text, sample.input_tokens))
     longest = heapq.nlargest(_PROMPTS_TO_COUNT, counted, key=len)
     thinnest = heapq.nlargest(_PROMPTS_TO_COUNT, counted, key=lambda t: len(t) / counted[t])

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import resource
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.errors import EnginesweepError, TrialFailure
+from enginesweep.core.metrics import Metrics
 from enginesweep.measure import stream
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.gaps import Gaps
@@ -36,11 +38,20 @@ class Load:
     offered_s: float = 0
     """For an open loop, the time that its arrivals stand for, the gap after the last included."""
     gaps: Gaps = field(default_factory=Gaps)
+    sustained_s: float | None = None
+    """If set, it stands for the duration: the time that the requests take of an endless load."""
+    counters: Metrics = field(default_factory=dict)
+    """What the server said of it."""
 
     @property
     def duration_s(self) -> float:
         busy_s = max(s.ended_s for s in self.samples) - min(s.sent_s for s in self.samples)
-        return max(busy_s, self.offered_s)
+        return self.sustained_s or max(busy_s, self.offered_s)
+
+    @property
+    def send_delays_s(self) -> list[float]:
+        """How long after its time each request of an open loop left, rising."""
+        return sorted(max(0, s.sent_s - s.due_s) for s in self.samples if s.due_s is not None)
 
 
 class _Sender:
@@ -57,10 +68,20 @@ class _Sender:
     def _hear(self, now_s: float) -> None:
         self.heard_s = max(self.heard_s, now_s)  # Streams are not read in the order of arrival.
 
-    async def send(self, request: Request) -> None:
-        sample = Sample(request.input_tokens, request.output_tokens)
+    async def send(
+        self, request: Request, due_s: float | None = None, before: asyncio.Task[None] | None = None
+    ) -> None:
+        """`before` is the conversation's turn before this one."""
+        sample = Sample(
+            request.input_tokens, request.output_tokens, request.may_stop, request.index_in_log
+        )
         position = len(self.samples)
         self.samples.append(sample)
+        if before and due_s is not None:
+            await before
+            await asyncio.sleep(request.delay_s)
+            due_s = time.monotonic()
+        sample.due_s = due_s
         async with self._turn:
             await asyncio.sleep(0)
         if not self.open_requests:
@@ -80,22 +101,26 @@ class _Sender:
         self.finish(position, sample)
 
     async def closed_loop(self, requests: Iterable[Request], users: int) -> None:
-        waiting = iter(requests)
+        waiting = itertools.groupby(requests, lambda request: request.conversation or object())
 
         async def user() -> None:
-            for request in waiting:
-                await self.send(request)
+            for _, turns in waiting:
+                for request in list(turns):
+                    await self.send(request)
 
         async with asyncio.TaskGroup() as group:
             for _ in range(users):
                 group.create_task(user())
 
     async def open_loop(self, requests: Iterable[Request], arrivals_s: Sequence[float]) -> None:
-        start_s = time.monotonic()
+        start_s, last_turns = time.monotonic(), dict[Hashable, asyncio.Task[None]]()
         async with asyncio.TaskGroup() as group:
             for request, arrival_s in zip(requests, arrivals_s, strict=False):
-                await asyncio.sleep(start_s + arrival_s - time.monotonic())
-                group.create_task(self.send(request))
+                await asyncio.sleep((due_s := start_s + arrival_s) - time.monotonic())
+                before = last_turns.get(request.conversation)
+                task = group.create_task(self.send(request, due_s, before))
+                if request.conversation:
+                    last_turns[request.conversation] = task
 
     async def watch(self, done: asyncio.Event, require_alive: Callable[[], None]) -> None:
         while not done.is_set():

@@ -1,6 +1,6 @@
 """Metrics, as pure functions of raw samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -45,7 +45,27 @@ def pause_ms(samples: Sequence[Sample]) -> float | None:
     return float(np.percentile(longest, 75, method="lower")) if longest else None
 
 
-def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> Metrics:
+def _is_good(sample: Sample, limits: Mapping[str, float]) -> bool:
+    """Tells whether the request met each latency's limit: of several, the one for its tail."""
+    times_s = {
+        "ttft": (sample.first_token_s or sample.sent_s) - sample.sent_s,
+        "tpot": tpot_s(sample) or 0,
+        "e2e": (sample.output_end_s or sample.ended_s) - sample.sent_s,
+        "itl": (sample.longest_gap_ms or 0) / 1000,
+    }
+    return all(
+        1000 * seconds
+        <= max((ms for n, ms in limits.items() if n.startswith(kind)), default=np.inf)
+        for kind, seconds in times_s.items()
+    )
+
+
+def derive(
+    load: Load,
+    devices: int = 1,
+    usd_per_hour: float | None = None,
+    limits: Mapping[str, float] | None = None,
+) -> Metrics:
     """Returns the load's metrics. `devices` and `usd_per_hour` are those of one replica.
 
     A failed request takes up time and delivers nothing, so failing never looks fast.
@@ -56,6 +76,13 @@ def derive(load: Load, devices: int = 1, usd_per_hour: float | None = None) -> M
     if not succeeded:
         return metrics
     metrics["requests_per_s"] = len(succeeded) / load.duration_s
+    good = sum(_is_good(sample, limits or {}) for sample in succeeded)
+    metrics["goodput_requests_per_s"] = good / load.duration_s
+    counted = [s for s in succeeded if s.input_tokens and s.cached_tokens is not None]
+    if counted:  # A server without counters may still say it in its usage figures.
+        cached = sum(s.cached_tokens or 0 for s in counted)
+        metrics["server_cache_hit_rate"] = cached / sum(s.input_tokens or 0 for s in succeeded)
+    metrics |= load.counters
     if all(sample.output_tokens is not None for sample in succeeded):
         rate = sum(sample.output_tokens or 0 for sample in succeeded) / load.duration_s
         metrics["output_tokens_per_s"] = rate

@@ -3,15 +3,15 @@
 import itertools
 import json
 import random
-from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
-from enginesweep.core.prompt import Chat, OwnPrompt, Prompt
+from enginesweep.core.prompt import Prompt
 from enginesweep.measure.lexicon import Lexicon
 from enginesweep.measure.prose import Prose
 
-_OPENING_TOKENS = 3
+OPENING_TOKENS = 3
 
 
 class Prompts:
@@ -21,7 +21,6 @@ class Prompts:
         self.lexicon = lexicon
         self._random = random.Random(seed)
         self._shared_seed = self._random.getrandbits(64)
-        self._draws = np.random.default_rng(self._random.getrandbits(64))
         self._words = self._random.sample(lexicon.words, len(lexicon.words))
         ids = self._random.sample(lexicon.ids, len(lexicon.ids))
         # Each token as JSON with its separator. NumPy pads them to one width with zero bytes.
@@ -29,32 +28,29 @@ class Prompts:
         self._id_cells = np.array([f"{token_id}," for token_id in ids], dtype=bytes)
         self._prose = Prose(lexicon)
         self._serials = itertools.count()
-        self._uses: Counter[OwnPrompt] = Counter()
-        self._marks: dict[int, str] = {}
+        self._sent: set[int] = set()
+        self.shared_serial = self.new_serial()
+        """Of the prefix that a workload's `shared_prefix_tokens` declares."""
 
-    def _opening(self, size: int) -> list[int]:
-        """Positions that spell a serial number, lowest digit first, so openings part early."""
-        serial = next(self._serials)
-        first = serial % size
-        return [
-            first,
-            (serial // size + 7 * first + 1) % size,
-            (serial // size**2 + 11 * first) % size,
-        ]
+    def synthetic_json(self, parts: Iterable[tuple[int, int]], *, as_ids: bool) -> bytes:
+        """Returns random tokens as a JSON value. It has no loop over them, for a clock may run.
 
-    def synthetic_json(self, tokens: int, shared_tokens: int = 0, *, as_ids: bool) -> bytes:
-        """Returns random tokens as a JSON value. It has no loop over them, for a clock may run."""
-        cells = self._id_cells if as_ids else self._word_cells
-        positions = self._draws.integers(len(cells), size=max(1, tokens) + _OPENING_TOKENS)
-        if shared := min(shared_tokens, tokens):
-            same = np.random.default_rng(self._shared_seed)
-            positions[:shared] = same.integers(len(cells), size=shared)
-        positions[max(0, shared) :][:_OPENING_TOKENS] = self._opening(len(cells))
-        joined = cells[positions[:-_OPENING_TOKENS]].tobytes().translate(None, b"\0")[:-1]
+        Each part is a serial number and a length. Parts of one number start alike.
+        """
+        cells, pieces = self._id_cells if as_ids else self._word_cells, []
+        for serial, tokens in parts:
+            drawn = np.random.default_rng((self._shared_seed, serial)).integers(
+                len(cells), size=tokens
+            )
+            drawn[:OPENING_TOKENS] = _opening(serial, len(cells))[:tokens]
+            pieces.append(cells[drawn].tobytes())
+        joined = b"".join(pieces).translate(None, b"\0")[:-1]
         return (b"[%b]" if as_ids else b'"%b"') % joined
 
     def synthetic(self, tokens: int, shared_tokens: int = 0, *, as_ids: bool) -> Prompt:
-        prompt: Prompt = json.loads(self.synthetic_json(tokens, shared_tokens, as_ids=as_ids))
+        shared = min(shared_tokens, tokens := max(1, tokens))
+        parts = (self.shared_serial, shared), (self.new_serial(), tokens - shared)
+        prompt: Prompt = json.loads(self.synthetic_json(parts, as_ids=as_ids))
         return prompt
 
     def prose(self, tokens: int, shared_tokens: int = 0) -> str:
@@ -65,27 +61,26 @@ class Prompts:
         own = self._prose.write(room - len(mark), self._random)
         return " ".join([shared, *mark, own]).strip()
 
-    def own(self, prompt: OwnPrompt) -> OwnPrompt:
-        """A user's prompt: as it is the first time, and after that behind a mark.
+    def are_new(self, texts: Iterable[str]) -> bool:
+        """Tells whether the server has had none of these as they are, and notes that it has now."""
+        hashes = set(map(hash, texts))
+        is_new = hashes.isdisjoint(self._sent)
+        self._sent |= hashes
+        return is_new
 
-        All prompts get the same mark on their nth use. So what they really share, such as a system
-        prompt, stays shared within one pass through the file, and nothing carries over to the next.
-        """
-        use = self._uses[prompt]
-        self._uses[prompt] += 1
-        if use == 0:
-            return prompt
-        if use not in self._marks:
-            self._marks[use] = self.new_mark()
-        return marked(prompt, self._marks[use])
+    def new_serial(self) -> int:
+        """Returns a number that stands for an opening which no prompt has had."""
+        return next(self._serials)
+
+    def mark(self, serial: int) -> str:
+        """Returns the opening as three words."""
+        return " ".join(self._words[at] for at in _opening(serial, len(self._words))) + " "
 
     def new_mark(self) -> str:
-        """Returns three words that no prompt has begun with."""
-        return " ".join(self._words[at] for at in self._opening(len(self._words))) + " "
+        return self.mark(self.new_serial())
 
 
-def marked(prompt: OwnPrompt, mark: str) -> OwnPrompt:
-    if isinstance(prompt, str):
-        return mark + prompt
-    (role, content), *rest = prompt.messages
-    return Chat(((role, mark + content), *rest))
+def _opening(serial: int, size: int) -> list[int]:
+    """Positions that spell a serial number, lowest digit first, so openings part early."""
+    first = serial % size
+    return [first, (serial // size + 7 * first + 1) % size, (serial // size**2 + 11 * first) % size]

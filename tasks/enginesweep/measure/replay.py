@@ -46,7 +46,7 @@ class Replay:
 
         Speculative decoding and the routing of experts both depend on the text.
         """
-        if self.traffic.workload.shared_prefix_tokens:
+        if self.traffic.shared_tokens:
             self._in_prose(1)  # The warm-up had cached the shared random tokens.
         samples = self._in_prose(len(self.first))
         found = [steadiness.slowdown(self.first, samples)]

@@ -48,6 +48,7 @@ def adapted(traffic: Traffic, samples: Sequence[Sample], warm_up: WarmUp) -> Tra
     """Returns the traffic with which to start the level again, if these samples call for that."""
     if traffic.why_not_forced:
         return None
+    samples = [sample for sample in samples if not sample.may_stop]
     short = list(filter(doubts.is_short, samples))
     if short and (stricter := _stricter(traffic, warm_up)):
         return stricter

@@ -1,16 +1,20 @@
 """Turns a workload and a load level into the requests to send."""
 
+import functools
 import itertools
+import json
 import math
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
-from enginesweep.core.config.workload import MAX_DISTINCT_LENGTHS, Level, Workload
-from enginesweep.core.prompt import OwnPrompt, Prompt, text_of
+from enginesweep.core.config.workload import Level, Workload
+from enginesweep.core.prompt import Prompt, RequestLog
+from enginesweep.measure import arrivals
 from enginesweep.measure.dialect import Dialect
-from enginesweep.measure.prompts import Prompts, marked
+from enginesweep.measure.documents import Documents
+from enginesweep.measure.prompts import OPENING_TOKENS, Prompts
 
 _BYTES_AHEAD = 16 << 20
 _BYTES_A_REQUEST = 200
@@ -22,6 +26,34 @@ class Request:
     body: bytes
     input_tokens: int | None
     output_tokens: int
+    may_stop: bool = False
+    """Whether `output_tokens` is only a cap."""
+    conversation: Hashable = None
+    """It waits for the reply to the request before it that has the same."""
+    delay_s: float = 0
+    """After that reply."""
+    index_in_log: int | None = None
+    is_primer: bool = False
+    """Primers come first, and are sent before the clock starts, to fill the prefix cache."""
+
+
+def made_ahead(requests: Iterable[Request], level: Level) -> Iterator[Request]:
+    """Makes many requests with the first, and the rest as they are needed.
+
+    So a short level costs nothing while its clock runs, and a long one no more memory.
+    """
+    waiting, ready, room = iter(requests), [], _BYTES_AHEAD
+    for request in waiting:
+        ready.append(request)
+        room -= len(request.body) + _BYTES_A_REQUEST
+        if room < 0 and len(ready) >= (level.concurrency or 1):
+            break
+    yield from itertools.chain(ready, waiting)
+
+
+@functools.lru_cache(maxsize=1)
+def _documents(text: str, prompts: Prompts) -> Documents:
+    return Documents(text, prompts.lexicon)
 
 
 @dataclass(frozen=True)
@@ -35,7 +67,7 @@ class Traffic:
     workload: Workload
     dialect: Dialect
     prompts: Prompts
-    own_prompts: Sequence[OwnPrompt] = ()
+    log: RequestLog = field(default_factory=RequestLog)
     seed: int = 0
     end_tokens: tuple[int, ...] = ()
     """The ids at which the model ends a reply."""
@@ -43,32 +75,15 @@ class Traffic:
     """Why it is sent with normal stopping, if it is."""
 
     def measured(self, level: Level) -> Iterator[Request]:
-        """Returns the level's requests. The first are made now, and the rest as they are needed.
-
-        So a short level costs nothing while its clock runs, and a long one no more memory.
-        """
-        outputs = self._lengths(level, "output")
-        if self.workload.input_tokens is None:
-            own = map(self.prompts.own, itertools.cycle(self.own_prompts))
-            requests = map(self._request, own, itertools.repeat(None), outputs)
-        else:
-            requests = map(self._synthetic, self._lengths(level, "input"), outputs)
-        ready, room = [], _BYTES_AHEAD
-        for request in requests:
-            ready.append(request)
-            room -= len(request.body) + _BYTES_A_REQUEST
-            if room < 0 and len(ready) >= (level.concurrency or 1):
-                break
-        return itertools.chain(ready, requests)
+        return made_ahead(self._in_new_words(level), level)
 
     def again(self, level: Level, count: int) -> list[Request]:
         """Returns the level's first requests in other words."""
-        outputs = self._lengths(level, "output")[:count]
-        if self.workload.input_tokens is not None:
-            return list(map(self._synthetic, self._lengths(level, "input"), outputs))
-        marks = [self.prompts.new_mark() for _ in range(0, count, len(self.own_prompts))]
-        own = (marked(prompt, mark) for mark in marks for prompt in self.own_prompts)
-        return list(map(self._request, own, itertools.repeat(None), outputs))
+        return list(itertools.islice(self._in_new_words(level), count))
+
+    def _in_new_words(self, level: Level) -> Iterator[Request]:
+        lengths = self._lengths(level, "input"), self._lengths(level, "output")
+        return map(self._synthetic, *lengths, itertools.count())
 
     def as_long_as(self, level: Level, counted: Sequence[int | None]) -> list[Request]:
         """Returns a synthetic level's first requests, with these prompt lengths where known."""
@@ -80,38 +95,38 @@ class Traffic:
         """Returns a synthetic level's first requests with plain English for their prompts."""
         # Where ids get no start token, text may.
         added = max(self.dialect.added_tokens, self.dialect.form == "ids")
-        shared = max(0, self.workload.shared_prefix_tokens - added)
+        shared = max(0, self.shared_tokens - added)
         inputs, outputs = self._lengths(level, "input")[:count], self._lengths(level, "output")
         texts = (self.prompts.prose(tokens - added, shared) for tokens in inputs)
         return list(map(self._request, texts, itertools.repeat(None), outputs))
 
     def warm_up(self, level: Level, users: int) -> list[Request]:
-        """Returns the measured shapes in other words: every prompt length, and every batch size.
+        """Returns the measured shapes in other words: every prompt length, and every batch size."""
+        inputs = sorted(set(self._lengths(level, "input")), reverse=True)
+        outputs = self._warm_up_outputs(level, users, len(inputs))
+        return list(map(self._synthetic, itertools.cycle(inputs), outputs))
 
-        The first `users` requests fill the batch and end one after another, which walks it through
-        the smaller sizes. Further ones are there for their prompt's length, so they end early.
-        """
+    def _warm_up_outputs(self, level: Level, users: int, shapes: int) -> list[int]:
+        """The first `users` requests fill the batch and end one after another, which walks it
+        through the smaller sizes. Further ones are there for their prompt, so they end early."""
         longest = self.workload.output_tokens.spread(level.requests)[-1]
         wave = [math.ceil(longest * (1 - user / users / 2)) for user in range(users)]
+        return wave + [min(longest, 2)] * (shapes - users)
 
-        def outputs(shapes: int) -> list[int]:
-            return wave + [min(longest, 2)] * (shapes - users)
+    def pace(self, level: Level) -> list[float]:
+        """Returns when each request of an open loop is due."""
+        assert level.request_rate
+        if level.is_auto:
+            return arrivals.typical(self._lengths(level, "output"), level.request_rate, self.seed)
+        return arrivals.poisson(level.requests, level.request_rate, self.seed)
 
-        if self.workload.input_tokens is None:
-            used = sorted(self.own_prompts[: level.requests], key=lambda own: -len(text_of(own)))
-            some = used[:: math.ceil(len(used) / MAX_DISTINCT_LENGTHS)]
-            return [
-                self._request(marked(own, self.prompts.new_mark()), None, output)
-                for own, output in zip(itertools.cycle(some), outputs(len(some)))
-            ]
-        inputs = sorted(set(self.workload.input_tokens.spread(level.requests)), reverse=True)
-        return list(map(self._synthetic, itertools.cycle(inputs), outputs(len(inputs))))
+    def speed(self, level: Level) -> float | None:
+        """Returns the level's multiple of the recorded pace, if there is one."""
+        return None
 
-    def arrivals_s(self, count: int, rate: float) -> list[float]:
-        """Returns Poisson arrivals, scaled so that this draw has exactly the rate asked for."""
-        generator = random.Random(f"{self.seed}/arrivals")
-        times = list(itertools.accumulate(generator.expovariate(1) for _ in range(count - 1)))
-        return [0, *(time * (count - 1) / rate / times[-1] for time in times)]
+    @property
+    def shared_tokens(self) -> int:
+        return self.workload.shared_prefix_tokens
 
     def _lengths(self, level: Level, purpose: Literal["input", "output"]) -> list[int]:
         tokens = self.workload.input_tokens if purpose == "input" else self.workload.output_tokens
@@ -119,13 +134,36 @@ class Traffic:
         lengths = tokens.spread(level.requests)
         return random.Random(f"{self.seed}/{purpose}").sample(lengths, len(lengths))
 
-    def _synthetic(self, input_tokens: int, output_tokens: int) -> Request:
-        prompt = self.prompts.synthetic_json(
-            input_tokens - self.dialect.added_tokens,
-            max(0, self.workload.shared_prefix_tokens - self.dialect.added_tokens),
-            as_ids=self.dialect.form == "ids",
+    def _synthetic(self, input_tokens: int, output_tokens: int, passage: int = -1) -> Request:
+        shared = max(0, self.shared_tokens - self.dialect.added_tokens)
+        prefix = [(self.prompts.shared_serial, -2, shared)] if shared else []
+        return self._filled(input_tokens, output_tokens, prefix, passage)
+
+    def _filled(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        prefix: list[tuple[int, int, int]],
+        passage: int,
+    ) -> Request:
+        """Each part of the prefix is a serial number, a passage of the documents, and a length."""
+        added, parts = self.dialect.added_tokens, list[tuple[int, int, int]]()
+        room = max(1, input_tokens - added)
+        for serial, name, tokens in [*prefix, (self.prompts.new_serial(), passage, room)]:
+            if tokens := min(tokens, room - sum(part[2] for part in parts)):
+                parts.append((serial, name, tokens))
+        if not self.log.documents:
+            lengths = [(serial, tokens) for serial, _, tokens in parts]
+            prompt = self.prompts.synthetic_json(lengths, as_ids=self.dialect.form == "ids")
+            return self._request(prompt, room + added, output_tokens)
+        documents = _documents(self.log.documents, self.prompts)
+        texts = (
+            self.prompts.mark(serial)
+            + documents.passage(f"{self.seed}/{name}", n - OPENING_TOKENS).lstrip()
+            for serial, name, n in parts
         )
-        return self._request(prompt, input_tokens, output_tokens)
+        # A passage splits into a few tokens more or fewer than it had within its document.
+        return self._request(json.dumps(" ".join(texts)).encode(), None, output_tokens)
 
     def _request(
         self, prompt: Prompt | bytes, input_tokens: int | None, output_tokens: int

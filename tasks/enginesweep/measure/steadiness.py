@@ -96,6 +96,28 @@ def overran(measurement: Measurement, workload: Workload) -> str | None:
     return f"it does not keep up with {rate:g} requests a second: it served {served:.3g}"
 
 
+def sustained_s(samples: Sequence[Sample], offered_s: float) -> float:
+    """Returns the time of an open loop's arrivals, with the backlog that they left.
+
+    That is how long even the quickest of the last requests waited, so a burst that the server
+    works off is none. Nor is the time in which the last replies end, which an endless load lacks.
+    """
+    sending_s = max(s.sent_s for s in samples) - min(s.sent_s for s in samples)
+    if not (times := _times(sorted(samples, key=lambda s: s.sent_s), _mean_length(samples))):
+        return max(offered_s, sending_s)
+    last, first = times[-max(3, len(times) // 10) :], times[: len(times) // 3 + 1]
+    queued_s = min(one.ttft for one in last) - min(one.ttft for one in times)
+    # A server without a queue slows all streams down instead.
+    slowed_s = min(one.decode for one in last) - _medians(first).decode
+    return max(offered_s, sending_s + queued_s + max(0, slowed_s))
+
+
+def service_s(samples: Sequence[Sample]) -> float:
+    """Returns the mean time of a request, without its wait in the queue."""
+    times = _times(samples, _mean_length(samples)) or [_Times(0, 0, 0)]
+    return statistics.fmean(one.decode for one in times) + min(one.ttft for one in times)
+
+
 def falls_behind(samples: Sequence[Sample], rate: float) -> str | None:
     """Says how an open loop's backlog grew, if it did so from each third of the level to the next.
 

@@ -28,6 +28,11 @@ class Sample:
 
     target_input_tokens: int | None
     requested_output_tokens: int
+    may_stop: bool = False
+    """Whether `requested_output_tokens` was only a cap."""
+    index_in_log: int | None = None
+    due_s: float | None = None
+    """When an open loop was to send it."""
     sent_s: float = 0
     first_token_s: float | None = None
     last_token_s: float | None = None

@@ -50,9 +50,7 @@ def _axis(name: str, values: Sequence[float] = ()) -> dict[str, Any]:
     return {"title": {"text": name}, "automargin": True, "gridcolor": "#e8ebef", **scale}
 
 
-def _figure(
-    install_hints: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: Any
-) -> Figure:
+def _figure(traces: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     common = {
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": _INK},
         "margin": {"l": 10, "r": 20, "t": 30, "b": 10},
@@ -61,7 +59,7 @@ def _figure(
         "hoverlabel": {"align": "left"},
         "showlegend": False,
     }
-    return {"data": install_hints, "layout": common | {"xaxis": x, "yaxis": y} | layout}
+    return {"data": traces, "layout": common | {"xaxis": x, "yaxis": y} | layout}
 
 
 def colours(ranking: Ranking) -> dict[Setup, str]:
@@ -134,7 +132,7 @@ def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
             sorted((p for p in group if p.is_pareto), key=lambda p: p.row.metrics[x] or 0)
         )
         line = {"color": _INK, "width": 1.2, "dash": "dot"}
-        install_hints = [points(edge) | {"mode": "lines", "line": line, "hoverinfo": "skip"}]
+        traces = [points(edge) | {"mode": "lines", "line": line, "hoverinfo": "skip"}]
         ranked_rows = list(dict.fromkeys([*group[:50], *edge, *_thinned(group)]))[::-1]
         marker = {
             "size": 11 if len(ranked_rows) < 200 else 6,
@@ -142,25 +140,21 @@ def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
             "symbol": ["circle" if ranked.score else "circle-open" for ranked in ranked_rows],
             "line": {"width": [0 if ranked.score else 2 for ranked in ranked_rows]},
         }
-        install_hints.append(
+        traces.append(
             points(ranked_rows)
             | _hover(ranking, ranked_rows)
             | {"mode": "markers", "marker": marker}
         )
         if leader := next((p for p in group if best and p.row.setup is best.row.setup), None):
-            install_hints.append(ring(leader, "best", "circle-open", 22, "top center"))
+            traces.append(ring(leader, "best", "circle-open", 22, "top center"))
         if live := next((ranked for ranked in group if ranked.row.setup.role), None):
-            install_hints.append(
-                ring(live, str(live.row.setup.role), "diamond-open", 24, "bottom center")
-            )
+            traces.append(ring(live, str(live.row.setup.role), "diamond-open", 24, "bottom center"))
         axes = (
             _axis(long_title(x), points(ranked_rows)["x"]),
             _axis(long_title(y), points(ranked_rows)["y"]),
         )
         shapes = _limit(ranking.goal, x, "x")
-        figures.append(
-            _figure(install_hints, *axes, shapes=shapes, title=_titled(name), height=400)
-        )
+        figures.append(_figure(traces, *axes, shapes=shapes, title=_titled(name), height=400))
     return figures
 
 
@@ -196,15 +190,15 @@ def cost(ranking: Ranking) -> list[Figure]:
 def _curve(
     ranking: Ranking, group: Sequence[RankedRow], palette: dict[Setup, str], load: str, metric: str
 ) -> list[Any]:
-    install_hints = []
+    traces = []
     for setup, colour in palette.items():
         own = [p for p in group if p.row.setup is setup and p.row.metrics.get(metric)]
         own = sorted((p for p in own if getattr(p.row, load)), key=lambda p: getattr(p.row, load))
         if own := own[:: len(own) // 100 + 1]:
             x, y = [getattr(p.row, load) for p in own], [p.row.metrics[metric] for p in own]
             style = {"mode": "lines+markers", "line": {"color": colour}}
-            install_hints.append({"x": x, "y": y} | style | _hover(ranking, own))
-    return install_hints
+            traces.append({"x": x, "y": y} | style | _hover(ranking, own))
+    return traces
 
 
 def curves(ranking: Ranking) -> list[Figure]:
@@ -215,18 +209,37 @@ def curves(ranking: Ranking) -> list[Figure]:
         group = [ranked for ranked in everything if ranked.row.setup in palette]
         for load, unit in (("concurrency", "users"), ("request_rate", "requests/s offered")):
             for metric in metrics[:3]:
-                install_hints = _curve(ranking, group, palette, load, metric)
-                if len(loads := sorted({x for trace in install_hints for x in trace["x"]})) < 2:
+                traces = _curve(ranking, group, palette, load, metric)
+                if len(loads := sorted({x for trace in traces for x in trace["x"]})) < 2:
                     continue
                 x = _axis(unit, loads)
                 if load == "concurrency" and len(loads) <= 10:
                     x |= {"tickmode": "array", "tickvals": loads}
-                y = _axis(long_title(metric), [y for trace in install_hints for y in trace["y"]])
+                y = _axis(long_title(metric), [y for trace in traces for y in trace["y"]])
                 shapes = _limit(ranking.goal, metric, "y")
                 figures.append(
-                    _figure(install_hints, x, y, shapes=shapes, title=_titled(name), height=300)
+                    _figure(traces, x, y, shapes=shapes, title=_titled(name), height=300)
                 )
     return figures
+
+
+def steps(
+    bins: tuple[list[float], list[float]],
+    x: str,
+    y: str,
+    shaded: Sequence[tuple[float, float]] = (),
+    *,
+    is_log: bool = False,
+) -> Figure:
+    """Draws a histogram from its edges and heights."""
+    edges, heights = bins
+    line = {"shape": "hv", "color": _COLOURS[0], "width": 1.5}
+    trace = {"x": edges, "y": [*heights, heights[-1]], "mode": "lines", "fill": "tozeroy"}
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "opacity": 0.3, "layer": "below"}
+    band |= {"fillcolor": _COLOURS[1], "line": {"width": 1, "color": _COLOURS[1]}}
+    shapes = [band | {"x0": start, "x1": end} for start, end in shaded]
+    across = _axis(x, edges if is_log else ())
+    return _figure([trace | {"line": line}], across, _axis(y), shapes=shapes, height=280)
 
 
 def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
@@ -248,7 +261,7 @@ def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
         return []
     promoted = [(night, own) for night, own in live if night.decision == "promoted"]
     star = {"symbol": "star", "size": 15, "color": _COLOURS[2]}
-    install_hints = [
+    traces = [
         trace("the run's best", [(night, night.best) for night in nights if night.best])
         | {"mode": "markers", "marker": {"symbol": "circle-open", "size": 11, "color": _GREY}},
         trace("the champion", live) | {"mode": "lines+markers", "line": {"color": _COLOURS[0]}},
@@ -256,6 +269,4 @@ def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
     ]
     x = {"title": {"text": "UTC"}, "type": "date", "automargin": True, "showgrid": False}
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
-    return [
-        _figure(install_hints, x, _axis(long_title(goal.metric)), showlegend=True, legend=legend)
-    ]
+    return [_figure(traces, x, _axis(long_title(goal.metric)), showlegend=True, legend=legend)]

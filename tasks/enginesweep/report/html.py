@@ -16,8 +16,11 @@ from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan
 from enginesweep.core.result_rows import Setup
 from enginesweep.report import charts, wording
+from enginesweep.report import traffic as traffic_report
+from enginesweep.selection import bottlenecks, sizing
 from enginesweep.selection.comparison import Comparison, RankedRow, Ranking, falls_behind
 from enginesweep.selection.effects import effects
+from enginesweep.selection.ranking import ScoredTrial
 from enginesweep.selection.traffic import Traffic
 
 _MOST_MODELS = 12
@@ -42,6 +45,7 @@ class RunDetails:
     """Why a setup did not win, where its figures do not tell."""
     nights: Sequence[charts.Night] = ()
     notes: Sequence[str] = ()
+    scored_trials: Sequence[ScoredTrial] = ()
 
 
 @functools.cache
@@ -109,7 +113,7 @@ def _section(
     }
 
 
-def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -117,14 +121,18 @@ def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["behind"] = functools.partial(falls_behind, goal=comparison.goal)
+    environment.filters["behind"] = lambda by: falls_behind(by, values["comparison"].goal)
+    return environment.get_template(template).render(plotly=_plotly(), **values)
+
+
+def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> str:
     rankings = [ranking for ranking in comparison.rankings if ranking.ranked_rows][:_MOST_MODELS]
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         comparison=comparison,
         details=details,
         sections=[_section(ranking, comparison.traffic, details) for ranking in rankings],
         trend=charts.trend(details.nights, comparison.goal) if details else [],
-        plotly=_plotly(),
         **values,
     )
 
@@ -148,4 +156,14 @@ def of_run(comparison: Comparison, details: RunDetails) -> str:
             word += f": {details.winner.label}"
         mood = "bad" if outcome.error else mood
     title = f"{plan.sweep.name}, run of {plan.created_at:%Y-%m-%d %H:%M} UTC"
-    return _page(comparison, details, title=title, verdicts=[(plan.model.id, word, reason, mood)])
+    sizings = sizing.sizings(plan, details.scored_trials, outcome.winner if outcome else None)
+    limited = ((s.trial.label, bottlenecks.explain(plan, s)) for s in details.scored_trials)
+    return _page(
+        comparison,
+        details,
+        title=title,
+        verdicts=[(plan.model.id, word, reason, mood)],
+        sizing=list(traffic_report.sizing_lines(sizings)),
+        traffic_tables={name: traffic_report.rows(one) for name, one in plan.traffic.items()},
+        bottlenecks=[pair for pair in limited if pair[1]][:_MOST_ROWS],
+    )

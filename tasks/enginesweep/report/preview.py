@@ -12,6 +12,7 @@ from rich.table import Table
 from enginesweep.core.config.space import Candidate, as_data
 from enginesweep.core.config.workload import level_name
 from enginesweep.core.records.run import Plan
+from enginesweep.report import traffic
 from enginesweep.report.progress import figure
 from enginesweep.search.prediction import Forecast
 
@@ -84,6 +85,7 @@ def as_json(preview: Preview) -> dict[str, Any]:
         "total": plan.sweep.size,
         "trials": sum(plan.slots.values()),
         "auto": _auto(plan),
+        "traffic": traffic.as_json(plan),
         "references": list(map(describe, preview.references)),
         "engine_checks": list(preview.engine_checks),
         "warnings": list(plan.warnings),
@@ -161,6 +163,10 @@ def show(preview: Preview, console: Console) -> None:
     checks += preview.engine_checks
     console.print(f"Quality: {'; '.join(checks) or 'not checked'}")
     console.print(f"Promotion: {sweep.promote.mode}\n")
+    for name, pinned in plan.traffic.items():
+        console.print(f"The traffic of {name}:", style="bold")
+        traffic.show(pinned, console)
+        console.print()
     _show_auto(plan, console)
     for number, planned in enumerate(preview.candidates[: min(trials, _SHOWN)], 1):
         live = "  (live now)" if planned.candidate == plan.incumbent else ""

@@ -3,7 +3,7 @@
 import functools
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
 from enginesweep.report import shortlist as shortlist_report
+from enginesweep.report import traffic
 from enginesweep.report.progress import figure
+from enginesweep.selection import bottlenecks, sizing
 from enginesweep.selection.ranking import ScoredTrial, rank
 from enginesweep.servers import KINDS, targets
 from enginesweep.store import reports
@@ -26,6 +28,7 @@ _HEADINGS = {
     "output_tokens_per_s": "tokens/s",
     "output_tokens_per_s_per_device": "tokens/s\n/device",
     "usd_per_million_tokens": "USD/M\ntokens",
+    "requests_per_s": "requests/s",
     "error_rate": "error\nrate",
 }
 _DECISIONS = {
@@ -58,6 +61,10 @@ class Results:
         """The run in which each reused trial was measured."""
         return {old.trial.number: old.run for old in self.run.reused()}
 
+    @property
+    def sizings(self) -> list[sizing.Sizing]:
+        return sizing.sizings(self.plan, self.scored_trials, self.outcome.winner)
+
     @functools.cached_property
     def report(self) -> str | None:
         """Where its HTML report is."""
@@ -79,11 +86,12 @@ class Results:
         return list(dict.fromkeys(found))
 
 
-def _trial_as_json(scored: ScoredTrial, reused_from: str | None) -> dict[str, Any]:
+def _trial_as_json(plan: Plan, scored: ScoredTrial, reused_from: str | None) -> dict[str, Any]:
     trial = scored.trial
     own = {"number", "label", "status", "reason", "failure", "engine_reused", "build_s"}
     own |= {"start_s", "settings", "toolchain", "device", "drift", "rejection"}
     left_out: dict[str, Any] = {"metrics": True, "replies": True, "real_text": {"replies"}}
+    left_out["goodput_limits"] = True
     return {
         **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
         **trial.model_dump(mode="json", include=own),
@@ -93,6 +101,7 @@ def _trial_as_json(scored: ScoredTrial, reused_from: str | None) -> dict[str, An
         "score": scored.score,
         "score_samples": scored.samples,
         "why_no_score": scored.why_not,
+        "bottlenecks": bottlenecks.explain(plan, scored),
         "measurements": [m.model_dump(exclude=left_out) | m.metrics for m in trial.measurements],
     }
 
@@ -101,7 +110,8 @@ def as_json(results: Results) -> dict[str, Any]:
     plan, outcome = results.plan, results.outcome
     reused = results.reused_from
     trials = {
-        s.trial.number: _trial_as_json(s, reused.get(s.trial.number)) for s in results.scored_trials
+        s.trial.number: _trial_as_json(plan, s, reused.get(s.trial.number))
+        for s in results.scored_trials
     }
     return {
         "name": plan.sweep.name,
@@ -111,6 +121,8 @@ def as_json(results: Results) -> dict[str, Any]:
         **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
         "warnings": results.warnings,
         "report": results.report,
+        "traffic": traffic.as_json(plan),
+        "sizing": list(map(asdict, results.sizings)),
         "picks": shortlist_report.as_json(results.run.all_trials(), plan.sweep),
         "winner": trials[outcome.winner] if outcome.winner else None,
         "trials": [trials[number] for number in sorted(trials) if number not in reused],
@@ -239,6 +251,8 @@ def show(results: Results, console: Console) -> None:
     for scored in results.scored_trials:
         if scored.why_not:
             console.print(f"{scored.trial.label}: {scored.why_not}", style="dim")
+    for line in traffic.sizing_lines(results.sizings):
+        console.print(line)
     show_outcome(results.outcome, console)
 
 

@@ -13,6 +13,7 @@ _TITLES = {
     "output_tokens_per_s": "tokens/s",
     "output_tokens_per_s_per_device": "tokens/s per device",
     "requests_per_s": "requests/s",
+    "goodput_requests_per_s": "good requests/s",
     COST: "USD/M tokens",
     "error_rate": "error rate",
 }

@@ -2,6 +2,7 @@
 
 import math
 
+from enginesweep.core import capacity
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Measurement, Trial
 
@@ -15,16 +16,17 @@ def _excess(sweep: Sweep, level: Measurement) -> float:
     return worst
 
 
-def _trusted(trial: Trial, workload: str | None) -> list[Measurement]:
+def _trusted(sweep: Sweep, trial: Trial, workload: str | None) -> list[Measurement]:
     levels = trial.measurements if trial.status == "ok" else ()
-    return [level for level in levels if level.workload == workload and not level.doubts]
+    own = [level for level in levels if level.workload == workload]
+    return [level for level in capacity.scoring(own, sweep.goal) if not level.doubts]
 
 
 def merit(sweep: Sweep, trial: Trial) -> float:
     """Returns the logarithm of its score, where more is better, or else minus infinity."""
     goal, total = sweep.goal, 0.0
     for workload in sweep.workloads:
-        within = [m for m in _trusted(trial, workload.name) if not _excess(sweep, m)]
+        within = [m for m in _trusted(sweep, trial, workload.name) if not _excess(sweep, m)]
         values = [m.metrics.get(goal.metric) or 0 for m in within]
         logs = [math.log(v) * (1 if goal.maximises else -1) for v in values if 0 < v < math.inf]
         total += workload.weight * max(logs, default=-math.inf)
@@ -34,6 +36,6 @@ def merit(sweep: Sweep, trial: Trial) -> float:
 def nearest_miss(sweep: Sweep, trial: Trial) -> float:
     """Returns the logarithm of how far it is beyond the limits, or infinity if unmeasured."""
     return max(
-        min((_excess(sweep, level) for level in _trusted(trial, w.name)), default=math.inf)
+        min((_excess(sweep, level) for level in _trusted(sweep, trial, w.name)), default=math.inf)
         for w in sweep.workloads
     )

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from enginesweep.core import capacity
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.metrics import Metrics
@@ -75,7 +76,10 @@ def _is_rankable(level: Measurement) -> bool:
 
 def best_level(levels: Sequence[Measurement], goal: Goal) -> tuple[Measurement, float]:
     """Returns the best level that meets the goal and 0, or else the nearest miss and its excess."""
-    best = min(filter(_is_rankable, levels), key=lambda level: _level_badness(level, goal))
+    best = min(
+        filter(_is_rankable, capacity.scoring(levels, goal)),
+        key=lambda level: _level_badness(level, goal),
+    )
     return best, _level_badness(best, goal)[0]
 
 
@@ -87,7 +91,7 @@ def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
     chosen = []
     for workload in sweep.workloads:
         own = [m for m in trial.measurements if m.workload == workload.name]
-        if not any(map(_is_rankable, own)):
+        if not any(map(_is_rankable, capacity.scoring(own, goal))):
             return ScoredTrial(trial, None, why_not=f"no trusted measurement under {workload.name}")
         chosen.append(best_level(own, goal))
     levels = tuple(level for level, _ in chosen)

@@ -25,10 +25,16 @@ _Level = tuple[str, str]
 """A workload's name and a load's."""
 
 
+def _level(measurement: Measurement) -> _Level:
+    """Searches for the capacity have no rate in common, so the levels of one count together."""
+    return measurement.workload, "its capacity" if measurement.is_auto else measurement.level
+
+
 def _by_level(trials: Sequence[Trial]) -> dict[_Level, list[Measurement]]:
     found: dict[_Level, list[Measurement]] = {}
     for measurement in (m for trial in trials for m in trial.measurements):
-        found.setdefault((measurement.workload, measurement.level), []).append(measurement)
+        if not (measurement.is_auto and measurement.doubts):
+            found.setdefault(_level(measurement), []).append(measurement)
     return found
 
 
@@ -155,7 +161,12 @@ def _loads_not_held(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[
     other = _by_level(theirs)
     for level, own in _by_level(ours).items():
         where = "{} at {}".format(*level)
-        if not own[0].request_rate or level not in other or falls_behind(other[level]):
+        if (
+            not own[0].request_rate
+            or own[0].is_auto
+            or level not in other
+            or falls_behind(other[level])
+        ):
             continue
         # Both got the same arrivals, so a short level shows more beside the rival than alone.
         own_s, other_s = (_median(m.duration_s for m in side) for side in (own, other[level]))
@@ -165,7 +176,7 @@ def _loads_not_held(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[
 
 
 def _scoring_levels(trials: Sequence[Trial], sweep: Sweep) -> set[_Level]:
-    return {(m.workload, m.level) for trial in trials for m in score_trial(trial, sweep).levels}
+    return {_level(m) for trial in trials for m in score_trial(trial, sweep).levels}
 
 
 def _freezes(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> Iterator[str]:
@@ -179,7 +190,7 @@ def _freezes(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> It
             1.5 * _metric(own, "ttft_p99_ms"), own[0].users * _metric(own, "ttft_p50_ms")
         )
         other = others.get(level) or [
-            m for key in scoring if key[0] == level[0] for m in others[key]
+            m for key in scoring if key[0] == level[0] for m in others.get(key, ())
         ]
         rival_ms = _median(m.pause_ms for m in other)
         if rival_ms:

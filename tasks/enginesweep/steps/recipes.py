@@ -1,5 +1,6 @@
 """Asks a candidate's backend how it is built and served, and whether it can work."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from enginesweep.backends import BACKENDS, option_types, script_digests
@@ -9,6 +10,8 @@ from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.digest import digest
 from enginesweep.core.hardware import Device
+from enginesweep.core.option_roles import speculation_in
+from enginesweep.core.placeholders import fill_keeping_type
 from enginesweep.core.records.run import Plan, Toolchain, Trial
 
 
@@ -67,6 +70,15 @@ def backend_objection(plan: Plan, candidate: Candidate) -> str | None:
 
 def recipe(plan: Plan, candidate: Candidate) -> Recipe:
     return BACKENDS[candidate.backend].recipe(job_of(plan, candidate))
+
+
+def speculation(plan: Plan, candidate: Candidate) -> str | None:
+    """Returns the option or flag with which the candidate speculates, if it does."""
+    space = plan.sweep.spaces[candidate.space]
+    fixed = BACKENDS[space.backend].fixed_settings(space)
+    values = defaultdict(lambda: True, candidate.options)  # Such as {engine_dir} will be set.
+    filled = {name: fill_keeping_type(value, values) for name, value in fixed.items()}
+    return speculation_in(filled | candidate.options)
 
 
 def devices_of(plan: Plan, trial: Trial) -> int:

@@ -1,12 +1,52 @@
-"""Users' own prompts, each set stored once under `prompts/<SHA-256>.jsonl`."""
+"""Users' own requests, each set stored once under `prompts/<SHA-256>.jsonl`."""
 
 import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from enginesweep.core.digest import file_sha256
 from enginesweep.core.errors import EnginesweepError
-from enginesweep.core.records.run import Record
+from enginesweep.core.prompt import LoggedRequest, RequestLog
+from enginesweep.core.records.run import FORMAT_VERSION, Record
 from enginesweep.store.objects import Store, parse
+
+_DEFAULTS = asdict(LoggedRequest())
+
+
+def _lines(log: RequestLog) -> Iterator[dict[str, Any]]:
+    if log.span_s or log.documents:
+        yield {"format_version": FORMAT_VERSION, "span_s": log.span_s, "documents": log.documents}
+    for kind, requests in (("primer", log.primers), ("request", log.requests)):
+        for request in requests:
+            if request.is_plain and kind == "request":  # As format 1 has it, with the same digest.
+                yield {"format_version": 1, **request.body}
+            else:
+                own = {k: v for k in _DEFAULTS if (v := getattr(request, k)) != _DEFAULTS[k]}
+                yield {"format_version": FORMAT_VERSION, kind: own}
+
+
+def dump(log: RequestLog) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in _lines(log)).encode()
+
+
+def load(file: Path) -> RequestLog:
+    lists: dict[str, list[LoggedRequest]] = {"request": [], "primer": []}
+    about = {}
+    with file.open("rb") as lines:
+        for line in map(json.loads, lines):
+            if line.pop("format_version") == 1:
+                lists["request"].append(LoggedRequest(line))
+            elif "documents" in line:
+                about = line
+            else:
+                ((kind, fields),) = line.items()
+                lists[kind].append(msgspec.convert(fields, LoggedRequest))
+    return RequestLog(lists["request"], lists["primer"], **about)
 
 
 def key_of(sha256: str) -> str:

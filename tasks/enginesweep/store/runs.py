@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from enginesweep.core.config.workload import Workload
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.fields import NAME_PATTERN
+from enginesweep.core.prompt import RequestLog
 from enginesweep.core.records.decisions import (
     Confirmation,
     Outcome,
@@ -81,6 +83,12 @@ class Run:
             key = self.key(f"prompts/{workload}.json")
             raise EnginesweepError(f"{self.store.uri(key)} is missing or damaged. Start a new run.")
         return prompts.fetch(self.store, sha256)
+
+    def request_log(self, workload: Workload) -> RequestLog:
+        """Returns what the workload takes from the user's files. It is empty if that is nothing."""
+        if not workload.has_own_requests:
+            return RequestLog()
+        return prompts.load(self.prompts_file(str(workload.name)))
 
     def production_snapshot(self) -> ProductionSnapshot | None:
         return self.store.read(self.key("production.json"), ProductionSnapshot)

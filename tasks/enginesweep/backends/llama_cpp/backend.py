@@ -129,6 +129,7 @@ def recipe(job: Job) -> Recipe:
         values |= {"alias": context.served_name, "host": LOOPBACK, "port": context.port}
         arguments = [word for flag, value in values.items() for word in (f"--{flag}", value)]
         env = job.space.environment(job.options)
+        arguments.append("--metrics")
         return toolchain.command(context.toolchain, "llama-server", *arguments, **env)
 
     return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)

@@ -69,7 +69,7 @@ SERVER = ServerProgram(
         "watermark_key(_b)?=.*": "is a secret, and sweep files are stored. Remove it.",
         "served_model_name=.*:.*": "has a colon, which SGLang keeps for naming LoRA adapters.",
     },
-    reporting=["enable_cache_report"],
+    reporting=["enable_cache_report", "enable_metrics"],
     ready_route="/ready",
     warm_up_s=lambda _: _COMPILE_S,
 )

@@ -177,9 +177,16 @@ def _engine_plan(job: Job, plan: Plan, position: int) -> Iterator[str]:
             raise Problem(problem, ("spaces", position, "profiles", name))
     _require_measurable(plan, space)
     for index, workload in enumerate(sweep.workloads):
-        if workload.prompts and plan.model.commit and "tokenizer.json" not in plan.model.files:
+        if workload.trace:
+            raise Problem(
+                "cannot be replayed by gptManagerBenchmark, which makes its own arrivals. Send the "
+                "file as 'prompts' at a 'request_rate', or use the serve recipe.",
+                ("workloads", index, "trace"),
+            )
+        has_text = workload.name in plan.real_text_workloads
+        if has_text and plan.model.commit and "tokenizer.json" not in plan.model.files:
             problem = "need a tokenizer.json to become token ids. Name one in 'inputs.tokenizer'."
-            raise Problem(problem, ("workloads", index, "prompts"))
+            raise Problem(problem, ("workloads", index, "text" if workload.text else "prompts"))
     if sweep.quality and sweep.quality.evaluator:
         raise Problem(
             "needs a server, and a compiled engine has none while it is measured. Remove it, or "
@@ -244,18 +251,6 @@ def _serve_plan(job: Job, plan: Plan) -> Iterator[str]:
         )
 
 
-def _speculation(space: Space, plan: Plan) -> Iterator[str]:
-    is_engine = options.recipe_of(space) == "engine"
-    name = "speculative_decoding_mode" if is_engine else yaml_options.SPECULATION
-    values = _values(space, name) if is_engine else list(yaml_options.speculations(space))
-    synthetic = [str(w.name) for w in plan.sweep.workloads if not w.prompts]
-    if synthetic and values:
-        yield (
-            f"'{name}' is measured on random tokens in {', '.join(synthetic)}, which say nothing "
-            "of what speculative decoding gains on real text. Give the workload your own 'prompts'."
-        )
-
-
 def plan(plan: Plan, position: int) -> list[str]:
     space, hardware, warnings = plan.sweep.spaces[position], plan.hardware[position], []
     tokens = plan.longest_request_tokens
@@ -272,13 +267,12 @@ def plan(plan: Plan, position: int) -> list[str]:
     is_defaulted = is_engine and None in space.grid.values.get("dtype", [None])
     if is_defaulted and effective.lacks_the_models_dtype(job):
         warnings.append(f"{space.hardware} has no bfloat16, so 'dtype' defaults to float16.")
-    shares = any(w.shared_prefix_tokens or w.prompts for w in plan.sweep.workloads)
+    shares = any(w.shared_prefix_tokens or w.prompts or w.trace for w in plan.sweep.workloads)
     if "enable_kv_cache_reuse" in map(yaml_options.usual_name, space.grid.varied) and not shares:
         warnings.append(
             "'enable_kv_cache_reuse' is swept, but no prompts share a prefix, so it can show no "
             "gain. Give a workload 'shared_prefix_tokens'."
         )
-    warnings += _speculation(space, plan)
     if is_engine:
         return [*warnings, *_engine_plan(job, plan, position)]
     if plan.model.trtllm_checkpoint is not None:

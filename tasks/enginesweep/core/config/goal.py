@@ -11,6 +11,7 @@ from enginesweep.core.metrics import METRIC_NAMES, THROUGHPUTS, samples_needed
 _OBJECTIVE_METRICS = {
     "throughput": "output_tokens_per_s",
     "throughput_per_device": "output_tokens_per_s_per_device",
+    "capacity": "requests_per_s",
     "latency": "tpot_p50_ms",
     "e2e_latency": "e2e_p50_ms",
     "cost": "usd_per_million_tokens",
@@ -21,10 +22,10 @@ LIMIT_NAMES = tuple(name for name in METRIC_NAMES if name not in THROUGHPUTS)
 class Goal(Section):
     """An objective and limits."""
 
-    objective: Literal["throughput", "throughput_per_device", "latency", "e2e_latency", "cost"] = (
-        "throughput"
-    )
-    """What to optimise. `latency` means tpot_p50_ms, and `e2e_latency` e2e_p50_ms."""
+    objective: Literal[
+        "throughput", "throughput_per_device", "capacity", "latency", "e2e_latency", "cost"
+    ] = "throughput"
+    """What to optimise. `capacity` means requests_per_s, and `latency` tpot_p50_ms."""
     limits: dict[str, Annotated[Number, Field(ge=0)]] = Field(
         default={}, json_schema_extra={"propertyNames": {"enum": list(LIMIT_NAMES)}}
     )
@@ -58,6 +59,11 @@ class Goal(Section):
     def metrics(self) -> tuple[str, ...]:
         """Every metric that the decision depends on."""
         return (self.metric, *self.limits)
+
+    @property
+    def load_limits(self) -> dict[str, float]:
+        """The limits that more load can only break."""
+        return {k: v for k, v in self.limits.items() if k != "usd_per_million_tokens"}
 
     @property
     def samples_needed(self) -> int:

@@ -6,8 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
 
+from enginesweep.core.config.traffic import Columns, PrometheusTraffic, TimeUnit
 from enginesweep.core.errors import Problem
 from enginesweep.core.fields import (
     Amount,
@@ -27,6 +35,10 @@ MAX_DISTINCT_LENGTHS = 32
 MAX_WORKLOADS = 32
 MAX_LEVELS = 64
 MAX_USERS = 50_000
+MAX_RATE = 10_000
+AUTO_REQUESTS = 384
+"""A level of a search for the capacity has about so many, unless they would take too long."""
+_SOURCES = ("input_tokens", "prompts", "trace", "prometheus")
 
 
 class Lengths(Section):
@@ -71,8 +83,22 @@ _Users = Annotated[
 ]
 _Concurrencies = Annotated[tuple[_Users, ...], Field(min_length=1, max_length=MAX_LEVELS)]
 _Rates = Annotated[
-    tuple[Annotated[Amount, Field(le=10_000)], ...], Field(min_length=1, max_length=MAX_LEVELS)
+    tuple[Annotated[Amount, Field(le=MAX_RATE)], ...], Field(min_length=1, max_length=MAX_LEVELS)
 ]
+_Pace = Annotated[
+    tuple[float, ...] | Literal["auto"],
+    PlainValidator(
+        lambda value: value if value == "auto" else _RATES.validate_python(listed(value)),
+        json_schema_input_type=Amount | _Rates | Literal["auto"],
+    ),
+    PlainSerializer(lambda value: value),
+]
+_RATES: TypeAdapter[tuple[float, ...]] = TypeAdapter(_Rates)
+
+
+def _newer_key(default: Any = None) -> Any:
+    """A key that a dump leaves out at its default, so that older sweeps keep their digests."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 @dataclass(frozen=True)
@@ -82,11 +108,40 @@ class Level:
     requests: int
     concurrency: int | None = None
     request_rate: float | None = None
+    is_auto: bool = False
+    """Whether it is a step in the search for the highest load that holds."""
 
 
-def level_name(concurrency: int | None, request_rate: float | None) -> str:
-    """Returns `c8` for eight users, and `r2.5` for 2.5 requests a second."""
+def level_name(
+    concurrency: int | None, request_rate: float | None, speed: float | None = None
+) -> str:
+    """Returns `c8` for eight users, `r2.5` for a rate, and `x2` for a trace at twice its pace."""
+    if speed:
+        return f"x{speed:.4g}"
     return f"c{concurrency}" if concurrency else f"r{request_rate:g}"
+
+
+_FOR_TRACES = ("trace",), "Remove it, or replay the file as a 'trace'."
+_HAS_A_PACE = (
+    ("input_tokens", "prompts", "prometheus"),
+    "Set its pace with 'speed', or send the file's requests as 'prompts'.",
+)
+_ONLY_WITH = {
+    "speed": _FOR_TRACES,
+    "window_s": _FOR_TRACES,
+    "time_unit": _FOR_TRACES,
+    "columns": (("trace", "prompts"), "Remove it."),
+    "concurrency": _HAS_A_PACE,
+    "request_rate": _HAS_A_PACE,
+    "headroom": (("trace", "prometheus"), "Remove it: only real traffic has a peak."),
+    "output_tokens": (_SOURCES[:3], "Remove it: production's replies give the lengths."),
+    "shared_prefix_tokens": (
+        ("input_tokens",),
+        "It applies to synthetic prompts only. Remove it: your own prompts share what they really "
+        "share.",
+    ),
+}
+"""The sources of requests that a key goes with, and the remedy for the others."""
 
 
 class Workload(Section):
@@ -98,11 +153,21 @@ class Workload(Section):
     """The length of synthetic prompts: a number, or {mean, stdev}."""
     prompts: str | None = None
     """A file of your own prompts, in place of `input_tokens`."""
-    output_tokens: TokenCount
-    """The length of each reply: a number, or {mean, stdev}."""
-    stopping: Literal["auto", "forced", "normal"] = Field(
-        default="auto", exclude_if=lambda stopping: stopping == "auto"
-    )
+    trace: str | None = _newer_key()
+    """A request log to replay: each request at its own time, with its own lengths."""
+    prometheus: PrometheusTraffic | None = _newer_key()
+    columns: Columns | None = _newer_key()
+    time_unit: TimeUnit | None = _newer_key()
+    """Of a trace's times. Default: by its format, or by the size of the numbers."""
+    window_s: Amount | None = _newer_key()
+    """How long a trace's replay lasts at its lowest speed. Default: 120."""
+    text: str | None = _newer_key()
+    """A file of your own documents, to fill prompts of which only the length is known."""
+    private: bool = _newer_key(True)
+    """Whether a server's log and errors are kept out of the store once it has your text."""
+    output_tokens: TokenCount = Lengths(mean=1024)
+    """The length of each reply: a number, or {mean, stdev}. A trace's requests have their own."""
+    stopping: Literal["auto", "forced", "normal"] = _newer_key("auto")
     """`normal` lets replies end before `output_tokens`. `auto` does so where a server must."""
     shared_prefix_tokens: Annotated[Integer, Field(ge=0)] = 0
     """How many of the input tokens all prompts have in common."""
@@ -116,10 +181,12 @@ class Workload(Section):
 
     The name of the batch size option, such as `max_batch_size`, stands for each candidate's value.
     """
-    request_rate: (
-        Annotated[_Rates, BeforeValidator(listed, json_schema_input_type=Amount | _Rates)] | None
-    ) = None
-    """Poisson arrivals a second, in place of `concurrency`. A list is a ladder."""
+    request_rate: _Pace | None = None
+    """Poisson arrivals a second. A list is a ladder, and `auto` finds the most that hold."""
+    speed: _Pace | None = _newer_key()
+    """Multiples of a trace's recorded pace, or `auto`. Default: 1."""
+    headroom: Annotated[Number, Field(ge=0, le=10)] = _newer_key(0.2)
+    """The replicas are counted for the traffic's peak and this share more."""
     requests: Annotated[Count, Field(le=1_000_000)] | None = None
     """Requests measured at each level. Default: five a user or 30 s of arrivals, at least 20."""
     weight: Amount = 1
@@ -127,21 +194,52 @@ class Workload(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.input_tokens is None) == (self.prompts is None):
-            raise Problem("needs either 'input_tokens' or 'prompts'. Give exactly one of them.")
-        if (self.concurrency is None) == (self.request_rate is None):
-            raise Problem("needs either 'concurrency' or 'request_rate'. Give exactly one of them.")
-        ladder = self.concurrency or self.request_rate or ()
-        if len(set(ladder)) < len(ladder):
-            key = "concurrency" if self.concurrency else "request_rate"
-            raise Problem(f"{list(ladder)} names a level twice. Remove one.", (key,))
-        if self.prompts is not None and self.shared_prefix_tokens:
-            raise Problem(
-                "applies to synthetic prompts only. Remove it: your own prompts share what they "
-                "really share.",
-                ("shared_prefix_tokens",),
-            )
+        for key in ("concurrency", "request_rate", "speed"):
+            if isinstance(ladder := getattr(self, key), tuple) and len(set(ladder)) < len(ladder):
+                raise Problem(f"{list(ladder)} names a level twice. Remove one.", (key,))
         return self
+
+    def check_as_written(self) -> None:
+        """Raises Problem for keys that do not go together.
+
+        A plan's workload may have them, since it gets its lengths and rates from its traffic.
+        """
+        sources = [key for key in _SOURCES if getattr(self, key) is not None]
+        if len(sources) != 1:
+            raise Problem(
+                "needs either 'input_tokens' or 'prompts', or else 'trace' or 'prometheus'. Give "
+                "exactly one of them."
+            )
+        (source,) = sources
+        for key, (allowed, remedy) in _ONLY_WITH.items():
+            if self.states(key) and source not in allowed:
+                raise Problem(f"does not go with '{source}'. {remedy}", (key,))
+        if source == "input_tokens" and not self.states("output_tokens"):
+            raise Problem("the key 'output_tokens' is missing. Add it.")
+        loads = (self.concurrency is not None) + (self.request_rate is not None)
+        if loads > 1 or (not loads and source in ("input_tokens", "prompts")):
+            raise Problem("needs either 'concurrency' or 'request_rate'. Give exactly one of them.")
+
+    def states(self, key: str) -> bool:
+        """Tells whether the sweep file gives this key a value."""
+        return key in self.model_fields_set and getattr(self, key) not in (None, 0)
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether its trials search for the highest load that holds."""
+        return "auto" in (self.request_rate, self.speed)
+
+    @property
+    def speeds(self) -> tuple[float, ...]:
+        """A trace's stated multiples of its pace. Empty for `auto`."""
+        return () if self.speed == "auto" else self.speed or (1,)
+
+    @property
+    def has_own_requests(self) -> bool:
+        """Whether a run stores a `RequestLog` for it."""
+        return any(
+            key is not None for key in (self.prompts, self.trace, self.prometheus, self.text)
+        )
 
     @property
     def named_levels(self) -> list[str]:
@@ -170,5 +268,7 @@ class Workload(Section):
                 for n in self.concurrency
             ]
             return [Level(requests(5 * n, n), concurrency=n) for n in sorted(set(users))]
+        if self.request_rate == "auto":  # Only a trial can tell. This stands for all that it may.
+            return [Level(requests(AUTO_REQUESTS, 1), request_rate=MAX_RATE, is_auto=True)]
         rates = sorted(self.request_rate or ())
         return [Level(requests(math.ceil(30 * rate), 1), request_rate=rate) for rate in rates]

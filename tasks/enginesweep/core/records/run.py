@@ -19,6 +19,7 @@ from enginesweep.core.errors import FailureKind
 from enginesweep.core.hardware import Device, Hardware
 from enginesweep.core.metrics import Metrics
 from enginesweep.core.model import CHECKPOINT_OPTION, Model
+from enginesweep.core.records.traffic import PinnedTraffic
 
 FORMAT_VERSION = 2
 UNKNOWN_VERSION = "unknown"
@@ -26,7 +27,14 @@ UNKNOWN_VERSION = "unknown"
 
 TrialStage = Literal["prepare", "build", "start", "measure"]
 DoubtKind = Literal[
-    "errors", "reply_length", "prompt_length", "cache", "client_limited", "overloaded", "unsteady"
+    "errors",
+    "reply_length",
+    "prompt_length",
+    "cache",
+    "client_limited",
+    "overloaded",
+    "unsteady",
+    "too_short",
 ]
 """Why a level's figures cannot be ranked."""
 RejectionKind = Literal[DoubtKind, "probe_errors", "quality", "evaluator", "settings"]
@@ -87,10 +95,21 @@ class Plan(Record):
     """The other checkpoints of the model, by the value of the option that names them."""
     reasons: dict[int, dict[str, str]] = {}
     """For each space that was written with `auto`: why it has an option, or why it has not."""
+    traffic: dict[str, PinnedTraffic] = {}
+    """For each workload with a `trace` or `prometheus`."""
+    real_text_workloads: tuple[str, ...] = ()
+    """Those whose prompts are the user's text, and not random tokens."""
+    predicted_rates: dict[int, dict[str, float]] = {}
+    """Where each space begins its search for a workload's capacity, if a data sheet tells."""
 
     def other_checkpoint(self, options: Options) -> Model | None:
         """Returns what a candidate serves in place of the sweep's model, if anything."""
         return self.checkpoints.get(str(options.get(CHECKPOINT_OPTION)))
+
+    @property
+    def synthetic_workloads(self) -> list[str]:
+        names = (str(workload.name) for workload in self.sweep.workloads)
+        return [name for name in names if name not in self.real_text_workloads]
 
     @property
     def is_new_model(self) -> bool:
@@ -273,10 +292,18 @@ class Measurement(Part):
     """With `normal`, replies ended by themselves, and the workload's length was only their cap."""
     output_tokens_p50: float | None = None
     output_tokens_stdev: float | None = None
+    speed: float | None = None
+    """Of a trace: the multiple of its recorded pace."""
+    is_auto: bool = False
+    """Whether it is a step in the search for the highest load that holds."""
+    send_delay_p99_ms: float | None = None
+    """How long after their time the requests of an open loop left."""
+    goodput_limits: dict[str, float] = {}
+    """The limits by which `goodput_requests_per_s` was counted."""
 
     @property
     def level(self) -> str:
-        return level_name(self.concurrency, self.request_rate)
+        return level_name(self.concurrency, self.request_rate, self.speed)
 
     @property
     def is_overloaded(self) -> bool:

@@ -169,7 +169,7 @@ def _prefix_cache(s: Situation, offer: Offer, _: _Sizing) -> _Values:
 
 
 def _speculation(s: Situation, offer: Offer, _: _Sizing) -> _Values:
-    if not all(workload.prompts for workload in s.workloads):
+    if not s.has_real_text:
         return (), "Synthetic prompts cannot show what it gains on real text."
     lightest = [n for w in s.workloads for n in w.concurrency or () if isinstance(n, int)]
     users = min(lightest, default=s.users) if s.wants_latency else s.users

@@ -16,6 +16,8 @@ from enginesweep.search.heuristic import meaning
 _GPUS_IN_A_MACHINE = 8
 _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64)
 _MOST_SIZES = 4
+_OF_A_REPLICA = ("throughput", "capacity")
+"""The objectives that count a whole replica's speed, whatever it costs."""
 _LEAST_SHARD_BYTES = GIB
 """Below this, a device spends longer on exchanging results than it saves on reading weights."""
 _PCIE_GB_S = 64
@@ -99,7 +101,7 @@ def devices_to_try(s: Situation, weights: Sequence[float]) -> list[int]:
     plain = next((n for n in fitting if s.fits(max(weights), n)), fitting[-1])
     roomy = next((n for n in fitting if n >= plain and s.holds_load(max(weights), n)), fitting[-1])
     is_hurried = s.wants_latency or s.has_limit("ttft", "tpot", "itl", "e2e")
-    uses_machine = s.wants_latency or s.goal.objective == "throughput"
+    uses_machine = s.wants_latency or s.goal.objective in _OF_A_REPLICA
     if uses_machine and s.hardware and s.hardware.max_devices:
         most = most_devices(s)
     else:
@@ -139,7 +141,7 @@ def _with_data_ranks(s: Situation, tensor: Suggestion, sizes: list[int]) -> Advi
         counts, why = [n for n in sizes if n > 1 and _is_busy(s, n)], _WHY_OWN_REQUESTS
         rule = f"{tp} in {sizes} if {dp} == 1 else {tp} == 1"
         tensor = replace(tensor, values=sorted({1, *sizes}))
-    elif s.goal.objective == "throughput" and s.hardware and s.hardware.max_devices and is_dense:
+    elif s.goal.objective in _OF_A_REPLICA and s.hardware and s.hardware.max_devices and is_dense:
         counts = sorted(machine // n for n in sizes if 2 <= machine // n <= (s.users or machine))
         why = f"Copies of the model can fill the {machine} devices without exchanging results."
         rule = f"{dp} == 1 or {dp} == {machine} // {tp}"

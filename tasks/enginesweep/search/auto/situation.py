@@ -40,6 +40,8 @@ class Situation:
     """What the baseline names. None if the space has none."""
     checkpoints: Sequence[Model] = ()
     """Other checkpoints that the space tries."""
+    has_real_text: bool = False
+    """Whether no workload's prompts are random tokens."""
 
     def is_open(self, role: Role) -> bool:
         """Tells whether the backend has the role, and the sweep file leaves it to `auto`."""
@@ -101,7 +103,8 @@ class Situation:
 
     def _open_requests(self, workload: Workload) -> int:
         """By Little's law, on the fewest devices that hold the weights as they come."""
-        rate, most = max(workload.request_rate or ()), workload.levels({})[-1].requests
+        heaviest = workload.levels({})[-1]
+        rate, most = heaviest.request_rate or 0, heaviest.requests
         tensor = math.ceil(1.25 * self.weight_bytes() / (self.memory_bytes or math.inf)) or 1
         bits = meaning.checkpoint_bits(self.model) or 16
         setup = self._setup(workload, tensor, users=most, request_rate=rate, weight_bits=bits)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from enginesweep.core import capacity
 from enginesweep.core.metrics import LATENCIES
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.search.heuristic.coding import Ints
@@ -57,8 +58,25 @@ def _has(measurement: Measurement, metric: str) -> bool:
     return 0 < (measurement.metrics.get(metric) or 0) < math.inf
 
 
+def _limits(layout: Layout) -> dict[str, float]:
+    """A capacity is inside the limits on latency by its definition, so those need no forecast."""
+    is_auto = all(workload.is_auto for workload in layout.sweep.workloads)
+    limits = layout.sweep.goal.limits.items()
+    return {n: v for n, v in limits if n != "error_rate" and (n == _COST or not is_auto)}
+
+
+def _levels(layout: Layout, trial: Trial) -> list[Measurement]:
+    """Of a search for the capacity, only the level that scored."""
+    goal, found = layout.sweep.goal, list[Measurement]()
+    for workload in layout.sweep.workloads:
+        own = [m for m in trial.measurements if m.workload == workload.name]
+        scoring = capacity.scoring(own, goal)
+        found += [m for m in scoring if not m.is_auto or capacity.holds(m, goal)]
+    return found
+
+
 def _needed(layout: Layout) -> list[str]:
-    names = [name for name in layout.sweep.goal.metrics if name != "error_rate"]
+    names = [layout.sweep.goal.metric, *_limits(layout)]
     return list(dict.fromkeys(PACE if family(name) == "pace" else name for name in names))
 
 
@@ -73,25 +91,32 @@ def gather(
         for trial in sorted(trials, key=lambda trial: -merit(layout.sweep, trial)):
             usable = [
                 m
-                for m in trial.measurements
-                if m.workload in workloads and not m.doubts and all(_has(m, n) for n in metrics)
+                for m in _levels(layout, trial)
+                if not m.doubts and all(_has(m, n) for n in metrics)
             ]
             # A ladder ends where the limits break, so its last levels tell the most.
             found += [(is_stale, depth // 2, trial, m) for depth, m in enumerate(reversed(usable))]
     found = sorted(found, key=lambda entry: entry[:2])[:_MAX_POINTS]
     levels = [measurement for *_, measurement in found]
-    for name in _HELPFUL:
+    for name in () if any(m.is_auto for m in levels) else _HELPFUL:
         is_new = family(name) not in map(family, metrics)
         is_implied = family(name) == "e2e" and len(metrics) > 1
         if is_new and not is_implied and all(_has(m, name) for m in levels):
             metrics.append(name)
     values = np.array([[m.metrics[name] for name in metrics] for m in levels], dtype=float)
     signs = [-1 if name == PACE else 1 for name in metrics]
+    rows = layout.rows([trial.candidate for _, _, trial, _ in found])
+    indices = np.array([workloads[m.workload] for m in levels], dtype=np.intp)
+    users = np.array([m.concurrency or m.requests for m in levels], dtype=float)
+    is_auto = np.array([m.is_auto for m in levels], dtype=bool)
+    for index in set(indices[is_auto].tolist()):
+        own = is_auto & (indices == index)
+        users[own] = layout.users_at_capacity(index, rows[own])
     points = Points(
-        rows=layout.rows([trial.candidate for _, _, trial, _ in found]),
-        workloads=np.array([workloads[m.workload] for m in levels], dtype=np.intp),
-        users=np.array([m.concurrency or m.requests for m in levels], dtype=float),
-        request_rate=np.array([m.request_rate or 0 for m in levels], dtype=float),
+        rows=rows,
+        workloads=indices,
+        users=users,
+        request_rate=np.array([m.request_rate or 0 for m in levels], dtype=float) * ~is_auto,
         is_stale=np.array([entry[0] for entry in found], dtype=float),
     )
     return Evidence(metrics, points, np.log(values.reshape(-1, len(metrics))) * signs)
@@ -104,7 +129,10 @@ def judge(
 
     The last three axes of `figures` are rows, levels and metrics.
     """
-    goal = layout.sweep.goal
+    goal, workloads = layout.sweep.goal, layout.sweep.workloads
+    # Known figures have one level a row, of any workload.
+    levels = layout.level_workloads[: figures.shape[-2]]
+    is_stated = np.array([not workload.is_auto for workload in workloads])[levels]
 
     def of(metric: str) -> Floats:
         if family(metric) != "pace":
@@ -112,10 +140,15 @@ def judge(
         pace = figures[..., metrics.index(PACE)]
         if metric == _COST:
             return pace + np.log(layout.usd_per_hour(rows) / 3600 * 1e6)[:, None]
+        if metric == "requests_per_s":
+            lengths: Floats = np.log([workload.output_tokens.mean for workload in workloads])
+            return pace + lengths[levels]
         return pace if metric == PACE else pace + np.log(layout.devices(rows))[:, None]
 
-    limits = {name: bound for name, bound in goal.limits.items() if name != "error_rate"}
-    excess = {name: of(name) - math.log(max(bound, 1e-9)) for name, bound in limits.items()}
+    excess = {
+        name: np.where(is_stated | (name == _COST), of(name) - math.log(max(bound, 1e-9)), -1)
+        for name, bound in _limits(layout).items()
+    }
     return -of(goal.metric), excess
 
 

@@ -39,10 +39,12 @@ def forecasts(state: SearchState, candidates: Sequence[Candidate]) -> list[Forec
     def level(row: int, workload: int) -> PredictedLevel:
         best = np.where(layout.level_workloads == workload, merits[row], -np.inf).argmax()
         pace_s, ttft_ms, tpot_ms = np.exp(figures[row, best, : len(_SHOWN)])
+        own, rate = layout.sweep.workloads[workload], float(rates[row, best])
+        rate = _rounded(1 / pace_s / own.output_tokens.mean) if own.is_auto else rate
         return PredictedLevel(
-            workload=str(layout.sweep.workloads[workload].name),
-            concurrency=None if rates[row, best] else int(users[row, best]),
-            request_rate=float(rates[row, best]) or None,
+            workload=str(own.name),
+            concurrency=None if rate else int(users[row, best]),
+            request_rate=rate or None,
             output_tokens_per_s=_rounded(1 / pace_s),
             ttft_ms=_rounded(ttft_ms),
             tpot_ms=_rounded(tpot_ms),

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.fields import Scalar
 from enginesweep.core.hardware import Hardware
+from enginesweep.core.metrics import LATENCIES
 from enginesweep.core.model import Model
 from enginesweep.core.model_shape import Shape
 from enginesweep.core.option_roles import NUMBER_FORMATS, PARALLEL_SIZES
 from enginesweep.core.option_roles import OptionRole as Role
-from enginesweep.search.heuristic import meaning
+from enginesweep.search.heuristic import meaning, roofline
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.roofline import Floats, Setup
@@ -173,10 +174,34 @@ class Layout(Coding):
         ladder = []
         for index, workload in enumerate(self.sweep.workloads):
             ladder += [(index, users(level), 0.0) for level in workload.concurrency or ()]
-            if workload.request_rate:
+            if workload.is_auto:
+                ladder.append((index, functools.partial(self.users_at_capacity, index), 0.0))
+            elif workload.request_rate:
                 levels = workload.levels({})
                 ladder += [(index, users(one.requests), one.request_rate or 0) for one in levels]
         return ladder
+
+    def users_at_capacity(self, workload: int, rows: Ints) -> Floats:
+        """Returns the users whose throughput stands for a capacity: the most within the limits."""
+        counts, size = 2.0 ** np.arange(11), 11 * len(rows)
+        loads = np.tile(counts, len(rows)), np.zeros(size), np.zeros(size)
+        points = Points(np.repeat(rows, len(counts), axis=0), np.full(size, workload), *loads)
+        figures = roofline.predict(
+            self.shape, self.setup(points), roofline.Constants(), np.zeros(len(roofline.TERMS))
+        )
+        # Without a data sheet, predicted times say nothing of where the limits lie.
+        is_known = np.array(list(map(self.has_data_sheet, range(len(self.spaces)))))[
+            points.rows[:, 0]
+        ]
+        speeds = figures.tokens_per_s
+        for name, bound in self.sweep.goal.limits.items():
+            if (kind := name.partition("_")[0].replace("itl", "tpot")) in LATENCIES:
+                speeds = np.where(
+                    is_known & (1000 * getattr(figures, f"{kind}_s") > bound), 0, speeds
+                )
+        speeds = speeds.reshape(len(rows), len(counts))
+        users: Floats = counts[(speeds >= 0.95 * speeds.max(axis=1, keepdims=True)).argmax(axis=1)]
+        return users
 
     @property
     def level_workloads(self) -> Ints:

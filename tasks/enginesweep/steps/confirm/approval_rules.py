@@ -8,6 +8,7 @@ from enginesweep.core.option_roles import PRECISIONS, usual_role
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.selection import regressions
 from enginesweep.selection.verdict import Evidence, same_workers
+from enginesweep.steps.confirm import speculation
 from enginesweep.steps.reuse import history
 from enginesweep.store.ledger import freeze_of
 from enginesweep.store.objects import Store
@@ -36,6 +37,8 @@ def about_figures(evidence: Evidence, winner: Trial) -> str | None:
     measured = [trial for trial in theirs if trial.status == "ok"]
     if concern := regressions.concern([winner, *rounds], measured, plan.sweep):
         return concern
+    if unjudged := speculation.on_random_tokens(plan, winner, live):
+        return unjudged
     if live is None:
         return None
     if unfair := _unfair(evidence, winner, live):

@@ -149,6 +149,7 @@ def _suggestions(plan: Plan, job: Job, auto: AutoOptions, *, is_seen: bool) -> l
         given=given,
         live=None if space.baseline is None else by_role,
         checkpoints=[plan.checkpoints[str(one)] for one in others if one in plan.checkpoints],
+        has_real_text=not plan.synthetic_workloads,
     )
     advice = advise(situation)
     extras = (one for one in auto.extras(job, advice) if not _is_among(one.name, decided))

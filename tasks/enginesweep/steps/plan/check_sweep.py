@@ -1,9 +1,9 @@
 """Checks a sweep against its model and its servers, before anything is built."""
 
-import math
+import operator
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from enginesweep.backends import BACKENDS
@@ -12,61 +12,51 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
-from enginesweep.core.prompt import Chat, OwnPrompt, text_of
+from enginesweep.core.prompt import Body, RequestLog, whole_text_of
 from enginesweep.core.records.run import Plan
 from enginesweep.host import settings
 from enginesweep.measure.lexicon import lexicon_of
+from enginesweep.measure.prompts import OPENING_TOKENS
 from enginesweep.models import downloads
-
-_CHARS_AT_A_TIME = 100_000
-# Room in a user's prompt for a start token and our mark, and in each message for a chat template.
-_MARK_TOKENS = 6
-_TEMPLATE_TOKENS = 32
-# Enough for an opening that no other prompt has.
-_OPENING_TOKENS = 3
+from enginesweep.steps.traffic import requests
+from enginesweep.steps.traffic.requests import Context
 
 
-def _count_tokens(text: str, model: Model) -> int:
-    """Counts a piece at a time, since a tokenizer takes a hundred times its input's memory."""
-    count, tokens = lexicon_of(model).count, 0
-    for start in range(0, len(text), _CHARS_AT_A_TIME):
-        if model.context_tokens and tokens > model.context_tokens:
-            return tokens * len(text) // start  # It is refused, so an estimate will do.
-        piece = text[start : start + _CHARS_AT_A_TIME]
-        tokens += count(piece) or math.ceil(len(piece) / 4)
-    return tokens
-
-
-def _longest_own_prompt(prompts: Sequence[OwnPrompt], model: Model) -> int:
-    def tokens(prompt: OwnPrompt) -> int:
-        template = _TEMPLATE_TOKENS * len(prompt.messages) if isinstance(prompt, Chat) else 0
-        return _count_tokens(text_of(prompt), model) + template + _MARK_TOKENS
-
-    longest = 0
-    for prompt in dict.fromkeys(prompts):
-        if (longest := max(longest, tokens(prompt))) > (model.context_tokens or math.inf):
+def _longest_own_prompt(bodies: Iterable[Body], model: Model) -> int:
+    context, longest = Context(lexicon_of(model), model.context_tokens), 0
+    for text, room in dict.fromkeys((whole_text_of(b), requests.room_around(b)) for b in bodies):
+        if not context.fits(longest := max(longest, context.count(text) + room)):
             break
     return longest
 
 
 def _longest_request(
-    sweep: Sweep, workload: Workload, model: Model, own_prompts: Sequence[OwnPrompt]
+    sweep: Sweep, workload: Workload, model: Model, log: RequestLog
 ) -> tuple[int, int]:
-    """The longest prompt, and the longest reply."""
+    """The longest prompt, and the most context that a request needs."""
     counts = {level.requests for level in sweep.levels(workload)}
     outputs = [n for count in counts for n in workload.output_tokens.spread(count)]
+    used = log.requests[: None if workload.is_auto else max(counts)]
     if max(outputs) < 2 and any(name.startswith("tpot") for name in sweep.goal.metrics):
         problem = "the goal needs tpot, which one token does not have. Ask for at least 2."
         raise Problem(problem, ("output_tokens",))
     if workload.input_tokens is None:
-        key, longest = "prompts", _longest_own_prompt(own_prompts[: max(counts)], model)
+        key, longest = "prompts", _longest_own_prompt((one.body for one in used), model)
+    elif used:  # They have been counted, and those that do not fit are left out.
+        prompts = list(map(requests.prompt_tokens, used))
+        replies = (requests.longest_reply(one, workload) for one in used)
+        needed = [
+            *map(operator.add, prompts, replies),
+            *(requests.prompt_tokens(p) + 1 for p in log.primers),
+        ]
+        return max(prompts), max(needed)
     else:
         inputs = [n for count in counts for n in workload.input_tokens.spread(count)]
         key, longest = "input_tokens", max(inputs)
-        if 0 < workload.shared_prefix_tokens > min(inputs) - _OPENING_TOKENS:
+        if 0 < workload.shared_prefix_tokens > min(inputs) - OPENING_TOKENS:
             raise Problem(
                 f"{workload.shared_prefix_tokens} leaves the shortest prompt, of {min(inputs)} "
-                f"tokens, fewer than {_OPENING_TOKENS} of its own. Lower it, or raise "
+                f"tokens, fewer than {OPENING_TOKENS} of its own. Lower it, or raise "
                 "input_tokens, which includes it.",
                 ("shared_prefix_tokens",),
             )
@@ -76,11 +66,11 @@ def _longest_request(
             f"context of {model.context_tokens} tokens. Shorten them.",
             (key,),
         )
-    return longest, max(outputs)
+    return longest, longest + max(outputs)
 
 
 def lengths(
-    sweep: Sweep, model: Model, own_prompts: Mapping[str | None, Sequence[OwnPrompt]]
+    sweep: Sweep, model: Model, logs: Mapping[str, RequestLog]
 ) -> tuple[dict[str, int], int]:
     """Returns each workload's longest prompt, and the most context that a request needs.
 
@@ -89,15 +79,13 @@ def lengths(
     prompts, needed = {}, 0
     for index, workload in enumerate(sweep.workloads):
         try:
-            prompt, reply = _longest_request(
-                sweep, workload, model, own_prompts.get(workload.name, ())
-            )
+            prompt, whole = _longest_request(sweep, workload, model, logs[str(workload.name)])
         except Problem as problem:
             raise Problem(str(problem), ("workloads", index, *problem.place)) from None
-        prompts[str(workload.name)], needed = prompt, max(needed, prompt + reply)
+        prompts[str(workload.name)], needed = prompt, max(needed, whole)
     if sweep.quality:
-        own = [probe.prompt for probe in sweep.quality.prompts]
-        own_tokens = _longest_own_prompt(own, model) + _TEMPLATE_TOKENS if own else 0
+        own = [{"prompt": probe.prompt} for probe in sweep.quality.prompts]
+        own_tokens = _longest_own_prompt(own, model) + requests.TEMPLATE_TOKENS if own else 0
         probe = max(SHORT_PROBE_TOKENS, own_tokens, *prompts.values()) + ANSWER_TOKENS
         needed = max(needed, min(probe, model.context_tokens or probe))
     return prompts, needed
@@ -152,7 +140,22 @@ def cautions(sweep: Sweep) -> list[str]:
     warnings = []
     for workload in sweep.workloads:
         levels = sweep.levels(workload)
-        if workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
+        if sweep.goal.objective == "capacity" and len(levels) == 1 and not workload.is_auto:
+            key = "speed" if workload.trace else "request_rate"
+            warnings.append(
+                f"Workload {workload.name} has one load, so all that keep up with it score alike. "
+                f"'{key}: auto' finds each candidate's own capacity."
+            )
+        if (
+            workload.trace
+            and levels[0].requests > (workload.requests or 0)
+            and not workload.is_auto
+        ):
+            warnings.append(
+                f"The window of {workload.name} has {workload.requests} requests, too few for the "
+                f"goal's percentiles. It is repeated in other words, up to {levels[0].requests}."
+            )
+        elif workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
             warnings.append(
                 f"Workload {workload.name} asks for {workload.requests} requests, too few for its "
                 f"users or the goal's percentiles. Up to {most} are sent at a level."

@@ -1,21 +1,18 @@
 """A sweep that is to be planned, whether or not it comes from a file."""
 
-import functools
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.digest import digest
-from enginesweep.core.errors import Problem
-from enginesweep.core.prompt import OwnPrompt
-from enginesweep.formats import prompts_file
+from enginesweep.core.digest import digest, file_sha256
 from enginesweep.formats.document import DataDocument, Document
 from enginesweep.formats.sweep_file import SweepFile
-from enginesweep.host import settings
+from enginesweep.steps.traffic.task import file_of
 
 Origin = Literal["command_line", "scheduler"]
+_HASHED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -52,24 +49,21 @@ class Request:
         """The sweep to run."""
         return self.written.model_copy(update={"model": self.model or self.written.model})
 
-    def blaming(self) -> AbstractContextManager[None]:
+    def blaming(self, *place: str | int) -> AbstractContextManager[None]:
         """Turns a Problem in the block into BadInput that names its place in the sweep."""
-        return (self.source or DataDocument(Path(), self.written.model_dump(mode="json"))).blaming()
-
-    @functools.cached_property
-    def own_prompts(self) -> dict[str | None, list[OwnPrompt]]:
-        """The prompts of each workload that has a file. What is checked is what is stored."""
-        found = {}
-        for index, workload in enumerate(self.written.workloads):
-            if workload.prompts is not None:
-                path = settings.resolve(workload.prompts, self.folder)
-                if not path.is_file():
-                    problem = f"{path} does not exist. Paths start at the sweep file's folder."
-                    with self.blaming():
-                        raise Problem(problem, ("workloads", index, "prompts"))
-                found[workload.name] = prompts_file.load(path)
-        return found
+        return (self.source or DataDocument(Path(), self.written.model_dump(mode="json"))).blaming(
+            *place
+        )
 
     def fingerprint(self) -> str:
-        prompts = [prompts_file.dump(own).decode() for own in self.own_prompts.values()]
-        return digest(self.sweep.model_dump(mode="json"), str(self.folder), prompts)
+        """Changes with the sweep, and with the files of its workloads."""
+        files: list[object] = []
+        for index, workload in enumerate(self.written.workloads):
+            for key in ("prompts", "trace", "text"):
+                if getattr(workload, key) is not None:
+                    with self.blaming("workloads", index):
+                        path = file_of(workload, key, self.folder)
+                    # A trace may be too long to read for this alone.
+                    size, changed_ns = (status := path.stat()).st_size, status.st_mtime_ns
+                    files.append(file_sha256(path) if size < _HASHED_BYTES else (size, changed_ns))
+        return digest(self.sweep.model_dump(mode="json"), str(self.folder), files)

@@ -10,9 +10,10 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
+from enginesweep.core.prompt import RequestLog
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.run import Pin, Plan, now
-from enginesweep.formats import catalogue, prompts_file
+from enginesweep.formats import catalogue
 from enginesweep.models import resolve
 from enginesweep.search import shuffle
 from enginesweep.steps import recipes
@@ -21,6 +22,7 @@ from enginesweep.steps.plan import (
     allocate_slots,
     auto_options,
     check_rules,
+    check_speculation,
     check_sweep,
     pin_checkpoints,
     pin_model,
@@ -31,6 +33,8 @@ from enginesweep.steps.plan.check_servers import check_servers
 from enginesweep.steps.plan.request import Request
 from enginesweep.steps.publish import ngc_upload
 from enginesweep.steps.server_configs import snapshot
+from enginesweep.steps.traffic import task as traffic_task
+from enginesweep.store import prompts
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, newest_first, of_format_1
@@ -122,13 +126,31 @@ def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
 
 def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool) -> Plan:
     """Returns the plan, or raises BadInput for all that is known to fail. It stores nothing."""
+    return _plan_and_requests(request, run_id, ledger, need_model=need_model)[0]
+
+
+def _with_predicted_rates(plan: Plan, examples: list[Candidate]) -> Plan:
+    if not any(workload.is_auto for workload in plan.sweep.workloads):
+        return plan
+    from enginesweep.search.heuristic.forecast import forecasts  # Other plans do without SciPy.
+
+    predicted = {
+        one.candidate.space: {lv.workload: lv.request_rate for lv in one.levels if lv.request_rate}
+        for one in forecasts(order.initial_state(plan, plan.sweep.queues[0]), examples)
+    }
+    return plan.model_copy(update={"predicted_rates": predicted})
+
+
+def _plan_and_requests(
+    request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool
+) -> tuple[Plan, dict[str, RequestLog]]:
     sweep = request.sweep
     # The head first: if the ledger moves on while it is read, the plan is void and not wrong.
     head, champion, holds = (
         (ledger.head(), ledger.champion(), ledger.holds()) if ledger else (None, None, [])
     )
     with request.blaming():
-        check_sweep.load_levels(heaviest := auto_options.with_most_users(sweep))
+        check_sweep.load_levels(auto_options.with_most_users(sweep))
         model, outage, _ = pin_model.pin(request, need_model=need_model)
         warnings = [*request.warnings, *outage]
         warnings += untrusted_code.review(request, model)
@@ -136,7 +158,17 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
         live = champion.trial.candidate if champion else None
         checkpoints, said = pin_checkpoints.pin(request, model, live, need_model=need_model)
         warnings += said
-        prompt_tokens, request_tokens = check_sweep.lengths(heaviest, model, request.own_prompts)
+        is_shaped = ledger and any(workload.prometheus for workload in sweep.workloads)
+        last = next(newest_first(ledger.store, sweep.name), None) if ledger and is_shaped else None
+        each = traffic_task.pin(sweep, request.folder, model, last.plan.traffic if last else {})
+        pinned = {str(one.workload.name): one for one in each}
+        warnings += [warning for one in each for warning in one.warnings]
+        sweep = sweep.model_copy(update={"workloads": tuple(one.workload for one in each)})
+        logs, heaviest = (
+            {n: one.log for n, one in pinned.items()},
+            auto_options.with_most_users(sweep),
+        )
+        prompt_tokens, request_tokens = check_sweep.lengths(heaviest, model, logs)
         plan = Plan(
             run=run_id,
             sweep=sweep,
@@ -148,6 +180,8 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
             hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
             prompt_tokens=prompt_tokens,
             longest_request_tokens=request_tokens,
+            traffic={name: one.traffic for name, one in pinned.items() if one.traffic},
+            real_text_workloads=tuple(name for name, one in pinned.items() if one.has_real_text),
             slots={},
             champion=champion.number if champion else None,
             live_model=champion.model if champion else _baseline_model(request, ledger),
@@ -165,7 +199,8 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
         warnings += check_sweep.spaces(plan)
         examples, dead_spaces = _examples(plan)
         warnings += dead_spaces + check_servers(plan, examples)
-        warnings += check_rules.warnings(plan, examples)
+        warnings += [*check_rules.warnings(plan, examples), *check_speculation.warnings(plan)]
+        plan = _with_predicted_rates(plan, examples)
 
         incumbent = plan.incumbent
         obstacle = recipes.objection(plan, incumbent) if incumbent else None
@@ -181,19 +216,20 @@ def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_mode
             )
         warnings += ledger.store.damaged.values() if ledger else ()
         checked = {"incumbent": None if obstacle else incumbent, "warnings": tuple(warnings)}
-        return allocate_slots.allocate(plan.model_copy(update=checked), request.max_trials)
+        return allocate_slots.allocate(plan.model_copy(update=checked), request.max_trials), logs
 
 
 def start(store: Store, request: Request, run_id: str) -> Run:
     """Returns the run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
-        plan = make_plan(request, run_id, Ledger(store, run.sweep), need_model=True)
+        plan, logs = _plan_and_requests(request, run_id, Ledger(store, run.sweep), need_model=True)
         with request.blaming():
             plan = check_promotion(plan)
         # Copied, so that every worker has them and an edit cannot change the run halfway.
-        for workload, prompts in request.own_prompts.items():
-            run.add_prompts(str(workload), prompts_file.dump(prompts))
+        for workload, own in logs.items():
+            if content := prompts.dump(own):
+                run.add_prompts(workload, content)
         if plan.sweep.baseline:
             first = _first_model(store, request.sweep) or plan.model
             store.create(_baseline_key(request.sweep), Pin(model=first))

@@ -101,7 +101,15 @@ def page(run: Run) -> str:
     warnings = list(dict.fromkeys([*warnings, *tool_warnings(rankings[0])]))
     if outcome:
         outcome = outcome.model_copy(update={"diff": redact(outcome.diff)})
-    details = html.RunDetails(plan, outcome, winner, objections, _nights(run), _notes(run))
+    details = html.RunDetails(
+        plan,
+        outcome,
+        winner,
+        objections,
+        _nights(run),
+        _notes(run),
+        list(own.scored_trials.values()),
+    )
     return html.of_run(Comparison(goal, rankings, [run.sweep], warnings=warnings), details)
 
 

@@ -26,8 +26,10 @@ def _key(run: Run) -> str:
 
 
 def prompts_of(run: Run) -> dict[str, str | None]:
-    """Returns the digest of each workload's own prompts."""
-    names = (str(workload.name) for workload in run.plan.sweep.workloads if workload.prompts)
+    """Returns the digest of each workload's own requests."""
+    names = (
+        str(workload.name) for workload in run.plan.sweep.workloads if workload.has_own_requests
+    )
     return {name: run.prompts_digest(name) for name in names}
 
 

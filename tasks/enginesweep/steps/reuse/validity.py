@@ -1,6 +1,7 @@
 """Whether a trial of today would be built, served, checked and measured as an earlier one was."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
@@ -30,14 +31,19 @@ def levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
     """Returns the measurements that a trial of today needs, or None if it lacks some."""
     sweep, kept = plan.sweep, list[Measurement]()
     for workload in sweep.workloads:
-        own = (m for m in trial.measurements if m.workload == workload.name)
+        own = [m for m in trial.measurements if m.workload == workload.name]
         measured = {(m.concurrency, m.request_rate): m for m in own}
-        while level := load_levels.next_level(sweep, workload, trial.settings, kept):
+        first_rate = partial(float, own[0].request_rate or 1 if own else 1)
+        while level := load_levels.next_level(sweep, workload, trial.settings, kept, first_rate):
             found = measured.get((level.concurrency, level.request_rate))
-            if found is None or found.requests < level.requests:
+            if found is None or found.requests < level.requests or found.is_auto != level.is_auto:
                 return None
-            if found.metrics.get("error_rate") and not _allows_errors(plan):
+            was_shed = found.is_auto and found.is_overloaded
+            if found.metrics.get("error_rate") and not (_allows_errors(plan) or was_shed):
                 return None
+            if found.goodput_limits != sweep.goal.limits:
+                unknown = found.metrics | {"goodput_requests_per_s": None}
+                found = found.model_copy(update={"metrics": unknown})
             kept.append(found)
     hardware = plan.hardware_of(trial.candidate, trial.device)
     price = pricing.price_of(hardware, pricing.devices_of(trial))

@@ -1,11 +1,13 @@
 """The load levels of a trial, as they are measured one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.selection.ranking import rank
+from enginesweep.steps.trial import capacity_search
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
 
 
@@ -19,24 +21,45 @@ def ends_ladder(sweep: Sweep, level: Measurement) -> bool:
         return False
     return level.is_overloaded or any(
         (level.metrics.get(name) or 0) > bound and (name == "error_rate" or not level.doubts)
-        for name, bound in sweep.goal.limits.items()
-        if name != "usd_per_million_tokens"
+        for name, bound in sweep.goal.load_limits.items()
     )
 
 
 def next_level(
-    sweep: Sweep, workload: Workload, settings: Options, measured: Sequence[Measurement]
+    sweep: Sweep,
+    workload: Workload,
+    settings: Options,
+    measured: Sequence[Measurement],
+    first_rate: Callable[[], float] = lambda: 1,
 ) -> Level | None:
     """Returns the workload's level to measure next, given a trial's measurements so far.
 
     None ends the workload. Trials, vendors' benchmarks and the check for reuse all follow this.
+    A search for the capacity begins at `first_rate`.
     """
     own = [level for level in measured if level.workload == workload.name]
+    if workload.is_auto and not own:
+        return capacity_search.level_at(first_rate(), workload, sweep.goal, own)
+    if workload.is_auto:
+        return capacity_search.next_level(workload, sweep.goal, own)
     if own and ends_ladder(sweep, own[-1]):
         return None
     done = {(level.concurrency, level.request_rate) for level in own}
     levels = sweep.levels(workload, settings)
     return next((one for one in levels if (one.concurrency, one.request_rate) not in done), None)
+
+
+def expected_rate(running: RunningTrial, workload: Workload) -> float | None:
+    """Returns the capacity of the same candidate, or else the leader's, or else the prediction."""
+    plan, candidate = running.run.plan, running.trial.candidate
+    alone = plan.sweep.model_copy(update={"workloads": (workload,)})
+    known = [scored for scored in rank(running.run.all_trials(), alone) if scored.score]
+    # The leader may have other hardware, so it comes last.
+    known.sort(
+        key=lambda s: (s.trial.candidate != candidate, s.trial.candidate.space != candidate.space)
+    )
+    predicted = plan.predicted_rates.get(candidate.space, {}).get(str(workload.name))
+    return known[0].levels[0].request_rate if known else predicted
 
 
 def record(running: RunningTrial, measurement: Measurement) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from enginesweep.backends import command_line, symptoms
 from enginesweep.backends.interface import CommandContext, Recipe
+from enginesweep.core import capacity
 from enginesweep.core.config.space import Space
 from enginesweep.core.config.workload import Workload, level_name
 from enginesweep.core.errors import EnginesweepError, TrialFailure
@@ -17,29 +18,31 @@ from enginesweep.core.fields import listed
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.placeholders import fill
-from enginesweep.core.prompt import Chat, Form, OwnPrompt
+from enginesweep.core.prompt import Form, RequestLog
 from enginesweep.core.records.run import RealText, Trial
-from enginesweep.formats import prompts_file
 from enginesweep.host import api_keys
 from enginesweep.host.devices import lease
 from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
-from enginesweep.measure import bench, lexicon, readiness, serving
+from enginesweep.measure import bench, lexicon, privacy, readiness, serving
 from enginesweep.measure.dialect import Dialect
+from enginesweep.measure.logged import LoggedTraffic
 from enginesweep.measure.prompts import Prompts
 from enginesweep.measure.replay import Replay
 from enginesweep.measure.requests import Traffic
 from enginesweep.models import resolve
-from enginesweep.selection.ranking import best_level
+from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.trial import load_levels
 from enginesweep.steps.trial.quality_gate import Gate
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
-from enginesweep.store.runs import Run
 
 _START_S = 600
 """A cold vLLM compiles and captures graphs for minutes, however small its model is."""
 _START_S_A_GB = 15
 _DOWNLOAD_S = 300
+_LOG_WITHHELD = (
+    "[The rest is left out, since it may quote requests. A workload's 'private: false' keeps it.]\n"
+)
 
 
 @dataclass
@@ -52,6 +55,8 @@ class RunningServer:
     forms: Sequence[Form]
     negotiate: Callable[[Sequence[Form]], Dialect]
     require_alone: Callable[[], None] = lambda: None
+    public_log: str | None = None
+    """Its output before it got any private text, if it has got some."""
     _dialects: dict[tuple[Form, ...], Dialect] = field(default_factory=dict)
 
     def connect(self, wanted: Sequence[Form]) -> Dialect:
@@ -89,6 +94,23 @@ def _endpoint(
 
 
 @contextmanager
+def _withholding(log_file: Path) -> Iterator[list[RunningServer]]:
+    """Takes private text out of the log and the failure of the server that is put in the list."""
+    started: list[RunningServer] = []
+    try:
+        yield started
+    except EnginesweepError as error:
+        if started and started[0].public_log is not None:
+            error.args = (started[0].bench.scrub(str(error)),)
+            if isinstance(error, TrialFailure):
+                error.log_tail = ""
+        raise
+    finally:
+        if started and started[0].public_log is not None:
+            log_file.write_text(f"{started[0].public_log}\n{_LOG_WITHHELD}", encoding="utf-8")
+
+
+@contextmanager
 def serve(
     running: RunningTrial, recipe: Recipe, context: CommandContext, hardware: Hardware
 ) -> Iterator[RunningServer]:
@@ -117,12 +139,16 @@ def serve(
     running.enter("start", "starting the server")
     deadline = readiness.Deadline(_start_deadline_s(running, recipe, context))
     log_file = running.artifacts / "server.log"
-    with serving.serving(command, deadline, log_file, api_keys.of_space(space)) as server:
+    with (
+        _withholding(log_file) as started,
+        serving.serving(command, deadline, log_file, api_keys.of_space(space)) as server,
+    ):
         price = hardware.usd_per_replica_hour(recipe.devices)
         conditions = bench.Bench(
             sweep.goal, sweep.timeouts, recipe.devices, price, server.require_alive
         )
         served = RunningServer(server, conditions, prompts, recipe.forms, negotiate)
+        started.append(served)
         served.connect(recipe.forms)
         served.require_alone = lease.watch(running.trial.device, running.env)
         running.note(start_s=time.monotonic() - deadline.began_s)
@@ -130,16 +156,18 @@ def serve(
         yield served
 
 
-def _own_prompts(run: Run, workload: Workload) -> list[OwnPrompt]:
-    if workload.prompts is None:
-        return []
-    return prompts_file.load(run.prompts_file(str(workload.name)))
+def _forms(log: RequestLog) -> Sequence[Form]:
+    first = log.requests[0].body if log.requests else {}
+    if "messages" in first:
+        return ("chat",)
+    return ("text", "chat") if first or log.documents else ("ids", "text", "chat")
 
 
-def _forms(own_prompts: list[OwnPrompt]) -> Sequence[Form]:
-    if not own_prompts:
-        return "ids", "text", "chat"
-    return ("chat",) if isinstance(own_prompts[0], Chat) else ("text", "chat")
+def _keep_private(served: RunningServer, logs: Sequence[RequestLog]) -> None:
+    """From now on the server may print or quote the user's text."""
+    if texts := [text for log in logs for text in log.texts() if text]:
+        served.bench = replace(served.bench, scrub=privacy.scrubber(texts))
+        served.public_log = served.server.child.output()
 
 
 def _end_tokens(model: Model) -> tuple[int, ...]:
@@ -155,7 +183,9 @@ def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> 
     rejection = _examine(running, served, gate)
     has_errors = rejection and rejection.kind in ("errors", "probe_errors")
     if rejection and has_errors and (said := served.server.explain_errors()):
-        return rejection._replace(reason=f"{rejection.reason}. The server's log says: {said}")
+        return rejection._replace(
+            reason=f"{rejection.reason}. The server's log says: {served.bench.scrub(said)}"
+        )
     return rejection
 
 
@@ -164,13 +194,15 @@ def _examine(running: RunningTrial, served: RunningServer, gate: Gate | None) ->
     if gate and (rejection := gate.before_load()):
         return rejection
     ends = _end_tokens(running.run.plan.model)
-    for workload in sweep.workloads:
-        own = _own_prompts(running.run, workload)
-        dialect = served.connect(_forms(own))
-        traffic = Traffic(workload, dialect, served.prompts, own, sweep.search.seed, ends)
+    logs = {w: running.run.request_log(w) for w in sweep.workloads}
+    _keep_private(served, [log for workload, log in logs.items() if workload.private])
+    for workload, log in logs.items():
+        dialect, kind = served.connect(_forms(log)), LoggedTraffic if log.requests else Traffic
+        traffic = kind(workload, dialect, served.prompts, log, sweep.search.seed, ends)
         if rejection := _climb(running, served, traffic):
             return rejection
-        peak = max(m.users for m in running.trial.measurements if m.workload == workload.name)
+        own = [m for m in running.trial.measurements if m.workload == workload.name]
+        peak = max(m.users for m in capacity.scoring(own, sweep.goal) or own)
         if gate and (rejection := gate.under_load(str(workload.name), peak)):
             return rejection
     return gate.evaluate() if gate else None
@@ -179,10 +211,16 @@ def _examine(running: RunningTrial, served: RunningServer, gate: Gate | None) ->
 def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> Rejection | None:
     """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
     workload, server = traffic.workload, served.server
+
+    def first_rate() -> float:
+        expected = load_levels.expected_rate(running, workload)
+        return expected or bench.probe_rate(served.bench, traffic)
+
     upcoming = partial(load_levels.next_level, running.run.plan.sweep, workload)
     replays: dict[str, Replay] = {}
-    while level := upcoming(running.trial.settings, running.trial.measurements):
-        load = level_name(level.concurrency, level.request_rate)
+    while level := upcoming(running.trial.settings, running.trial.measurements, first_rate):
+        speed = traffic.speed(level)
+        load = level_name(level.concurrency, level.request_rate, speed)
         running.enter("measure", f"measuring {workload.name} at {load}")
         result = bench.measure(served.bench, traffic, level)
         measurement, traffic, replays[load] = (
@@ -205,7 +243,8 @@ def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> Re
         running.warn(_normal_stopping(running.trial, traffic))
     if rejection := load_levels.distrust(running.trial, str(workload.name)):
         return rejection
-    return None if workload.prompts else _time_real_text(running, served, workload, replays)
+    is_real = workload.name in running.run.plan.real_text_workloads
+    return None if is_real else _time_real_text(running, served, workload, replays)
 
 
 def _normal_stopping(trial: Trial, traffic: Traffic) -> str:
@@ -221,10 +260,11 @@ def _time_real_text(
     running: RunningTrial, served: RunningServer, workload: Workload, replays: dict[str, Replay]
 ) -> Rejection | None:
     """Adds to the workload's best level how much slower it is on plain English."""
-    measurements, goal = running.trial.measurements, running.run.plan.sweep.goal
-    best, excess = best_level([m for m in measurements if m.workload == workload.name], goal)
-    if excess:
+    measurements, sweep = running.trial.measurements, running.run.plan.sweep
+    scored = score_trial(running.trial, sweep.model_copy(update={"workloads": (workload,)}))
+    if scored.score is None:
         return None  # It cannot win.
+    (best,) = scored.levels
     running.enter("measure", f"timing {workload.name} on real text")
     found = replays[best.level].on_real_text()
     if isinstance(found, RealText):

@@ -57,10 +57,16 @@ def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
     return bool(template) and not re.search("think|reasoning", template)
 
 
+def _probe_tokens(plan: Plan) -> dict[str, int]:
+    """Real traffic has a few very long prompts, and a whole batch of those is not its load."""
+    means = {str(w.name): w.input_tokens.mean for w in plan.sweep.workloads if w.input_tokens}
+    return plan.prompt_tokens | {name: means[name] for name in plan.traffic}
+
+
 def _probes(plan: Plan, quality: Quality, workload: str, dialect: Dialect) -> list[str]:
     if workload == _IDLE:
         return [*probes.QUESTIONS, *(probe.prompt for probe in quality.prompts)]
-    tokens = min(plan.prompt_tokens[workload], plan.longest_request_tokens - ANSWER_TOKENS)
+    tokens = min(_probe_tokens(plan)[workload], plan.longest_request_tokens - ANSWER_TOKENS)
     lexicon = lexicon_of(plan.model)
     return [probes.padded(q, tokens - dialect.added_tokens, lexicon) for q in probes.QUESTIONS]
 
@@ -82,7 +88,7 @@ def reference_inputs(plan: Plan, quality: Quality) -> dict[str, object]:
     own = [probe.prompt for probe in quality.prompts]
     return {
         "prompts": [*probes.QUESTIONS, *drift.OPENINGS, *own],
-        "prompt_tokens": plan.prompt_tokens,
+        "prompt_tokens": _probe_tokens(plan),
         "longest_request_tokens": plan.longest_request_tokens,
     }
 

@@ -1,9 +1,9 @@
 """Lets a vendor's own benchmark examine a trial's engine."""
 
-import itertools
-import random
+import json
 import uuid
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +11,14 @@ from enginesweep.backends.interface import BenchmarkContext, CommandContext, Ven
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.workload import Level, Workload
-from enginesweep.core.prompt import text_of
+from enginesweep.core.prompt import whole_text_of
 from enginesweep.core.records.run import CachedText, Measurement
-from enginesweep.formats import prompts_file
 from enginesweep.host.devices import lease
 from enginesweep.measure import lexicon, steadiness
-from enginesweep.measure.lexicon import Lexicon
+from enginesweep.measure.dialect import Dialect
+from enginesweep.measure.logged import LoggedTraffic
 from enginesweep.measure.prompts import Prompts
+from enginesweep.measure.requests import Request, Traffic
 from enginesweep.steps.trial import build, load_levels
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
 from enginesweep.store import engines, objects
@@ -30,24 +31,22 @@ _ANY_IDS = tuple(range(1000, 5000))
 def _requests(running: RunningTrial, workload: Workload, count: int) -> list[tuple[list[int], int]]:
     """The lengths that the load generator would send, in the same order."""
     run, known = running.run, lexicon.lexicon_of(running.run.plan.model)
-    prompts = Prompts(Lexicon(known.words, known.ids or _ANY_IDS), seed=uuid.uuid4().hex)
+    prompts = Prompts(replace(known, ids=known.ids or _ANY_IDS), seed=uuid.uuid4().hex)
 
-    def shuffled(lengths: list[int], purpose: str) -> list[int]:
-        return random.Random(f"{run.plan.sweep.search.seed}/{purpose}").sample(lengths, count)
+    log, workload_level = run.request_log(workload), Level(count, concurrency=1)
+    dialect = Dialect("", "", "text" if log.documents else "ids")
+    kind = LoggedTraffic if log.requests else Traffic
+    traffic = kind(workload, dialect, prompts, log, run.plan.sweep.search.seed)
 
-    def synthetic(tokens: int) -> list[int]:
-        ids = prompts.synthetic(tokens, workload.shared_prefix_tokens, as_ids=True)
-        assert isinstance(ids, list)
-        return ids
+    def ids(request: Request) -> list[int]:
+        body = json.loads(request.body)
+        if isinstance(prompt := body.get("prompt"), list):
+            return prompt
+        assert known.tokenizer, "The backend refuses text without a tokenizer."
+        encoded: list[int] = known.tokenizer.encode(whole_text_of(body)).ids
+        return encoded
 
-    if workload.input_tokens:
-        inputs = list(map(synthetic, shuffled(workload.input_tokens.spread(count), "input")))
-    else:
-        assert known.tokenizer, "The backend refuses own prompts without a tokenizer."
-        own = itertools.cycle(prompts_file.load(run.prompts_file(str(workload.name))))
-        texts = [text_of(prompts.own(prompt)) for prompt in itertools.islice(own, count)]
-        inputs = [known.tokenizer.encode(text).ids for text in texts]
-    return list(zip(inputs, shuffled(workload.output_tokens.spread(count), "output"), strict=True))
+    return [(ids(r), r.output_tokens) for r in traffic.measured(workload_level) if not r.is_primer]
 
 
 def examine(
@@ -82,10 +81,14 @@ def examine(
         if not measurement.doubts and (backlog := steadiness.overran(measurement, workload)):
             update = {"doubts": (backlog,), "doubt_kinds": ("overloaded",)}
             measurement = measurement.model_copy(update=update)
-        load_levels.record(running, measurement)
+        load_levels.record(running, measurement.model_copy(update={"is_auto": workload.is_auto}))
 
     def next_level(workload: Workload, settings: Options) -> Level | None:
-        return load_levels.next_level(plan.sweep, workload, settings, running.trial.measurements)
+        def first_rate() -> float:
+            return load_levels.expected_rate(running, workload) or 1
+
+        measured = running.trial.measurements
+        return load_levels.next_level(plan.sweep, workload, settings, measured, first_rate)
 
     running.enter("measure", "measuring")
     bench = BenchmarkContext(

@@ -177,6 +177,7 @@ def prune_store(
     quota_bytes: int | None,
     keep_rollbacks: int = KEEP_ROLLBACKS,
     *,
+    all_prompts: bool = False,
     dry_run: bool = False,
 ) -> PruneResult:
     """Removes engines, and then reports, until the store fits. Records and logs always stay."""
@@ -190,7 +191,9 @@ def prune_store(
         leftovers = [one for one in sizes if one not in needed and _is_left_over(store, one)]
         reports = _reports(store, entries)
         old_files = [entry for entry in reports if now() - entry.modified_at > _REPORTS_LAST]
-        old_files += prune_prompts.unused(store, entries)
+        old_files += (
+            prune_prompts.every(entries) if all_prompts else prune_prompts.unused(store, entries)
+        )
 
         before_bytes = sum(entry.size_bytes for entry in entries)
         size_bytes = before_bytes - sum(sizes[attempt] for attempt in leftovers)
@@ -199,7 +202,8 @@ def prune_store(
             for attempt in leftovers:
                 _void(store, attempt, "its builder is gone")
             store.delete(*(entry.key for entry in old_files))
-        size_bytes -= prune_prompts.share_copies(store, entries, dry_run=dry_run)
+        if not all_prompts:
+            size_bytes -= prune_prompts.share_copies(store, entries, dry_run=dry_run)
         removed, kept = [], []
         for stored in stored_engines:
             due = quota_bytes is not None and size_bytes > quota_bytes and not stored.kept_because

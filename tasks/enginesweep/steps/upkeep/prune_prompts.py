@@ -1,6 +1,7 @@
 """Frees the room that users' own prompts take in the store."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import PurePosixPath
@@ -17,6 +18,11 @@ _KEPT_FOR = timedelta(days=30)
 
 def _matching(entries: Sequence[Entry], pattern: str) -> list[Entry]:
     return [entry for entry in entries if PurePosixPath("/", entry.key).match(f"/{pattern}")]
+
+
+def every(entries: Sequence[Entry]) -> list[Entry]:
+    """Returns all files with the text of users' requests, damaged ones too."""
+    return [e for e in entries if re.fullmatch(r"(.*/)?prompts/[^/]+\.jsonl[^/]*", e.key)]
 
 
 def unused(store: Store, entries: Sequence[Entry]) -> list[Entry]:

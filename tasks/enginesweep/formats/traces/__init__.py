@@ -1,0 +1,1 @@
+"""Reads request logs: JSON Lines, CSV or Parquet, also compressed."""

@@ -1,0 +1,215 @@
+"""What one row of a request log says. A message about a row never quotes its text."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from enginesweep.core.config.traffic import Columns
+from enginesweep.core.prompt import text_of, whole_text_of
+from enginesweep.formats.traces import fields
+from enginesweep.formats.traces.files import BadRow
+
+MAX_TOKENS = 100_000_000
+_MOST_NAMES = 40
+_DEEPEST = 4
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_SPEAKERS = {"human": "user", "observation": "user"}
+_SPEAKERS |= dict.fromkeys(
+    ("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"
+)
+
+
+@dataclass(slots=True)
+class Entry:
+    """One request, as its log has it."""
+
+    body: dict[str, Any] = field(default_factory=dict)
+    time: Any = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    max_tokens: int | None = None
+    reply: str | None = None
+    hash_ids: list[int] = field(default_factory=list)
+    session: str | None = None
+    delay_ms: float | None = None
+
+
+class EntryReader:
+    """Reads rows, and notes under which names it has found what, and which it has not used."""
+
+    def __init__(self, columns: Columns | None = None) -> None:
+        stated = (columns or Columns()).model_dump(exclude_none=True)
+        self.stated: dict[str, str] = {path: role for role, path in stated.items()}
+        self.paths: dict[str, str] = {}
+        """The first path at which each role was met."""
+        self.unused: dict[str, None] = {}
+        self._conversations = 0
+
+    def read(self, row: object) -> list[Entry]:
+        """Returns a request, or one for each turn of a conversation, or none for another route."""
+        if isinstance(row, str):
+            row = {"prompt": row}
+        if not isinstance(row, dict):
+            raise BadRow('is no request. Write {"prompt": "..."} or {"messages": [...]}')
+        found: dict[str, Any] = {}
+        for role, value in self._fields(row, ""):
+            found.setdefault(role, value)
+        route = found.get("route")
+        if isinstance(route, str) and re.search("embed|rerank|moderat|audio|images", route):
+            return []
+        entry = Entry(
+            body=_body(found),
+            time=found.get("time"),
+            input_tokens=_count(found, "input_tokens"),
+            output_tokens=_count(found, "output_tokens"),
+            max_tokens=_count(found, "max_tokens") or None,
+            reply=reply if isinstance(reply := found.get("reply"), str) else None,
+            hash_ids=_hash_ids(found.get("hash_ids")),
+            session=_session(found.get("session")),
+            delay_ms=delay if isinstance(delay := found.get("delay_ms"), int | float) else None,
+        )
+        if not entry.body and "turns" in found:
+            return self._turns(_unpacked(found["turns"]), entry)
+        if isinstance(ids := found.get("prompt"), list) and not entry.body:
+            entry.input_tokens = len(ids)  # Token ids are another model's, or too old to trust.
+        if not entry.body and entry.input_tokens is None:
+            names = ", ".join(repr(str(name)[:30]) for name in list(row)[:12])
+            raise BadRow(
+                f"has no prompt, only the keys [{names}]. Write "
+                '{"prompt": "..."} or {"messages": [...]}, or say in \'columns\' which has the '
+                "prompt or its length"
+            )
+        return [entry]
+
+    def _fields(
+        self, row: dict[str, Any], parent: str, *, of_reply: bool = False
+    ) -> Iterator[tuple[str, Any]]:
+        """Yields each role with its value, the outer ones first."""
+        inner = []
+        for name, value in row.items():
+            if value is None:
+                continue
+            path, usual = parent + name, fields.role_of(name)
+            role = self.stated.get(path) or (None if usual in self.stated.values() else usual)
+            role = role or (name if name in fields.SENT else None)
+            if of_reply and path not in self.stated and role not in _OF_A_REPLY:
+                role = "reply" if name == "choices" else "transport"
+                value = _chosen(value) if name == "choices" else value
+            is_on_the_way = any(stated.startswith(f"{path}.") for stated in self.stated)
+            if (role in ("request", "response") or is_on_the_way) and path.count(".") < _DEEPEST:
+                if isinstance(unpacked := _unpacked(value), dict):
+                    inner.append((unpacked, f"{path}.", of_reply or role == "response"))
+                    continue
+                role = "reply" if role == "response" else None
+            if role is None and len(self.unused) < _MOST_NAMES:
+                self.unused[path[:60]] = None
+            elif role and role != "transport":
+                self.paths.setdefault(role, path)
+                yield role, value
+        for part, path, is_reply in inner:
+            yield from self._fields(part, path, of_reply=is_reply)
+
+    def _turns(self, turns: object, whole: Entry) -> list[Entry]:
+        """Each question is asked after the recorded answers to those before it."""
+        if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+            raise BadRow('has no list of turns. Write [{"from": "human", "value": "..."}]')
+        spoken = [
+            (turn.get("from", turn.get("role")), turn.get("value", turn.get("content")))
+            for turn in turns
+        ]
+        messages = [
+            _message({"role": _SPEAKERS.get(str(who).lower(), who), "content": said})
+            for who, said in spoken
+        ]
+        while messages and messages[0]["role"] == "assistant":  # The rest of a longer one.
+            del messages[0]
+        self._conversations += 1
+        entries, session = [], whole.session or f"conversation {self._conversations}"
+        for count, (said, answer) in enumerate(
+            zip(messages, [*messages[1:], None], strict=False), 1
+        ):
+            if said["role"] == "user" and (answer is None or answer["role"] == "assistant"):
+                body = _body({"messages": messages[:count]})
+                reply = answer and text_of({"messages": [answer]})
+                entries.append(Entry(body, whole.time, reply=reply or None, session=session))
+        return [entry for entry in entries if entry.body]
+
+
+_OF_A_REPLY = ("request", "response", "time", "input_tokens", "output_tokens")
+
+
+def _unpacked(value: object) -> object:
+    """A cell of a table holds an object or a list as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def _chosen(choices: object) -> object:
+    match choices:
+        case [{"message": {"content": str(said)}} | {"text": str(said)}, *_]:
+            return said
+    return None
+
+
+def _count(found: dict[str, Any], role: str) -> int | None:
+    if (value := found.get(role)) is None or (role == "max_tokens" and value == -1):
+        return None
+    if isinstance(value, str) and re.fullmatch(r" *(\d{1,3}(,\d{3})+|\d{1,12}(\.0)?) *", value):
+        value = float(value.replace(",", ""))
+    if type(value) not in (int, float) or not 0 <= value <= MAX_TOKENS or value % 1:
+        raise BadRow(f"has no whole number of tokens for '{role}'")
+    return int(value)
+
+
+def _session(value: object) -> str | None:
+    """A table's column with gaps has its whole numbers as fractions."""
+    return None if value in (None, "") else str(value).removesuffix(".0")
+
+
+def _hash_ids(value: object) -> list[int]:
+    ids = _unpacked(value) or []
+    if not isinstance(ids, list) or not set(map(type, ids)) <= {int}:
+        raise BadRow("has no list of whole numbers for 'hash_ids'")
+    return ids
+
+
+def _message(message: object) -> dict[str, Any]:
+    match message:
+        # Chat templates compare a role letter by letter, and some drop what they do not know.
+        case {"role": str(role), **rest} if re.fullmatch(r" *[A-Za-z_]+ *", role):
+            content = rest.get("content")
+            parts = content if isinstance(content, list) else []
+            has_parts = parts and all(
+                isinstance(part, dict) and isinstance(part.get("text", ""), str) for part in parts
+            )
+            has_calls = content is None and (rest.get("tool_calls") or rest.get("function_call"))
+            if isinstance(content, str) or has_parts or has_calls:
+                others = {str(name): value for name, value in rest.items()}
+                return {"role": role.strip().lower(), "content": content, **others}
+    raise BadRow('has an item that is no message. Write {"role": "user", "content": "..."}')
+
+
+def _body(found: dict[str, Any]) -> dict[str, Any]:
+    body: dict[str, Any]
+    match _unpacked(found.get("messages")), found.get("prompt"):
+        case (list(messages), _) | (_, [{"role": _}, *_] as messages) if messages:
+            body = {"messages": list(map(_message, messages))}
+        case _, str(prompt) | [str(prompt)]:
+            body = {"prompt": prompt}
+        case _, int() | float() as number:  # A table's cell.
+            body = {"prompt": str(number)}
+        case _:
+            return {}
+    body |= {name: _unpacked(found[name]) for name in fields.SENT if name in found}
+    has_parts = any(isinstance(said["content"], list) for said in body.get("messages", ()))
+    if not (text := whole_text_of(body)).strip() and not has_parts:
+        return {}
+    if _HALF_A_CHARACTER.search(text):
+        raise BadRow("has half of an escaped character, as a cut emoji has. Remove it")
+    return body
