@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-_LOADS = (0.5, 0.7, 0.85)
+_LOADS = (0.35, 0.5, 0.7, 0.85)
 _PERCENTILES = (75, 90, 95, 99)
-_LONG_RUN = 100_000
+_LONG_RUN = 60_000
 
 
 def poisson(count: int, rate: float, seed: int) -> list[float]:
@@ -36,8 +36,12 @@ def typical(sizes: Sequence[int], rate: float, seed: int) -> list[float]:
     work = np.array(sizes[:-1]) / np.mean(sizes)
     endless = generator.exponential(size=(1, _LONG_RUN)), generator.choice(work, _LONG_RUN)
     usual = np.percentile(_waits(*endless), _PERCENTILES, axis=-1)
-    gaps = generator.exponential(size=(max(8, _LONG_RUN // len(work)), len(work)))
-    gaps /= gaps.mean(axis=1, keepdims=True)
-    found = np.percentile(_waits(gaps, work), _PERCENTILES, axis=-1)
+    spread = -np.log((np.arange(len(work)) + 0.5) / len(work))  # The exponential's quantiles.
+    draws = max(8, _LONG_RUN // len(work))
+    gaps = generator.permuted(np.tile(spread / spread.mean(), (draws, 1)), axis=1)
+    waits = _waits(gaps, work)
+    found = np.percentile(waits, _PERCENTILES, axis=-1)
     errors = np.square(np.log((found + 1) / (usual + 1))).sum(axis=(0, 1))
+    # A burst at the very end would look like a backlog.
+    errors += np.log1p(waits[-1, :, -max(3, len(work) // 10) :].min(axis=-1))
     return [0, *(np.cumsum(gaps[errors.argmin()]) / rate).tolist()]

@@ -18,7 +18,7 @@ _NOTICEABLE_S = 0.25
 _PROMPTS_TO_COUNT = 16
 _BEHIND = 1.03
 """A server that needs so many times as long as the arrivals took does not keep up."""
-_FEWEST_REQUEST_TIMES = 4
+_FEWEST_REQUEST_TIMES = 5
 
 
 class Doubt(NamedTuple):
@@ -50,16 +50,14 @@ def about_pace(load: Load, level: Level, *, is_trace: bool) -> Doubt | None:
     needed_s = steadiness.sustained_s(load.samples, load.offered_s)
     # A stated speed is no search for the edge, and a short trace may end in a burst.
     allowed_s = load.offered_s * _BEHIND if level.is_auto else load.offered_s * 1.1 + 2
-    if needed_s > allowed_s:
+    service_s = steadiness.service_s(load.samples)
+    is_short = level.is_auto and load.offered_s < _FEWEST_REQUEST_TIMES * service_s
+    # While a batch fills, its streams slow down as they would under a backlog.
+    if needed_s > allowed_s + is_short * service_s:
         served = f"it served {len(load.samples) / needed_s:.3g}"
-        return Doubt(
-            "overloaded", f"it does not keep up with {rate:.4g} requests a second: {served}"
-        )
-    if level.is_auto and load.offered_s < _FEWEST_REQUEST_TIMES * steadiness.service_s(
-        load.samples
-    ):
-        return Doubt("too_short", "the level was over before a backlog could show")
-    return None
+        text = f"it does not keep up with {rate:.4g} requests a second: {served}"
+        return Doubt("overloaded", text)
+    return Doubt("too_short", "it was over before a backlog could show") if is_short else None
 
 
 def about_shedding(load: Load, level: Level) -> Doubt | None:

@@ -3,7 +3,9 @@
 It is a pure function of the levels so far, so a later run can tell whether they are enough.
 """
 
+import itertools
 import math
+import statistics
 from collections.abc import Sequence
 
 from enginesweep.core import capacity
@@ -18,10 +20,14 @@ from enginesweep.core.config.workload import (
 from enginesweep.core.records.run import Measurement
 
 MOST_LEVELS = 12
-_CLOSE = 1.1
-"""The search ends once the level that scores is within this factor of one that misses."""
-_BESIDE = 0.985
-"""How far below a level that held its second witness is measured."""
+_AIM, _NEAR = 0.975, 0.95
+"""Shares of the estimated capacity: where a level is put, and from where one is good enough."""
+_CLOSE, _IN_SIGHT = 1.08, 1.25
+"""Factors from the level that scores to a miss. A close one ends the search whatever the estimate,
+and no estimate ends it without one in sight."""
+_TELLING = (0.4, 6)
+"""Further from its limit, a latency says little of where that is reached."""
+_USUAL_SLOPE = 2.5
 _SHORT_REQUESTS = 96
 _SHORT_S, _FULL_S = (5, 30), (15, 180)
 """The least and the most seconds of arrivals, for a level that only explores and for the others."""
@@ -56,55 +62,60 @@ def _is_hopeless(miss: Measurement, goal: Goal) -> bool:
     return at_once < (1.5 if all_slow else 0.1)
 
 
-def _up(top: Measurement, goal: Goal, steps: int) -> float:
+def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
+    """Returns the rate at which the limits are reached, on a line through the logarithms.
+
+    It goes by medians, so that one lucky or unlucky level does not move it.
+    """
+    pressures = [(m, capacity.pressure(m, goal)) for m in measured]
+    # Under a backlog, a wait grows with the level's length. Only a small excess is the rate's.
+    pressures = [(m, p) for m, p in pressures if not m.is_overloaded or 1 < p < _TELLING[1] / 2]
+    points = [
+        (math.log(_rate(m)), math.log(p)) for m, p in pressures if _TELLING[0] < p < _TELLING[1]
+    ]
+    if not (nearest := sorted(points, key=lambda point: abs(point[1]))[:3]):
+        return None
+    pairs = itertools.combinations(points, 2)
+    slopes = [(y - b) / (x - a) for (a, b), (x, y) in pairs if abs(x - a) > math.log(_CLOSE)]
+    slope = min(8, max(0.8, statistics.median(slopes or [_USUAL_SLOPE])))
+    roots = [x - y / slope for x, y in nearest]
+    return math.exp(roots[0] if len(roots) < 3 else statistics.median(roots))
+
+
+def _up(held: Sequence[Measurement], goal: Goal, estimate: float | None) -> float:
     """An overshoot costs no more than a level that holds, and tells more."""
-    if capacity.pressure(top, goal) > 0.7 and steps < 3:
-        return _rate(top) * (1.08 if steps == 1 else 1.4)
+    top, rate = held[-1], _rate(held[-1])
+    if estimate and capacity.pressure(top, goal) > 0.7:
+        return max(1.05 * estimate, rate * 1.1 ** len(held) ** 2)
     one_at_a_time = 1 / max(_service_s(top), 1e-3)
-    return max(_rate(top) * (2 if steps == 1 else 4), one_at_a_time)
-
-
-def _down(miss: Measurement, goal: Goal) -> float:
-    pressure = capacity.pressure(miss, goal)
-    if miss.is_overloaded:
-        return _bound(miss) * (0.8 if pressure > 1 else 0.96)
-    return _rate(miss) * min(0.93, max(0.4, (pressure or 1) ** -0.4))
-
-
-def _between(top: Measurement, miss: Measurement, goal: Goal) -> float:
-    """Aims just inside the limit, on a line through the logarithms of rate and pressure."""
-    low, high = capacity.pressure(top, goal), capacity.pressure(miss, goal)
-    ratio = _bound(miss) / _rate(top)
-    if miss.is_overloaded and low < 0.5 and _down(miss, goal) > _rate(top) * 1.05:
-        return _down(miss, goal)
-    share = math.log(low) / math.log(low / high) if low and high > 1 else 0.5
-    return float(_rate(top) * ratio ** min(0.8, max(0.4, share)))
+    return max(rate * (4 if len(held) > 1 and not estimate else 2), one_at_a_time)
 
 
 def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     """Returns the rate to measure next, or None once the capacity is known or there is none."""
-    last, held = measured[-1], capacity.held(measured, goal)
+    last, held, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)
     unclear = [m for m in measured if m.doubt_kinds == ("too_short",)]
     unclear = [m for m in unclear if capacity.pressure(m, goal) <= 1]
-    misses = [m for m in measured if m not in held and m not in unclear]
-    if last in unclear:
-        return min(_rate(last), last.requests / max(_service_s(last), 1e-3)) * _BESIDE
-    if not held:
-        lightest = min(misses, key=_bound)
-        return None if _is_hopeless(lightest, goal) else _down(lightest, goal)
-    top, second = held[-1], _rate(held[-2]) if len(held) > 1 else 0
-    above = [miss for miss in misses if _rate(miss) > second]
-    if not (miss := min(above, key=_bound, default=None)):
-        if _rate(top) < MAX_RATE:
-            return _up(top, goal, len(held))
-        return None if second * _CLOSE >= MAX_RATE else _rate(top) * _BESIDE
-    if _bound(miss) <= second * _CLOSE:
+    second, top = [0, 0, *map(_rate, held)][-2:]
+    misses = [m for m in measured if m not in (*held, *unclear) and _rate(m) > second]
+    if not (miss := min(misses, key=_bound, default=None)):
+        if last in unclear:
+            return min(_rate(last) * 1.1, last.requests / max(_service_s(last), 1e-3))
+        return None if second * _CLOSE >= MAX_RATE else _up(held, goal, estimate)
+    if not held and _is_hopeless(miss, goal):
         return None
-    if _bound(miss) <= _rate(top):  # One of the two was luck. What holds below both counts.
-        return max(_down(miss, goal), math.sqrt(second * _bound(miss)))
-    if _bound(miss) <= _rate(top) * _BESIDE * _CLOSE:
-        return _rate(top) * _BESIDE
-    return _between(top, miss, goal)
+    bound = _bound(miss)
+    if estimate is None and not miss.is_overloaded:
+        estimate = math.sqrt(top * bound) or bound / 2
+    elif estimate is None:
+        has_room = capacity.pressure(miss, goal) > 1 and top < 0.8 * bound
+        estimate = bound * (0.85 if has_room else 1)
+    estimate = min(estimate, bound)
+    if bound <= second * (_IN_SIGHT if second >= _NEAR * estimate else _CLOSE):
+        return None
+    if top >= _NEAR * estimate and bound > top * _IN_SIGHT:
+        return min(math.sqrt(top * bound), top * (_IN_SIGHT - 0.05))
+    return float(max(_AIM * estimate, second**0.7 * bound**0.3, bound / 4))
 
 
 def level_at(rate: float, workload: Workload, goal: Goal, measured: Sequence[Measurement]) -> Level:
@@ -119,7 +130,9 @@ def level_at(rate: float, workload: Workload, goal: Goal, measured: Sequence[Mea
     # The first rate may be far too high, and all that is sent has to be served.
     usual = min(max(wanted, rate * least_s * bool(measured)), rate * most_s)
     nearest = min(measured, key=lambda level: abs(math.log(_rate(level) / rate)), default=None)
-    lasting = rate * _REQUEST_TIMES * _service_s(nearest) if nearest else 0
+    # In a fuller batch, a request takes longer.
+    service_s = _service_s(nearest) * math.sqrt(max(1, rate / _rate(nearest))) if nearest else 0
+    lasting = rate * _REQUEST_TIMES * service_s
     count = max(workload.requests or usual, min(lasting, _MOST_REQUESTS), goal.samples_needed)
     # Whole passes through a trace's window, or through the lengths, so all levels have one mix.
     step = (workload.trace and workload.requests) or MAX_DISTINCT_LENGTHS
