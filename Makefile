@@ -1,12 +1,13 @@
 PYTHON ?= python3
 TASKS ?= ../shared/landscapes/tasks.json
+MOONCAKE ?= ../shared/traces/mooncake-conversation-3000.jsonl
 WORKERS ?= 2
 BIN := .venv/bin
 PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-scale up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -78,6 +79,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/store_reads.py
 	$(BIN)/python benchmarks/rejections.py
+	$(BIN)/python benchmarks/capacity.py
 
 # NVIDIA's AIPerf takes 900 MB and has pins of its own, so it gets its own environment.
 .venv/aiperf/bin/aiperf: | .venv/.installed
@@ -86,6 +88,9 @@ benchmarks: install
 
 benchmark-load-generator: install .venv/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/load_generator.py --aiperf .venv/aiperf/bin/aiperf
+
+benchmark-traces: install .venv/aiperf/bin/aiperf
+	$(BIN)/python benchmarks/traces.py --aiperf .venv/aiperf/bin/aiperf --mooncake $(MOONCAKE)
 
 benchmark-search: install
 	$(BIN)/python benchmarks/search.py --tasks $(TASKS)

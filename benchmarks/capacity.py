@@ -151,9 +151,8 @@ def main() -> None:
         near = statistics.fmean(abs(ratio - 1) <= 0.1 for ratio in ratios)
         few = statistics.fmean(count <= 6 for count in counts)
         errors = f"{statistics.median(ratios) - 1:+.1%} | {max(ratios) - 1:+.1%}"
-        print(
-            f"| {name} | {true} | {near:.0%} | {errors} | {few:.0%} | {statistics.median(seconds):.0f} |"
-        )
+        usual_s = statistics.median(seconds)
+        print(f"| {name} | {true} | {near:.0%} | {errors} | {few:.0%} | {usual_s:.0f} |")
         return near
 
     for queue in QUEUES:

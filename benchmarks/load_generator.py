@@ -59,10 +59,11 @@ def verdict(met: bool) -> str:
     return "met" if met else "missed"
 
 
-def scripted(ttft_ms: float, tpot_ms: float) -> AbstractContextManager[serving.Server]:
+def scripted(ttft_ms: float, tpot_ms: float, *more: str) -> AbstractContextManager[serving.Server]:
     program = [sys.executable, str(Path(__file__).with_name("load_generator_server.py"))]
     return serving.serving(
-        lambda port, _: Command([*program, str(port), str(ttft_ms), str(tpot_ms)]), Deadline(60)
+        lambda port, _: Command([*program, str(port), str(ttft_ms), str(tpot_ms), *more]),
+        Deadline(60),
     )
 
 

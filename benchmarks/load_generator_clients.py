@@ -26,6 +26,8 @@ AIPERF_NAMES = {
     "ttft_mean_ms": ("time_to_first_token", "avg"),
     "tpot_mean_ms": ("inter_token_latency", "avg"),
 }
+# It may keep its bytecode, or it would compile itself anew in every run.
+AIPERF_ENV = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
 _SAMPLE_EVERY_S = 0.2
 _DEADLINE_S = 300
 
@@ -57,7 +59,7 @@ Client = Callable[[str, Path, Shape], Report]
 """Takes the server's address and the folder with the tokenizer."""
 
 
-def _run(arguments: list[object], folder: Path, **env: str) -> list[tuple[float, float]]:
+def run(arguments: list[object], folder: Path, **env: str) -> list[tuple[float, float]]:
     """Runs a client to its end, and returns its CPU curve."""
     curve, used_s = [(time.monotonic(), 0.0)], {}
     with (folder / "log").open("w") as log:
@@ -86,25 +88,19 @@ def _run(arguments: list[object], folder: Path, **env: str) -> list[tuple[float,
 def ours(address: str, tokenizer: Path, shape: Shape) -> Report:
     with tempfile.TemporaryDirectory() as name:
         arguments = [sys.executable, __file__, address, tokenizer, json.dumps(asdict(shape))]
-        curve = _run(arguments, Path(name))
+        curve = run(arguments, Path(name))
         return Report(json.loads(Path(name, "metrics.json").read_text()), curve)
 
 
-def aiperf(program: Path, address: str, tokenizer: Path, shape: Shape) -> Report:
+def aiperf_command(
+    program: Path, address: str, tokenizer: Path, own: dict[str, object]
+) -> list[object]:
     flags = {
         "model": MODEL,
         "url": address,
         "tokenizer": tokenizer,
         "endpoint-type": "completions",
-        "isl": shape.input_tokens,
-        "osl": shape.output_tokens,
         "extra-inputs": json.dumps({"ignore_eos": True, "temperature": 0}),
-        "concurrency": shape.streams,
-        "request-count": shape.requests,
-        "warmup-request-count": shape.streams,
-        # Left to itself it would repeat prompts, and measure the server's cache.
-        "num-dataset-entries": shape.requests + shape.streams,
-        "random-seed": random.randrange(2**31),
         # Its cheapest settings: no display, no file of records, and below, no tokenizing.
         "ui-type": "none",
         "export-level": "summary",
@@ -112,11 +108,22 @@ def aiperf(program: Path, address: str, tokenizer: Path, shape: Shape) -> Report
     }
     arguments = [program, "profile", "--streaming", "--use-server-token-count"]
     arguments += ["--no-gpu-telemetry", "--no-server-metrics"]
-    arguments += [word for flag, value in flags.items() for word in (f"--{flag}", value)]
+    return arguments + [word for flag, v in (flags | own).items() for word in (f"--{flag}", v)]
+
+
+def aiperf(program: Path, address: str, tokenizer: Path, shape: Shape) -> Report:
+    flags = {
+        "isl": shape.input_tokens,
+        "osl": shape.output_tokens,
+        "concurrency": shape.streams,
+        "request-count": shape.requests,
+        "warmup-request-count": shape.streams,
+        # Left to itself it would repeat prompts, and measure the server's cache.
+        "num-dataset-entries": shape.requests + shape.streams,
+        "random-seed": random.randrange(2**31),
+    }
     with tempfile.TemporaryDirectory() as name:
-        # It may keep its bytecode, or it would compile itself anew in every run.
-        env = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
-        curve = _run(arguments, Path(name), **env)
+        curve = run(aiperf_command(program, address, tokenizer, flags), Path(name), **AIPERF_ENV)
         found = json.loads(Path(name, "profile_export_aiperf.json").read_text())
     delivered = found["request_count"]["avg"], found["output_sequence_length"]["avg"]
     if delivered != (shape.requests, shape.output_tokens):

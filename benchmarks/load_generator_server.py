@@ -4,8 +4,9 @@ It shares no code with enginesweep. It works on bare sockets because a web frame
 much for each token as the clients do, and would hide when a request arrived. That time is the
 kernel's, so a request's wait for this process counts as the server's, as it does for any user.
 
-    load_generator_server.py PORT TTFT_MS TPOT_MS
+    load_generator_server.py PORT TTFT_MS TPOT_MS [cache]
 
+With `cache`, its usage figures say how many tokens a prefix cache without bounds has.
 `GET /records` returns, and forgets, [arrived, first token, last token, tokens] for each request.
 """
 
@@ -21,6 +22,7 @@ import time
 from dataclasses import dataclass
 
 MODEL = "scripted"
+BLOCK_TOKENS = 16
 SO_TIMESTAMPNS = 35  # Linux's. Python does not name it.
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -45,12 +47,14 @@ class Reply:
     arrived_s: float
     prompt_tokens: int
     tokens: int
+    cached_tokens: int = 0
     sent: int = 0
     first_s: float = 0
 
 
 class Server:
-    def __init__(self, port: int, ttft_s: float, tpot_s: float) -> None:
+    def __init__(self, port: int, ttft_s: float, tpot_s: float, *, has_cache: bool) -> None:
+        self.cache: set[int] | None = set() if has_cache else None
         self.ttft_s, self.tpot_s = ttft_s, tpot_s
         self.listener = socket.create_server(("127.0.0.1", port), backlog=4096)
         self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -98,15 +102,28 @@ class Server:
         if head.startswith(b"POST /v1/completions"):
             request = json.loads(body)
             prompt = request["prompt"]
-            prompt_tokens = len(prompt.split() if isinstance(prompt, str) else prompt)
+            tokens = prompt.split() if isinstance(prompt, str) else prompt
             connection.sendall(HEAD)
-            self.schedule(Reply(connection, arrived_s, prompt_tokens, request["max_tokens"]))
+            self.schedule(
+                Reply(
+                    connection, arrived_s, len(tokens), request["max_tokens"], self.cached(tokens)
+                )
+            )
             return
         document: object = {"data": [{"id": MODEL}]}
         if head.startswith(b"GET /records"):
             document, self.records = self.records, []
         text = json.dumps(document)
         connection.sendall(f"HTTP/1.1 200 OK\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
+
+    def cached(self, tokens: list[object]) -> int:
+        if self.cache is None:
+            return 0
+        blocks = zip(*[iter(tokens)] * BLOCK_TOKENS, strict=False)
+        keys = set(itertools.accumulate(map(hash, blocks), lambda *pair: hash(pair)))
+        hits = len(keys & self.cache)
+        self.cache |= keys
+        return hits * BLOCK_TOKENS
 
     def schedule(self, reply: Reply) -> None:
         due_s = reply.arrived_s + self.ttft_s + reply.sent * self.tpot_s
@@ -117,6 +134,7 @@ class Server:
         data = TOKEN
         if reply.sent == reply.tokens:
             usage = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.tokens}
+            usage["prompt_tokens_details"] = {"cached_tokens": reply.cached_tokens}
             data = event(" the", "length", usage=usage) + chunk("[DONE]") + b"0\r\n\r\n"
         now_s = time.monotonic()
         reply.connection.sendall(data)
@@ -128,4 +146,5 @@ class Server:
 
 
 if __name__ == "__main__":
-    Server(int(sys.argv[1]), float(sys.argv[2]) / 1000, float(sys.argv[3]) / 1000).run()
+    times_s = (float(ms) / 1000 for ms in sys.argv[2:4])
+    Server(int(sys.argv[1]), *times_s, has_cache="cache" in sys.argv[4:]).run()

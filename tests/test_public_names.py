@@ -28,6 +28,7 @@ from support import pages
 STATISTICS = ["min", "mean", "p50", "p90", "p95", "p99"]
 METRICS = {f"{kind}_{statistic}_ms" for kind in ("ttft", "tpot", "e2e") for statistic in STATISTICS}
 METRICS |= {"output_tokens_per_s", "output_tokens_per_s_per_device", "requests_per_s"}
+METRICS |= {"goodput_requests_per_s"}
 METRICS |= {f"itl_{statistic}_ms" for statistic in [*STATISTICS[1:], "max"]}
 METRICS |= {"error_rate", "usd_per_million_tokens"}
 ROW = {

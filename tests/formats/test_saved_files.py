@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput
-from enginesweep.core.prompt import Chat
+from enginesweep.core.prompt import LoggedRequest, RequestLog
 from enginesweep.formats import catalogue, document, notifiers_file, prompts_file, sweep_file
 from enginesweep.host import input_limits
+from enginesweep.store import prompts as stored_prompts
 from support.pages import ROOT
 
 SWEEP = """\
@@ -415,6 +416,15 @@ def test_a_huge_or_endless_file_is_not_read(tmp_path):
         document.read(Path("/dev/zero"))
 
 
+def chat(*messages):
+    return {"messages": [{"role": role, "content": said} for role, said in messages]}
+
+
+def prompts_in(path):
+    bodies = (entry.body for entry in prompts_file.load(path))
+    return [body.get("prompt", body) for body in bodies]
+
+
 sentences = st.text(min_size=1, max_size=12).filter(str.strip)
 chats = st.lists(st.tuples(st.sampled_from(["system", "user"]), sentences), min_size=1, max_size=2)
 
@@ -422,13 +432,14 @@ chats = st.lists(st.tuples(st.sampled_from(["system", "user"]), sentences), min_
 @pytest.mark.slow
 @given(
     prompts=st.lists(sentences, min_size=1, max_size=3)
-    | st.lists(chats.map(lambda messages: Chat(tuple(messages))), min_size=1, max_size=3),
+    | st.lists(chats.map(lambda messages: chat(*messages)), min_size=1, max_size=3),
     data=st.data(),
 )
 def test_any_prompts_survive_their_copy_and_any_editor(tmp_path, prompts, data):
-    copied = prompts_file.dump(prompts).decode()
+    bodies = ({"prompt": one} if isinstance(one, str) else one for one in prompts)
+    copied = stored_prompts.dump(RequestLog(list(map(LoggedRequest, bodies)))).decode()
     (path := tmp_path / "a.jsonl").write_bytes(data.draw(saved(copied)))
-    assert prompts_file.load(path) == prompts
+    assert prompts_in(path) == prompts
 
 
 @pytest.mark.slow
@@ -437,7 +448,7 @@ def test_any_prompts_file_is_read_or_refused(tmp_path, content):
     for path in (tmp_path / "a.txt", tmp_path / "a.json"):
         path.write_bytes(content)
         with suppress(BadInput):
-            prompts = prompts_file.load(path)
+            prompts = prompts_in(path)
             assert prompts
             assert all(prompt.strip() for prompt in prompts)
 
@@ -446,6 +457,7 @@ def test_any_prompts_file_is_read_or_refused(tmp_path, content):
     ("name", "content", "prompts"),
     [
         ("a.txt", "\ufeffone\r\n\r\n two\r\n\ufeff空", ["one", "two", "空"]),
+        ("a.csv", 'id,Prompt\n1,"one,\ntoo"\n2,NA', ["one,\ntoo", "NA"]),
         ("a.txt", "one\rtwo\u2028too", ["one", "two\u2028too"]),
         ("a.txt", '[INST] one\n{"a": 1} means', ["[INST] one", '{"a": 1} means']),
         ("a.jsonl.txt", '{"prompt": "one"}\n{"prompt": "two"}', ["one", "two"]),
@@ -455,26 +467,27 @@ def test_any_prompts_file_is_read_or_refused(tmp_path, content):
         (
             "a.jsonl",
             '"one"\n{"messages": [{"role": " System", "content": "two"}]}',
-            [Chat((("user", "one"),)), Chat((("system", "two"),))],
+            ["one", chat(("system", "two"))],
         ),
     ],
 )
 def test_prompts_files(tmp_path, name, content, prompts):
     (tmp_path / name).write_bytes(content.encode())
-    assert prompts_file.load(tmp_path / name) == prompts
+    assert prompts_in(tmp_path / name) == prompts
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.jsonl", "", ":1: has no prompts"),
-        ("a.jsonl", '"a"\n{"Prompt": "b"}', ":2: has no prompt, only the keys .'Prompt'"),
+        ("a.jsonl", '"a"\n{"promt": "b"}', ":2: has no prompt, only the keys .'promt'"),
         ("a.jsonl", '"a"\n\n{', ":3: not valid JSON"),
         ("a.jsonl", '"a\\ud83d"', ":1: has half of an escaped character"),
         ("a.jsonl", '{"messages": [{"role": "user.", "content": "a"}]}', ":1: .* is no message"),
         ("a.json", '{\n "prompts": ["a"]\n}', "has no prompt, only the keys .'prompts'"),
         ("a.json", "[" * 100_000, ":1: is nested too deep"),
-        ("a.csv", 'prompt\n"a, b"', "cannot be .csv. Save the prompts as .txt"),
+        ("a.csv", 'question\n"a, b"', ":2: has no prompt, only the keys .'question'.*'columns'"),
+        ("a.xlsx", "", "cannot be .xlsx. Save the prompts as .txt"),
     ],
     ids=lambda value: value[:20],
 )

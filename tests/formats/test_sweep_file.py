@@ -10,7 +10,6 @@ from enginesweep.core.config.search import Search
 from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import as_text
-from enginesweep.core.prompt import Chat
 from enginesweep.formats import document, prompts_file, sweep_file
 from enginesweep.formats.catalogue import hardware_of
 from enginesweep.formats.schema import sweep_schema
@@ -96,7 +95,7 @@ def test_defaults(load):
         ("input_tokens: 64", "input_tokens: [64, 128]", 11, "Add a workload for each length"),
         ("input_tokens: 64", "input_tokens: {mean: 64, sd: 3}", 11, "unknown key 'sd'"),
         ("output_tokens: 16", "output_tokens:", 12, "needs a whole number, but got nothing"),
-        ("throughput", "speed", 15, "Use one of: throughput, throughput_per_device, latency"),
+        ("throughput", "speed", 15, "Use one of: throughput, throughput_per_device, capacity"),
         ("ttft_p95_ms", "ttft_p95", 16, "Did you mean 'ttft_p95_ms'?"),
         ("ttft_p95_ms", "output_tokens_per_s", 16, "limits are upper bounds"),
         ("800", "nan", 16, "needs a finite number"),
@@ -187,10 +186,12 @@ def test_the_schema_accepts_the_examples_and_finds_mistakes(load, tmp_path):
 
 
 def test_the_documented_prompts_file(tmp_path):
-    (tmp_path / "mine.txt").write_text(pages.example("sweep-file.md", "Name three colours"))
-    assert prompts_file.load(tmp_path / "mine.txt") == [
-        Chat((("user", "Name three colours."),)),
-        Chat((("system", "Be brief."), ("user", "Why is the sky blue?"))),
+    (tmp_path / "mine.txt").write_text(pages.example("traffic.md", "Name three colours"))
+    first, second = (entry.body for entry in prompts_file.load(tmp_path / "mine.txt"))
+    assert first == {"prompt": "Name three colours."}
+    assert [message["content"] for message in second["messages"]] == [
+        "Be brief.",
+        "Why is the sky blue?",
     ]
 
 

@@ -72,9 +72,8 @@ class _Sender:
         self, request: Request, due_s: float | None = None, before: asyncio.Task[None] | None = None
     ) -> None:
         """`before` is the conversation's turn before this one."""
-        sample = Sample(
-            request.input_tokens, request.output_tokens, request.may_stop, request.index_in_log
-        )
+        sample = Sample(request.input_tokens, request.output_tokens)
+        sample.may_stop, sample.index_in_log = request.may_stop, request.index_in_log
         position = len(self.samples)
         self.samples.append(sample)
         if before and due_s is not None:

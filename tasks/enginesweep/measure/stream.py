@@ -28,11 +28,6 @@ class Sample:
 
     target_input_tokens: int | None
     requested_output_tokens: int
-    may_stop: bool = False
-    """Whether `requested_output_tokens` was only a cap."""
-    index_in_log: int | None = None
-    due_s: float | None = None
-    """When an open loop was to send it."""
     sent_s: float = 0
     first_token_s: float | None = None
     last_token_s: float | None = None
@@ -55,6 +50,11 @@ class Sample:
     http_status: int | None = None
     finish_reason: str | None = None
     error: str | None = None
+    may_stop: bool = False
+    """Whether `requested_output_tokens` was only a cap."""
+    index_in_log: int | None = None
+    due_s: float | None = None
+    """When an open loop was to send it."""
     pieces: list[str] = field(default_factory=list)
     gaps_s: list[float] = field(default_factory=list)
     """Between its events. A load takes them over once the request has ended."""
