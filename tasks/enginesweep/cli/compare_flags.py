@@ -121,7 +121,7 @@ def compare(
 def import_sheets(
     sheets: Annotated[
         list[str],
-        typer.Argument(metavar="SHEET", help="CSV, TSV, Markdown, xlsx, GuideLLM or vLLM."),
+        typer.Argument(metavar="SHEET", help="CSV, TSV, Markdown, xlsx or a tool's results."),
     ],
     experiment: Annotated[
         str, typer.Option(metavar="NAME", help="A sweep's name puts the rows beside its trials.")

@@ -8,6 +8,9 @@ from enginesweep.core.metrics import Metrics, usd_per_million_tokens
 
 Role = Literal["champion", "former champion", "baseline"]
 UNNAMED_MODEL = "unnamed model"
+UNSTATED_TOOL = "an unstated tool"
+SAME_LENGTH = 1.1
+"""Token counts within this ratio are one workload: tools report the means that they counted."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ class Setup:
     stopped_normally: bool = False
     """Whether its replies ended by themselves, so that a row's `output_tokens` is only a cap."""
 
+    @property
+    def traits(self) -> tuple[object, ...]:
+        """All that its source says of it. Equal traits may still hide what no column tells."""
+        names = self.model, self.hardware, self.backend, self.measured_by, self.devices
+        return *names, frozenset(self.options.items())
+
 
 @dataclass(eq=False, slots=True)
 class Row:
@@ -60,6 +69,20 @@ class Row:
     """Why these figures cannot be ranked."""
     line: int | None = None
     """In its sheet."""
+    repeats: tuple["Row", ...] = ()
+    """The rows that it pools, if there are several."""
+
+    def is_at_load_of(self, other: "Row") -> bool:
+        """Tells whether both have the same load, and token counts that make one workload."""
+        if (self.concurrency, self.request_rate) != (other.concurrency, other.request_rate):
+            return False
+        sides = (self.input_tokens, other.input_tokens), (self.output_tokens, other.output_tokens)
+        return all(max(a or 0, b or 0) <= SAME_LENGTH * min(a or 0, b or 0) for a, b in sides)
+
+    def spread(self, metric: str) -> tuple[float, float] | None:
+        """Returns the lowest and the highest value among its repeats."""
+        values = [value for row in self.repeats if (value := row.metrics.get(metric)) is not None]
+        return (min(values), max(values)) if values else None
 
     @property
     def load(self) -> str:

@@ -7,10 +7,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from enginesweep.core.result_rows import Sheet
+from enginesweep.core.result_rows import UNSTATED_TOOL, Sheet
 from enginesweep.report import wording
 from enginesweep.selection.comparison import Comparison, Ranking
 from enginesweep.selection.traffic import Traffic
+
+_MOST_UNREAD = 12
 
 
 def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
@@ -20,7 +22,9 @@ def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
         alike.setdefault(tuple(sheet.readings), []).append(sheet)
     for group in alike.values():
         count, names = sum(len(s.rows) for s in group), ", ".join(s.name for s in group)
-        console.print(f"{names}: {count:,} row{'s' * (count != 1)}", style="bold")
+        tool = group[0].rows[0].setup.measured_by
+        of_tool = f" of {tool}" * (tool != UNSTATED_TOOL)
+        console.print(f"{names}: {count:,} row{'s' * (count != 1)}{of_tool}", style="bold")
         used = [reading for reading in group[0].readings if reading.meaning != "ignore"]
         width = min(45, max(len(reading.header) for reading in used))
         for reading in used:
@@ -31,7 +35,10 @@ def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
             if reading.meaning == "ignore":
                 unused.setdefault(reading.remark, []).append(f"'{reading.header}'")
         for why, headers in unused.items():
-            text = f"  Not read{f' ({why})' if why else ''}: {', '.join(headers)}"
+            more = f" and {len(headers) - _MOST_UNREAD:,} more" * (len(headers) > _MOST_UNREAD)
+            text = (
+                f"  Not read{f' ({why})' if why else ''}: {', '.join(headers[:_MOST_UNREAD])}{more}"
+            )
             console.print(text, style="dim")
 
 

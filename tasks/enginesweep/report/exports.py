@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_json
 
@@ -28,6 +28,7 @@ _FLEET = {
     "usd_per_month": "usd_per_month",
 }
 _JUDGEMENT = ("score", "pareto", "why_no_score", "status")
+_SPREAD = ("repeats", "score_min", "score_max")
 _LIKE_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[=+@-])')
 
@@ -49,12 +50,25 @@ def _of_setup(setup: Setup) -> dict[str, Any]:
     }
 
 
-def _own_names(metrics: Sequence[str], traffic: Traffic | None) -> list[str]:
-    return ["rank", *LOAD_FIELDS, *metrics, *(_FLEET if traffic else ()), *_JUDGEMENT]
+@dataclasses.dataclass(frozen=True)
+class _Extras:
+    """What only some comparisons have columns for."""
+
+    traffic: Traffic | None
+    has_repeats: bool
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> Self:
+        return cls(comparison.traffic, comparison.has_repeats)
+
+
+def _own_names(metrics: Sequence[str], extras: _Extras) -> list[str]:
+    fleet, spread = _FLEET if extras.traffic else (), _SPREAD if extras.has_repeats else ()
+    return ["rank", *LOAD_FIELDS, *metrics, *fleet, *spread, *_JUDGEMENT]
 
 
 def _own_columns(
-    ranking: Ranking, metrics: Sequence[str], traffic: Traffic | None
+    ranking: Ranking, metrics: Sequence[str], extras: _Extras
 ) -> Iterator[tuple[list[Setup], list[list[Any]]]]:
     """What differs from row to row, in batches: the rows' setups, and a column for each name.
 
@@ -69,9 +83,13 @@ def _own_columns(
             *(list(map(attrgetter(name), rows)) for name in LOAD_FIELDS),
             *([own.get(name) for own in figures] for name in metrics),
         ]
-        if traffic:
+        if traffic := extras.traffic:
             fleets = list(map(traffic.fleet, rows))
             columns += ([own and getattr(own, name) for own in fleets] for name in _FLEET.values())
+        if extras.has_repeats:
+            spreads = [row.spread(ranking.goal.metric) or (None, None) for row in rows]
+            columns.append([len(row.repeats) or 1 for row in rows])
+            columns += map(list, zip(*spreads, strict=True))
         columns += (
             [ranked.score for ranked in ranked_rows],
             [ranked.is_pareto for ranked in ranked_rows],
@@ -94,19 +112,19 @@ def _encoded(column: list[Any]) -> list[bytes]:
     return _json(column, indent=0)[2:-2].split(b",\n")
 
 
-def _rows_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[list[bytes]]:
-    names = _own_names(ranking.metrics, traffic)
+def _rows_as_json(ranking: Ranking, extras: _Extras) -> Iterator[list[bytes]]:
+    names = _own_names(ranking.metrics, extras)
     template = b"%s" + "".join(f',"{name}":%s' for name in names).encode() + b"}"
     unknown = dict.fromkeys(name for name in METRIC_NAMES if name not in ranking.metrics)
     setups = (ranked.row.setup for ranked in ranking.leaders)
     openings = {setup: _json(_of_setup(setup) | unknown)[:-1] for setup in setups}
-    for own, columns in _own_columns(ranking, ranking.metrics, traffic):
+    for own, columns in _own_columns(ranking, ranking.metrics, extras):
         rows = zip(map(openings.get, own), *map(_encoded, columns), strict=True)
         yield [template % row for row in rows]
 
 
-def _ranking_as_json(ranking: Ranking, traffic: Traffic | None) -> Iterator[bytes]:
-    batches = _rows_as_json(ranking, traffic)
+def _ranking_as_json(ranking: Ranking, extras: _Extras) -> Iterator[bytes]:
+    batches = _rows_as_json(ranking, extras)
     first, axes = next(batches), [ranking.throughput_axis, ranking.latency_axis]
     about = {"model": ranking.model, "reason": wording.verdict(ranking)[1], "pareto_axes": axes}
     yield _json(about)[:-1]
@@ -127,9 +145,10 @@ def as_json(comparison: Comparison) -> Iterator[bytes]:
         "sheets": list(map(readings, comparison.sheets)),
     }
     yield _json(about)[:-1] + b',\n"rankings":['
+    extras = _Extras.of(comparison)
     for position, ranking in enumerate(comparison.rankings):
         yield b",\n" if position else b"\n"
-        yield from _ranking_as_json(ranking, comparison.traffic)
+        yield from _ranking_as_json(ranking, extras)
     yield b"]}\n"
 
 
@@ -149,8 +168,9 @@ def _setups(comparison: Comparison) -> tuple[list[str], dict[Setup, list[Any]]]:
 def _lines(
     comparison: Comparison, metrics: Sequence[str]
 ) -> Iterator[tuple[Setup, tuple[Any, ...]]]:
+    extras = _Extras.of(comparison)
     for ranking in comparison.rankings:
-        for setups, columns in _own_columns(ranking, metrics, comparison.traffic):
+        for setups, columns in _own_columns(ranking, metrics, extras):
             yield from zip(setups, zip(*columns, strict=True), strict=True)
 
 
@@ -158,9 +178,16 @@ def as_frame(comparison: Comparison) -> "pandas.DataFrame":
     import pandas
 
     names, setups = _setups(comparison)
-    names += _own_names(METRIC_NAMES, comparison.traffic)
+    names += _own_names(METRIC_NAMES, _Extras.of(comparison))
     lines = [[*setups[setup], *values] for setup, values in _lines(comparison, METRIC_NAMES)]
-    figures = (*METRIC_NAMES, "score", "usd_per_hour", "usd_per_month", "request_rate")
+    figures = (
+        *METRIC_NAMES,
+        "score",
+        *_SPREAD[1:],
+        "usd_per_hour",
+        "usd_per_month",
+        "request_rate",
+    )
     counts = ("rank", "devices", "concurrency", "requests", "replicas_needed", "machines_needed")
     types = dict.fromkeys((*figures, "input_tokens", "output_tokens"), "float64")
     types |= dict.fromkeys(counts, "Int64")
@@ -197,7 +224,7 @@ def as_csv(comparison: Comparison) -> str:
     metrics = [n for n in METRIC_NAMES if n in known or n in comparison.goal.metrics]
     names, setups = _setups(comparison)
     starts = {setup: _csv_line(cells).removesuffix("\r\n") for setup, cells in setups.items()}
-    lines = [_csv_line([*names, *_own_names(metrics, comparison.traffic)])]
+    lines = [_csv_line([*names, *_own_names(metrics, _Extras.of(comparison))])]
     for setup, (*numbers, why_not, status) in _lines(comparison, metrics):
         # The JSON encoder writes numbers five times as fast as the csv module does.
         middle = _json(numbers)[1:-1].decode().replace("null", "")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from enginesweep.core.metrics import LATENCIES
-from enginesweep.core.result_rows import UNNAMED_MODEL
+from enginesweep.core.result_rows import UNNAMED_MODEL, Row
 from enginesweep.selection.comparison import Ranking, known_metrics
 
 
@@ -16,12 +16,14 @@ def _listed(items: Iterable[str], most: int = 5) -> str:
 
 def _workload_warnings(ranking: Ranking) -> list[str]:
     kinds: dict[str, set[object]] = {}
-    for ranked in ranking.examples:
+    # A test of the prompt alone is no rival of one that has output.
+    with_output = [ranked for ranked in ranking.examples if ranked.row.output_tokens != 0]
+    for ranked in (examples := with_output or ranking.examples):
         row = ranked.row
         kind = ranked.workload, row.input_tokens is None, row.output_tokens is None
         kinds.setdefault(row.setup.source, set()).add(kind)
     # A sweep's own workloads are no mixture: each of its trials is measured under all of them.
-    rows = [ranked.row for ranked in ranking.examples]
+    rows = [ranked.row for ranked in examples]
     is_mixed = any(r.setup.origin == "imported" and len(kinds[r.setup.source]) > 1 for r in rows)
     if not is_mixed and len(set(map(frozenset, kinds.values()))) < 2:
         return []
@@ -84,11 +86,70 @@ def _stopping_warnings(ranking: Ranking) -> list[str]:
     return [f"measured with normal stopping, so replies may be shorter than stated: {labels}."]
 
 
+def _range(row: Row, metric: str) -> str:
+    low, high = row.spread(metric) or (row.metrics.get(metric) or 0,) * 2
+    return f"{low:,.6g} to {high:,.6g}" if low < high else f"{low:,.6g}"
+
+
+def _repeat_warnings(ranking: Ranking) -> list[str]:
+    """Says that rows were pooled, and where their spread leaves the verdict open."""
+    if not (pools := [ranked.row for ranked in ranking.ranked_rows if ranked.row.repeats]):
+        return []
+    metric, count = ranking.goal.metric, sum(len(row.repeats) for row in pools)
+    found = [f"{count:,} rows are repeats, and are pooled into {len(pools):,}, each by its median."]
+    widths = {row: own[1] / own[0] for row in pools if (own := row.spread(metric)) and own[0]}
+    if widest := max(widths, key=widths.__getitem__, default=None):
+        found[0] += f" The widest spread of {metric} is {_range(widest, metric)}, in {widest.name}."
+    if not (winner := ranking.winner):
+        return found
+    best = winner.row
+    for name, limit in ranking.goal.limits.items():
+        if (own := best.spread(name)) and own[1] > limit:
+            found.append(
+                f"the winner meets the limit of {limit:g} on {name} only when pooled: its repeats "
+                f"have {_range(best, name)}."
+            )
+    if rival := next((ranked.row for ranked in ranking.leaders[1:] if ranked.score), None):
+        ranges = [row.spread(metric) or (row.metrics[metric] or 0,) * 2 for row in (best, rival)]
+        overlap = max(low for low, _ in ranges) <= min(high for _, high in ranges)
+        if overlap and (best.repeats or rival.repeats):
+            found.append(
+                f"the winner's lead is within the spread of the repeats: {best.name} has "
+                f"{_range(best, metric)}, and {rival.name} has {_range(rival, metric)}."
+            )
+    return found
+
+
+def _twin_warnings(ranking: Ranking) -> list[str]:
+    """Two files may be repeats, or differ in what only their names tell."""
+    if not ranking.winner or (best := ranking.winner.row).setup.origin != "imported":
+        return []
+    others = (ranked.row.setup for ranked in ranking.leaders[1:])
+    alike = {s for s in others if s.source != best.setup.source and s.traits == best.setup.traits}
+    rows = (ranked.row for ranked in ranking.ranked_rows if alike)
+    twins = [row.setup.source for row in rows if row.setup in alike and row.is_at_load_of(best)]
+    if not twins or not (best.load or best.setup.options):
+        return []
+    return [
+        f"the winner's setup and load are also those of {_listed(twins)}. Sheets are ranked apart, "
+        "so if these are repeats, the luckiest has won: join them into one sheet to pool them."
+    ]
+
+
 def warnings_about(rankings: Sequence[Ranking]) -> list[str]:
+    checks = (
+        _workload_warnings,
+        _load_warnings,
+        tool_warnings,
+        _stopping_warnings,
+        _gaps,
+        _repeat_warnings,
+        _twin_warnings,
+    )
     found = [
         f"{ranking.model}: {text}"
         for ranking in rankings
-        for check in (_workload_warnings, _load_warnings, tool_warnings, _stopping_warnings, _gaps)
+        for check in checks
         for text in check(ranking)
     ]
     if len(rankings) > 1 and any(ranking.model == UNNAMED_MODEL for ranking in rankings):

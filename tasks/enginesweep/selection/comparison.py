@@ -8,12 +8,10 @@ from operator import attrgetter, itemgetter
 
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import LATENCIES, METRIC_NAMES
-from enginesweep.core.result_rows import Row, Setup, Sheet
+from enginesweep.core.result_rows import SAME_LENGTH, Row, Setup, Sheet
 from enginesweep.selection.ranking import ScoredTrial, badness, describe_miss, gain
 from enginesweep.selection.traffic import Traffic
 
-_SAME_LENGTH = 1.1
-"""Token counts within this ratio are one workload: tools report the means that they counted."""
 _LATENCY_AXES = [
     f"{name}_{statistic}_ms"
     for name in ("tpot", "e2e", "ttft")
@@ -89,6 +87,10 @@ class Comparison:
     sheets: list[Sheet] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def has_repeats(self) -> bool:
+        return any(ranked.row.repeats for own in self.rankings for ranked in own.ranked_rows)
+
 
 def falls_behind(lead: float, goal: Goal) -> str:
     """Returns what a lead means for the one that is behind."""
@@ -132,11 +134,12 @@ def _rank_row(row: Row, goal: Goal, scored: ScoredTrial | None) -> RankedRow:
     return RankedRow(row, None if excess else abs(value), excess, behind)
 
 
-def _clusters(lengths: Iterable[float | None]) -> dict[float | None, int]:
+def length_clusters(lengths: Iterable[float | None]) -> dict[float | None, int]:
+    """Numbers the token counts, so that those of one workload get the same number."""
     clusters: dict[float | None, int] = {}
     start, count = -1.0, 0
     for length in sorted({length for length in lengths if length is not None}):
-        if length > start * _SAME_LENGTH:
+        if length > start * SAME_LENGTH:
             start, count = length, count + 1
         clusters[length] = count
     # An unstated length goes with the stated one, unless there are several.
@@ -150,8 +153,8 @@ def _mark_workloads(ranked_rows: Sequence[RankedRow]) -> list[RankedRow]:
     examples = {
         kind: ranked for kind, ranked in zip(kinds, ranked_rows, strict=True) if ranked.row.metrics
     }
-    inputs = _clusters(row.input_tokens for row in rows)
-    outputs = _clusters(row.output_tokens for row in rows)
+    inputs = length_clusters(row.input_tokens for row in rows)
+    outputs = length_clusters(row.output_tokens for row in rows)
     if max(*inputs.values(), *outputs.values()) > 1:
         for ranked, (_, tokens_in, tokens_out) in zip(ranked_rows, kinds, strict=True):
             ranked.workload = inputs[tokens_in] * 10**6 + outputs[tokens_out]

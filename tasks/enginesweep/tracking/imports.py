@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
+from enginesweep.core.metrics import ITL_METRICS
 from enginesweep.core.records.run import now
 from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _NOTES = "mlflow"
 _DERIVED = ("usd_per_million_tokens", "output_tokens_per_s_per_device")
+_NOT_IN_KEYS = {"vllm bench serve": ITL_METRICS}
+"""By tool. MLflow has its rows from earlier releases without these, and must know them again."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,12 @@ class Imported:
 
 def identity(row: Row) -> str:
     """Returns a row's key, which ignores its file's name, layout and precision, and prices."""
+    left_out = [*(_DERIVED if "output_tokens_per_s" in row.metrics else ())]
+    left_out += _NOT_IN_KEYS.get(row.setup.measured_by, ())
     figures = {
         name: f"{value:.6g}"
         for name, value in row.metrics.items()
-        if value is not None and (name not in _DERIVED or "output_tokens_per_s" not in row.metrics)
+        if value is not None and name not in left_out
     }
     return digest(fields.texts(fields.of_row(row).params), figures)
 

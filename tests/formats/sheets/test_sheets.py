@@ -297,6 +297,7 @@ def test_vllm_bench_serve(read):
         "error_rate": 0,
         "tpot_p50_ms": 12.125,
         "e2e_p99_ms": 900,
+        "itl_p50_ms": 11,
     }
     assert (bad.concurrency, bad.metrics["error_rate"]) == (None, 0.2)
 

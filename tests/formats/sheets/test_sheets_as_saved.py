@@ -153,7 +153,7 @@ def test_what_is_only_partly_understood_is_said(read):
         ("a.csv", 'tokens/s,note\n1,"fast\n9,b\n', "a.csv:2: a quote is left open"),
         ("a.csv", "tokens/s\n\u22123\n", "is negative"),
         ("a.json", '[{"tokens/s": 1},\n]', "a.json:2: .*no comma after a last item"),
-        ("a.json", '{"completed": "all", "output_throughput": 1}', "'completed' is 'all'"),
+        ("a.json", '{"completed": "all", "output_throughput": 1}', "'all' in the column 'comp"),
         ("a.json", '{"results": [{"tokens/s": 1}]}', "nested, as under 'results'"),
         ("a.xls", "<table><tr><td>tokens/s</td></tr></table>", "is HTML or XML"),
         ("a.csv", "tokens/s,users\n1,1e30\n", "'users' is too large"),

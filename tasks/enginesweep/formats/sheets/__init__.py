@@ -13,10 +13,11 @@ from typing import Any
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.result_rows import Sheet
-from enginesweep.formats.sheets import guidellm, records, rows, tables, vllm, workbooks
+from enginesweep.formats.sheets import records, rows, tables, tools, workbooks
 from enginesweep.formats.sheets.columns import Hints
+from enginesweep.formats.sheets.ladders import join_ladders
 from enginesweep.formats.sheets.tables import Table
-from enginesweep.formats.sheets.vllm import join_ladders
+from enginesweep.formats.sheets.tools import guidellm
 from enginesweep.host import input_limits, settings
 
 __all__ = [
@@ -38,8 +39,17 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 # A table that was copied from a terminal becomes one of Markdown.
 _BOX_WALLS, _BOX_LINES = re.compile("[\u2502\u2503\u2551]"), re.compile("[\u2500-\u257f]")
 _WEB_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|meta|table)\b", re.IGNORECASE)
+_MARKDOWN_RULE = re.compile(r"--:? ?\| ?:?--")
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl")
-_MISSHAPEN = (TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, csv.Error)
+_MISSHAPEN = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    csv.Error,
+)
 
 
 def examples() -> dict[str, Path]:
@@ -56,9 +66,7 @@ def locate(reference: str) -> list[str]:
     """The sheets that a reference stands for: a file, FILE#WORKSHEET, a folder or an example."""
     path = path_of(reference)
     if path.is_dir():
-        files = sorted(path.glob("[!.~]*"))
-        # `vllm bench serve` repeats each result in PyTorch's format.
-        files = [file for file in files if not file.name.endswith(".pytorch.json")]
+        files = tools.without_companions(sorted(path.glob("[!.~]*")))
         return [str(file) for file in files if file.suffix.lower() in _SUFFIXES and file.is_file()]
     if reference == STANDARD_INPUT or path.exists():
         return [str(path)]
@@ -101,16 +109,17 @@ def is_tools_yaml(path: Path) -> bool:
     """Tells whether a YAML file is a benchmark's report. Any other is a sweep file."""
     with suppress(OSError), path.open("rb") as file:
         opening = text.decode_leniently(file.read(1_000_000))
-        return bool(re.search(r"(^|[\r\n])benchmarks\s*:", opening))
+        return bool(re.search(r"(^|[\r\n])(benchmarks|load_summary)\s*:", opening))
     return False
 
 
 def _of_records(name: str, found: Sequence[Any], hints: Hints) -> list[Table]:
     if not found or not all(isinstance(record, dict) for record in found):
         return []
-    for tool in (guidellm, vllm):
-        if all(map(tool.recognises, found)):
-            return [tool.table(name, found)]
+    if all(map(guidellm.recognises, found)):
+        return [guidellm.table(name, found)]
+    if of_tools := tools.of_records(name, found):
+        return of_tools
     table = records.as_table(name, found)
     nested = [key for key, value in found[0].items() if isinstance(value, list | dict)]
     if nested and not hints.header_score(table.header):
@@ -119,6 +128,18 @@ def _of_records(name: str, found: Sequence[Any], hints: Hints) -> list[Table]:
             "is not read. Save it as a list of flat records, one for each result."
         )
     return [table]
+
+
+def _of_grids(found: Sequence[Table], hints: Hints) -> list[Table]:
+    """Returns the tables of text or of a workbook, each as its tool declares it if it has one."""
+    declared = list(map(tools.of_table, found))
+    usable = [table for table in declared if table.measured_by or hints.plain_score(table.header)]
+    if declared and not usable:
+        raise BadInput(
+            f"{found[0].name}:{found[0].header_line}: has its metrics in rows, and is not AIPerf's "
+            "export of one run. Give it a column for each metric, and a row for each result."
+        )
+    return usable
 
 
 def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
@@ -133,12 +154,15 @@ def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
             return _of_records(name, records.of_yaml(name, content), hints)
         if report := guidellm.report_of_csv(content):
             return _of_records(name, [report], hints)
+        # A page with a table may also quote a tool's output, and then the table counts.
+        if (printed := tools.of_printed(name, content)) and not _MARKDOWN_RULE.search(content):
+            return printed
     except _MISSHAPEN as error:
         raise BadInput(
             f"{name} looks like a tool's result file, but its values do not: {error}. Use the "
             "file as the tool wrote it."
         ) from None
-    return tables.of_text(name, content, hints.header_score)
+    return _of_grids(tables.of_text(name, content, hints.header_score), hints) or printed
 
 
 def read(reference: str, hints: Hints) -> list[Sheet]:
@@ -150,7 +174,8 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
     content = _content(path, name)
     name = os.fsencode(name).decode(errors="replace")  # It may be in another encoding than UTF-8.
     if content.startswith(workbooks.SIGNATURES):
-        found, warnings = workbooks.read(name, content, hints.header_score, worksheet), list[str]()
+        found = _of_grids(workbooks.read(name, content, hints.header_score, worksheet), hints)
+        warnings = list[str]()
     else:
         decoded, warnings = _decoded(content, name)
         found = _of_text(path, name, decoded, hints)
@@ -159,7 +184,8 @@ def read(reference: str, hints: Hints) -> list[Sheet]:
             f"{reference}: found no header with a metric, such as 'Throughput (tokens/s)' or "
             "'TTFT p95 (ms)'. Name a column with --column 'HEADER=output_tokens_per_s'."
         )
-    if not (sheets := [sheet for table in found if (sheet := rows.read(table, hints)).rows]):
+    every = (tools.finish(table, rows.read(table, hints)) for table in found)
+    if not (sheets := [sheet for sheet in every if sheet.rows]):
         raise BadInput(f"{reference}:{found[0].header_line}: there are no rows under the header.")
     sheets[0].warnings += warnings
     return sheets

@@ -2,14 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from enginesweep.core.errors import BadInput
-from enginesweep.core.metrics import ITL_METRICS, METRIC_NAMES
-from enginesweep.formats.sheets import headers
+from enginesweep.core.metrics import METRIC_NAMES
+from enginesweep.formats.sheets import headers, tools
 from enginesweep.formats.sheets.headers import IGNORE, OPTION, Meaning
+from enginesweep.formats.sheets.spelling import words
 from enginesweep.formats.sheets.tables import Table, tidy
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
@@ -19,6 +20,7 @@ _LOAD = re.compile(
     re.IGNORECASE,
 )
 _IS_FIGURE = re.compile(r"\s*\d+[.,]\d+\s*")
+LIKE_A_RESULT = Meaning(IGNORE, remark="it looks like a result, and no metric holds it")
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Hints:
     constants: Mapping[str, str] = field(default_factory=dict)
     """Values for the cells that a sheet lacks or leaves empty, by field or option."""
     decimal_mark: str | None = None
+    filters: Collection[str] = ()
+    """The names under `--where`. A column that numbers repeats stays an option for it."""
     used: set[str] = field(default_factory=set)
     """The keys of `columns` that have named a column so far."""
     headers_seen: list[str] = field(default_factory=list)
@@ -58,7 +62,11 @@ class Hints:
         return next((own[name] for name in names if name in own), None)
 
     def header_score(self, cells: Sequence[str]) -> int:
-        """The number of columns that it would explain. A header must have a metric among them."""
+        """The number of columns that it would explain, as a tool's header or as any other."""
+        return max(self.plain_score(cells), tools.header_score(cells))
+
+    def plain_score(self, cells: Sequence[str]) -> int:
+        """The number of columns that their words explain. One of them must be a metric."""
         found = set()
         for cell in cells[:500]:
             if not any(map(str.isalpha, cell)) or re.match(r"\s*[\d.,]+\s*\S*\s*$", cell):
@@ -90,11 +98,28 @@ def flag(table: Table, position: int, target: str) -> str:
     return f"--column {shlex.quote(f'{name}={target}')}"
 
 
+def alternatives(flags: Iterable[str]) -> str:
+    """Returns whole flags, a line each, so that none of them is the easy one to paste."""
+    return "Add the one that is true:" + "".join(f"\n  {flag}" for flag in flags)
+
+
+def ambiguity(table: Table, position: int, why: str, choices: Sequence[str]) -> str:
+    """Returns the message for a column that could mean several things."""
+    units = ("ms", "s") if "UNIT" in choices[0] else ("",)
+    targets = [*(choice.replace("UNIT", unit) for choice in choices for unit in units), IGNORE]
+    return (
+        f"{table.name}:{table.header_line}: the column '{table.header[position]}' is ambiguous: "
+        f"{why}. {alternatives(flag(table, position, target) for target in targets)}"
+    )
+
+
 def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) -> Meaning:
     header = table.header[position]
     if key := hints.key_for(header, position):
         hints.used.add(key)
         meaning = headers.stated(hints.columns[key])
+        if meaning.target == IGNORE:
+            return Meaning(IGNORE, remark="--column leaves it out")
         if meaning.target == OPTION:
             return Meaning(
                 OPTION + (re.sub(r"\W+", "_", header.lower()) or f"column_{position + 1}")
@@ -103,9 +128,9 @@ def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) 
             return replace(meaning, unit=headers.unit_in(header) or "ms")
         return meaning
     if header in table.meanings:
-        meaning = headers.stated(table.meanings[header])
-        is_latency = str(meaning.target).endswith("_ms")
-        return replace(meaning, unit=meaning.unit or "ms") if is_latency else meaning
+        meaning = table.meanings[header]
+        is_asked_for = meaning.remark == headers.NUMBERS_REPEATS and header in hints.filters
+        return headers.option(header) if is_asked_for else meaning
     meaning, sample = headers.meaning_of(header), {cell.strip() for cell in cells[:1000]} - {""}
     if not sample and not any(map(str.strip, cells)):
         return Meaning(IGNORE, remark="empty")
@@ -116,16 +141,18 @@ def _of_column(table: Table, position: int, cells: Sequence[str], hints: Hints) 
         return Meaning("devices", is_weak=True)
     if meaning.target == "successful_requests" and not any(c[0].isdecimal() for c in sample):
         return Meaning("status", is_weak=True)  # Yes and no.
+    if meaning.otherwise == "request_rate" and "inf" in sample:
+        return Meaning("request_rate")
     if meaning.target == "load" and all(map(str.isdecimal, sample)):
         choices = ("concurrency", "request_rate")
         return Meaning(None, remark="it could count users or requests a second", choices=choices)
     if meaning.target == "load" and not any(map(_LOAD.match, sample)):
-        return Meaning(OPTION + headers.words(header).replace(" ", "_"))  # A profile such as fp8.
+        return Meaning(OPTION + words(header).replace(" ", "_"))  # A profile such as fp8.
     is_option = str(meaning.target).startswith(OPTION) and not header.lower().startswith("option")
     figures = [cell for cell in sample if _IS_FIGURE.fullmatch(cell)]
     # Settings come back from row to row. Results do not.
     if is_option and len(figures) > max(3, len(cells[:1000]) / 2):
-        return Meaning(IGNORE, remark="it looks like a result, and no metric holds it")
+        return meaning if headers.is_setting(header) else LIKE_A_RESULT
     return meaning
 
 
@@ -137,31 +164,32 @@ def settle(table: Table, columns: Sequence[Sequence[str]], hints: Hints) -> list
     rivals: dict[str, list[int]] = {}
     for position, meaning in enumerate(meanings):
         if meaning.target is None:
-            first, *others = meaning.choices
-            problems.append(
-                f"{place}: the column '{table.header[position]}' is ambiguous: {meaning.remark}. "
-                f"Say which with {flag(table, position, first)}, or ={', ='.join(others)} or "
-                f"={IGNORE}." + " UNIT is ms or s." * ("UNIT" in first)
-            )
+            problems.append(ambiguity(table, position, meaning.remark, meaning.choices))
         elif meaning.target != IGNORE:
             rivals.setdefault(meaning.target, []).append(position)
 
     def scored(position: int) -> tuple[bool, ...]:
-        meaning, is_stated = meanings[position], hints.key_for(table.header[position], position)
-        return bool(is_stated), not meaning.is_weak, not meaning.remark
+        header, meaning = table.header[position], meanings[position]
+        is_stated, is_declared = bool(hints.key_for(header, position)), header in table.meanings
+        return is_stated, is_declared, not meaning.is_weak, not meaning.remark
+
+    def keeping(position: int, target: str) -> str:
+        unit = meanings[position].unit
+        return flag(table, position, f"{target}:{unit}" if unit else target)
 
     for target, positions in rivals.items():
         best = [n for n in positions if scored(n) == max(map(scored, positions))]
         if len(best) > 1:
             names = " and ".join(f"'{table.header[n]}'" for n in best)
             problems.append(
-                f"{place}: the columns {names} are ambiguous: each could be {target}. Leave one "
-                f"out with {flag(table, best[-1], IGNORE)}, or give it another meaning."
+                f"{place}: the columns {names} are ambiguous: each could be {target}, and only one "
+                f"is read. {alternatives(keeping(n, target) for n in best)}"
             )
         for position in set(positions) - set(best):
-            meanings[position] = Meaning(IGNORE, remark=f"'{table.header[best[0]]}' is {target}")
-            if (name := table.header[position].strip().lower()) in set(ITL_METRICS) - set(rivals):
-                meanings[position] = Meaning(name, "ms")
+            other, unit = meanings[position].otherwise, meanings[position].unit
+            remark = f"'{table.header[best[0]]}' is {target}"
+            is_free = other and other not in {meaning.target for meaning in meanings}
+            meanings[position] = Meaning(other, unit) if is_free else Meaning(IGNORE, remark=remark)
     if problems:
         raise BadInput("\n".join(problems))
     return meanings

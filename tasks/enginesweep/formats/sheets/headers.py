@@ -1,6 +1,5 @@
 """What a column's header means. Where it could mean several things, that is the answer."""
 
-import difflib
 import functools
 import re
 from collections.abc import Sequence
@@ -8,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.metrics import ITL_METRICS, METRIC_NAMES, STATISTICS
-from enginesweep.core.option_roles import common_name
+from enginesweep.core.option_roles import OptionRole, common_name, usual_role
+from enginesweep.formats.sheets.spelling import mended, words
 
 IGNORE = "ignore"
 OPTION = "option:"
@@ -16,6 +16,13 @@ OPTION = "option:"
 MILLISECONDS = {"us": 0.001, "ms": 1.0, "s": 1000.0, "min": 60_000.0}
 PER_SECOND = {"/ms": 1000.0, "/min": 1 / 60, "/h": 1 / 3600, "k/s": 1000.0}
 SHARES = ("error_rate", "success_rate")
+BASES = {
+    "total": "a total, which is divided by the successful requests",
+    "duration": "seconds, by which the successful requests are divided",
+    "mean": "a mean",
+}
+"""How a tool's figure may stand to the field that it gives."""
+NUMBERS_REPEATS = "it numbers repeats"
 
 _SYNONYMS = {
     "model": "model, model id, model name, llm, checkpoint, hf model, modell, modele, modelo,"
@@ -58,16 +65,11 @@ _ITL_AS_TPOT = set(ITL_METRICS) - {"itl_max_ms"}
 
 _NOT_OPTIONS = re.compile(
     r"\b(date|time|timestamp|notes?|comments?|remarks?|ids?|row|index|unnamed|rank|score|pareto|url"
-    r"|link|author|source|origin|label|champion|why|basis|duration|measured|needed|usd|cost|price"
-    r"|avg|mean|median|std|stdev|util|utilization|usage|peak|p\d\d|percent|ms|watts?)\b|^(no|n)?$"
+    r"|link|author|source|origin|label|champion|why|basis|repeats|duration|measured|needed|usd|cost|price"
+    r"|avg|mean|median|std|stdev|util|utilization|usage|peak|p\d\d|percent|ms|watts?)\b"
+    r"|^(no|n)?$|^total .*tokens$"
 )
 _NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
-# Misspellings are mended towards these words alone, which are long enough to be told apart.
-_VOCABULARY = (
-    *("throughput", "latency", "inference", "instance", "concurrency", "concurrent", "hardware"),
-    *("quantization", "tokens", "token", "requests", "request", "second", "seconds", "median"),
-    *("milliseconds", "average", "virtual", "output", "model", "users"),
-)
 _STATISTICS = {
     r"(?<!/)\bmin(imum)?\b": "min",
     r"\b(mean|avg|average)\b": "mean",
@@ -110,29 +112,10 @@ class Meaning:
     """What an ambiguous header could mean, as `--column` takes it."""
     is_weak: bool = False
     """It gives way to another column with the same target."""
-
-
-@functools.cache
-def _mended(word: str) -> str:
-    if len(word) < 5 or word in _VOCABULARY or word.removesuffix("s") in _VOCABULARY:
-        return word
-    swapped = (known for known in _VOCABULARY if sorted(known) == sorted(word))
-    near = difflib.get_close_matches(word, _VOCABULARY, n=1, cutoff=0.85)
-    return next(swapped, near[0] if near else word)
-
-
-def words(header: str) -> str:
-    """Returns the header in lower case, with a space for all punctuation but the slash."""
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", header[:200]).lower()
-    for sign, word in (("%", " percent "), ("$", " usd "), ("€", " eur "), ("£", " gbp ")):
-        text = text.replace(sign, word)
-    text = re.sub("[¥￥₹₩₽¢元]", " foreign ", text)
-    text = re.sub(r"[µμ]s\b", "us", text)
-    text = re.sub(r"\b(?:p\W?|q(?=\d\d))(\d+(?:\.\d+)?)", r" p\1 ", text.replace("_", " "))
-    text = re.sub(
-        r"\b(\d\d(?:\.\d+)?)(?:th\b(?: percentile)?| *(?:percent(?:ile)?|pct)\b)", r"p\1", text
-    )
-    return " ".join(re.findall(r"p\d+\.\d+|[^\W_]+|/", text)).replace(" / ", "/")
+    otherwise: str | None = None
+    """What it is once it has given way."""
+    basis: str | None = None
+    """One of BASES."""
 
 
 def _first(patterns: dict[str, str], text: str) -> str | None:
@@ -199,6 +182,8 @@ def _throughput(text: str) -> Meaning | None:
         )
     unit = "k/s" if in_thousands else unit
     if re.search(rf"\b({_REQUEST}|[qr]p[sm])\b", text):
+        if re.fullmatch("[qr]ps", text):  # Beside a measured rate, it is the load.
+            return Meaning("requests_per_s", is_weak=True, otherwise="request_rate")
         return Meaning("requests_per_s", unit)
     if not rate and not re.search(r"\b(output|tokens?)\b", text):
         choices = ("output_tokens_per_s", "requests_per_s")
@@ -235,8 +220,13 @@ def _latency(text: str) -> Meaning | None:
     return Meaning(kind.replace("itl", "tpot") + suffix, unit, remark, is_weak=kind == "itl")
 
 
-def _option(text: str) -> Meaning:
-    name = re.sub(r"\W+", "_", text).strip("_")
+def is_setting(name: str) -> bool:
+    """Tells whether servers have an option of this name, however much it looks like a result."""
+    return usual_role(name.replace(" ", "_")) not in (None, OptionRole.OTHER_PRECISION)
+
+
+def option(text: str) -> Meaning:
+    name = re.sub(r"[^\w.]+", "_", text.lower()).strip("_")
     if parallel := re.fullmatch(r"(tensor|pipeline|data)_parallel(ism)?(_degree|_size)?", name):
         name = f"{parallel[1]}_parallel_size"
     name = re.sub(r"^([tpd]p)_degree$", r"\1", name)
@@ -247,10 +237,12 @@ def _option(text: str) -> Meaning:
 def meaning_of(header: str) -> Meaning:
     if (name := header.strip().lower()) in METRIC_NAMES and name not in _ITL_AS_TPOT:
         return Meaning(name, "ms" if name.endswith("_ms") else None)
+    if name in _ITL_AS_TPOT:
+        return Meaning(name.replace("itl", "tpot"), "ms", is_weak=True, otherwise=name)
     if name.startswith(("option:", "option.")):
         return Meaning(OPTION + header.strip()[len(OPTION) :])
     written = words(header)
-    text = re.sub(r"[a-z]+", lambda word: _mended(word[0]), written)
+    text = re.sub(r"[a-z]+", lambda word: mended(word[0]), written)
     bare = re.sub(r" (tokens|mean|avg)$|^(mean|avg|average) ", "", text.replace("/", " "))
     if written == "gpu s":
         text = "gpu"
@@ -272,7 +264,8 @@ def meaning_of(header: str) -> Meaning:
         if known.target not in (None, IGNORE) and _NOT_LATIN.search(text):
             return replace(known, remark="only its Latin letters were understood")
         return known
-    return Meaning(IGNORE) if _NOT_OPTIONS.search(text) or text.isdecimal() else _option(text)
+    is_note = (_NOT_OPTIONS.search(text) and not is_setting(text)) or text.isdecimal()
+    return Meaning(IGNORE) if is_note else option(text)
 
 
 def stated(target: str) -> Meaning:
@@ -291,6 +284,14 @@ def stated(target: str) -> Meaning:
     if unit and unit not in units:
         raise BadInput(f"--column: '{unit}' is no unit of {name}. {suggest(unit, units)}")
     return Meaning(name, unit or None)
+
+
+def declared(target: str) -> Meaning:
+    """Reads a meaning in a tool's table, where a latency is in ms unless it says otherwise."""
+    name, _, unit = target.partition(":")
+    if name != "option" and unit in BASES:
+        return Meaning(name, basis=unit)
+    return stated(f"{name}:ms" if name.endswith("_ms") and not unit else target)
 
 
 def unit_in(header: str) -> str | None:

@@ -26,13 +26,14 @@ def some_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
 
 
-def _filled(lines: Iterable[Line]) -> list[Line]:
+def filled(lines: Iterable[Line]) -> list[Line]:
+    """Returns the lines that are not empty."""
     return [line for line in lines if "".join(line[1]).strip()]
 
 
 def with_whole_header(table: Table) -> Table:
     """Returns the table with any further lines of statistics or units joined to its header."""
-    header, lines = table.header, _filled(table.lines)
+    header, lines = table.header, filled(table.lines)
     while lines and not table.measured_by:
         below = [cell.strip() for cell in lines[0][1]]
         pairs = list(itertools.zip_longest(header, below, fillvalue=""))

@@ -15,7 +15,7 @@ _BLANKS = {"", "-", "--", "\u2013", "\u2014", "?", "n/a", "na", "#n/a", "nan", "
 _FAILURES = {"oom", "out of memory", "failed", "fail", "error", "timeout", "crash", "crashed"}
 _NUMBER = re.compile(
     r"(?:\$|usd)?\s*\+?(?P<digits>\d{1,3}(?:[\s'\u2019]\d{3})+(?:[.,]\d+)?|[\d.,]*\d[.,]?)"
-    r"(?P<exponent>e[+-]?\d+)?\s*(?P<unit>[a-zµμ%$/]*)"
+    r"(?P<exponent>e[+-]?\d+)?(?:\s*(?:\u00b1|\+/?-)\s*[\d.,]+)?\s*(?P<unit>[a-zµμ%$/]*)"
 )
 _GROUPED = {
     ".": re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?|\d*\.?\d*"),
@@ -112,7 +112,8 @@ def _plainly(cells: Sequence[str], mark: str | None) -> list[float | None] | Non
 def parse(cells: Sequence[str], meaning: Meaning, mark: str | None) -> Column:
     """Reads a column's numbers, in the unit of the meaning's target."""
     target, scales = meaning.target or "", _scales(meaning)
-    whole, needs_unit = target in _COUNTS, target.endswith("_ms") and not meaning.unit
+    whole = target in _COUNTS and not meaning.basis
+    needs_unit = target.endswith("_ms") and not meaning.unit
     scale = scales[meaning.unit] if meaning.unit else 1
     has_marks = whole and re.search("[.,]", "".join(cells))
     if not needs_unit and not has_marks and (values := _plainly(cells, mark)):

@@ -7,6 +7,7 @@ from typing import Any
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import listed
+from enginesweep.formats.sheets.headers import declared
 from enginesweep.formats.sheets.tables import MAX_CELLS, Table, as_cell, limit_rows, tidy
 from enginesweep.host import input_limits
 from enginesweep.host.secrets import excerpt
@@ -92,7 +93,7 @@ def as_table(name: str, records: Sequence[Mapping[str, Any]]) -> Table:
 def of_tool(name: str, tool: str, results: Sequence[Figures]) -> Table:
     known = [{k: pair for k, pair in result.items() if pair[1] is not None} for result in results]
     table = as_table(name, [{key: value for key, (_, value) in own.items()} for own in known])
-    table.meanings = {key: meaning for own in known for key, (meaning, _) in own.items()}
+    table.meanings = {key: declared(to) for own in known for key, (to, _) in own.items()}
     table.measured_by = tool
     return table
 

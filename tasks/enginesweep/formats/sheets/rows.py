@@ -7,8 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enginesweep.core.errors import BadInput
 from enginesweep.core.metrics import METRIC_NAMES, THROUGHPUTS
 from enginesweep.core.result_rows import ColumnReading, Row, Sheet
-from enginesweep.formats.sheets import columns, headers, layout, numbers, setups
+from enginesweep.formats.sheets import (
+    columns,
+    contradictions,
+    counts,
+    headers,
+    layout,
+    numbers,
+    repeats,
+    setups,
+)
 from enginesweep.formats.sheets.columns import Hints
+from enginesweep.formats.sheets.counts import Numbers
 from enginesweep.formats.sheets.headers import IGNORE, OPTION, TEXT_FIELDS, Meaning
 from enginesweep.formats.sheets.layout import some_lines
 from enginesweep.formats.sheets.tables import Table
@@ -23,8 +33,6 @@ _NAMES = ("model", "hardware", "backend")
 _LOADS = ("concurrency", "request_rate", "load", "input_tokens", "output_tokens")
 _OUTCOMES = ("success_rate", "failed_requests", "successful_requests")
 _SHOWN_FAULTS = 10
-
-_Numbers = dict[str, list[float | None]]
 
 
 def _mark(table: Table, cells: Sequence[Sequence[str]], hints: Hints) -> str | None:
@@ -45,7 +53,7 @@ def _numbers(
     meanings: Sequence[Meaning],
     line_numbers: Sequence[int],
     hints: Hints,
-) -> tuple[_Numbers, dict[int, str]]:
+) -> tuple[Numbers, dict[int, str]]:
     """The values by target, and by position what a cell says of a failure."""
     targets = {
         position: meaning.target
@@ -73,8 +81,7 @@ def _numbers(
         failures |= column.failures
         if column.lacks_unit:
             faults.append(
-                f"{table.name}:{table.header_line}: the column '{header}' is ambiguous: it names "
-                f"no unit. Say which with {columns.flag(table, position, f'{target}:ms')}, or :s."
+                columns.ambiguity(table, position, "it names no unit", [f"{target}:UNIT"])
             )
         for n, why in column.faults.items():
             what, _, remedy = why.partition(". ")
@@ -87,9 +94,10 @@ def _numbers(
     return values, failures
 
 
-def _with_constants(table: Table, hints: Hints, cells: list[Sequence[str]]) -> list[Meaning]:
-    """Settles the columns, and then fills or adds those that `--set` names."""
-    meanings = columns.settle(table, cells, hints)
+def _set_constants(
+    table: Table, hints: Hints, cells: list[Sequence[str]], meanings: list[Meaning]
+) -> None:
+    """Fills or adds the columns that `--set` names."""
     for name, value in hints.constants.items():
         meaning = headers.stated(name) if name in headers.FIELDS else headers.meaning_of(name)
         if meaning.target in (None, IGNORE, *METRIC_NAMES):
@@ -102,14 +110,12 @@ def _with_constants(table: Table, hints: Hints, cells: list[Sequence[str]]) -> l
             table.header = [*table.header, f"--set {name}"]
             cells.append([value] * len(cells[0]))
             meanings.append(meaning)
-    return meanings
 
 
 def _reading(header: str, meaning: Meaning) -> ColumnReading:
     unit = f"in {meaning.unit}" if meaning.unit not in (None, "ms") else ""
-    return ColumnReading(
-        header, meaning.target or IGNORE, "; ".join(filter(None, [unit, meaning.remark]))
-    )
+    remarks = [unit, headers.BASES.get(meaning.basis or ""), meaning.remark]
+    return ColumnReading(header, meaning.target or IGNORE, "; ".join(filter(None, remarks)))
 
 
 def _gaps_in_names(
@@ -129,7 +135,7 @@ def _gaps_in_names(
             )
 
 
-def _percentages(table: Table, meanings: Sequence[Meaning], values: _Numbers) -> Iterator[str]:
+def _percentages(table: Table, meanings: Sequence[Meaning], values: Numbers) -> Iterator[str]:
     """A workbook holds 0.05 for a cell that shows 5%, whatever its header says."""
     for position, meaning in enumerate(meanings) if table.separator is None else ():
         if meaning.unit == "%" and 0 < max(v or 0 for v in values[str(meaning.target)]) <= 0.01:
@@ -156,7 +162,7 @@ def _without_setup(
 
 
 def _bar_totals(
-    name: str, rows: Sequence[Row], values: _Numbers, suspects: set[int], blanks: set[int]
+    name: str, rows: Sequence[Row], values: Numbers, suspects: set[int], blanks: set[int]
 ) -> Iterator[str]:
     """A total would beat every row that it adds up. Yields the warnings."""
     rates = next((values[n] for n in THROUGHPUTS if n in values), [None] * len(rows))
@@ -182,8 +188,11 @@ def read(table: Table, hints: Hints) -> Sheet:
     line_numbers = [number for number, _ in body]
     cells: list[Sequence[str]] = list(zip(*(line for _, line in body), strict=True))
     written = list(cells)
-    meanings = _with_constants(table, hints, cells)
+    meanings = columns.settle(table, cells, hints)
+    warnings += repeats.settle(table, cells, meanings, hints)
+    _set_constants(table, hints, cells, meanings)
     values, failures = _numbers(table, cells, meanings, line_numbers, hints)
+    counts.apply_bases(meanings, values)
     texts = {
         meaning.target: setups.one_spelling(own)
         for meaning, own in zip(meanings, cells, strict=True)
@@ -201,22 +210,33 @@ def read(table: Table, hints: Hints) -> Sheet:
     warnings += _gaps_in_names(table, readings, texts, line_numbers)
     warnings += _percentages(table, meanings, values)
     if not set(values) & set(METRIC_NAMES):
+        unread = [
+            f" '{r.header}' is not read: {r.remark}."
+            for r in readings
+            if r.remark and r.meaning == IGNORE
+        ]
         raise BadInput(
-            f"{table.name}:{table.header_line}: no column holds a metric. Name one, as in "
-            "--column 'HEADER=output_tokens_per_s'."
+            f"{table.name}:{table.header_line}: no column holds a metric.{''.join(unread[:5])} "
+            "Name one, as in --column 'HEADER=output_tokens_per_s'."
         )
+    figures = {
+        target: contradictions.Column(header, own, values[target])
+        for header, own, meaning in zip(table.header, cells, meanings, strict=True)
+        if (target := str(meaning.target)) in values
+    }
     rows = _rows(table, texts, values, line_numbers)
     statuses = enumerate(texts.get("status", ()))
     failures |= {n: word for n, word in statuses if word.lower().rstrip(".!\ufe0f") not in _FINE}
     for position, word in failures.items():
         rows[position].doubt = f"the sheet says '{excerpt(word, 200)}'"
-    if not table.measured_by:  # A tool writes no totals.
+    if table.separator or not table.measured_by:  # Nobody adds totals to a tool's JSON.
         warnings += _bar_totals(table.name, rows, values, *_without_setup(meanings, written, cells))
     if len(rows) > 1 and all(map(_is_derived, rows)):
         warnings.append(
             f"{table.name}: its throughput was derived, as users x output tokens / mean request "
             "time. It may not compare with throughput that was counted."
         )
+    warnings += contradictions.warnings(table.name, figures, line_numbers)
     return Sheet(table.name, rows, readings, warnings)
 
 
@@ -229,34 +249,8 @@ def _is_derived(row: Row) -> bool:
     )
 
 
-def _outcome(
-    sent: float | None,
-    error_rate: float | None,
-    success_rate: float | None,
-    failed: float | None,
-    succeeded: float | None,
-) -> tuple[float | None, float | None, str | None]:
-    """A row's requests, its error rate, and a doubt if there were errors at an unknown rate."""
-    if sent is None and failed is not None and succeeded is not None:
-        sent = failed + succeeded
-    if failed is None and sent and succeeded is not None:
-        failed = max(0, sent - succeeded)
-    if error_rate is not None:
-        return sent, error_rate, None
-    if succeeded == 0:
-        return sent, 1, None
-    if failed is not None and (sent or not failed):
-        return sent, min(1, failed / (sent or 1)), None
-    if success_rate is not None:
-        return sent, round(1 - success_rate, 9), None
-    doubt = (
-        failed and f"{failed:,.0f} of its requests failed, and no column says how many were sent"
-    )
-    return sent, None, doubt or None
-
-
 def _rows(
-    table: Table, texts: Mapping[str, Sequence[str]], values: _Numbers, line_numbers: Sequence[int]
+    table: Table, texts: Mapping[str, Sequence[str]], values: Numbers, line_numbers: Sequence[int]
 ) -> list[Row]:
     nothing: list[float | None] = [None] * len(line_numbers)
     users, rates = values.get("concurrency", nothing), values.get("request_rate", nothing)
@@ -268,8 +262,10 @@ def _rows(
     doubts: Iterable[str | None] = itertools.repeat(None)
     if values.keys() & _OUTCOMES:
         stated = (values.get(name, nothing) for name in ("requests", "error_rate", *_OUTCOMES))
-        outcomes = list(map(_outcome, *stated))
+        outcomes = list(map(counts.outcome, *stated))
         requests, values["error_rate"], doubts = map(list, zip(*outcomes, strict=True))
+    if table.measured_by and not any(requests):  # Some tools count only those that succeeded.
+        requests = values.get("successful_requests", nothing)
     names = [name for name in METRIC_NAMES if name in values]
     figures = zip(*(values[name] for name in names), strict=True)
     return list(
@@ -277,11 +273,11 @@ def _rows(
             Row,
             setups.of_rows(table, {**texts, **values}, len(line_numbers)),
             (dict(zip(names, own, strict=True)) for own in figures),
-            (int(count) if count else None for count in users),
+            (round(count) or 1 if count else None for count in users),
             (rate or None for rate in rates),
             values.get("input_tokens", nothing),
             values.get("output_tokens", nothing),
-            (int(count) if count else None for count in requests),
+            (round(count) if count else None for count in requests),
             doubts,
             line_numbers,
         )

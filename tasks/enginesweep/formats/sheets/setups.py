@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from enginesweep.core.fields import Scalar, as_text
-from enginesweep.core.result_rows import UNNAMED_MODEL, Price, Setup
+from enginesweep.core.result_rows import UNNAMED_MODEL, UNSTATED_TOOL, Price, Setup
 from enginesweep.formats.sheets.headers import OPTION
 from enginesweep.formats.sheets.tables import Table, tidy
 
@@ -70,16 +70,16 @@ def of_rows(table: Table, traits: Mapping[str, Sequence[Any]], count: int) -> li
             backend=backend or None,
             hardware=hardware,
             options=own,
-            measured_by=tool or table.measured_by or "an unstated tool",
+            measured_by=tool or table.measured_by or UNSTATED_TOOL,
             devices=devices or None,
             price=Price(usd_per_hour, 1, f"stated in {table.name}") if usd_per_hour else None,
         )
-    _name(list(setups.values()), PurePath(table.name).stem)
+    name_setups(dict.fromkeys(setups.values(), PurePath(table.name).stem))
     return list(map(setups.__getitem__, keys))
 
 
-def _name(setups: Sequence[Setup], unnamed: str) -> None:
-    """Labels each with its hardware, and what else tells it from the others."""
+def name_setups(setups: Mapping[Setup, str]) -> None:
+    """Labels each with its hardware or else the given name, and what tells it from the others."""
     names = dict.fromkeys(itertools.chain.from_iterable(setup.options for setup in setups))
     varied = {
         name: _SHORT_NAMES.get(name, name)
@@ -89,7 +89,7 @@ def _name(setups: Sequence[Setup], unnamed: str) -> None:
     shows_backend = len({setup.backend for setup in setups}) > 1
     sizes = Counter(hardware for hardware, _ in {(s.hardware, s.devices) for s in setups})
     shows_devices = not varied.keys() & _SHORT_NAMES.keys()
-    for setup in setups:
+    for setup, unnamed in setups.items():
         words, options = [setup.hardware or unnamed], setup.options
         if shows_devices and setup.devices and sizes[setup.hardware] > 1:
             words.insert(0, f"{setup.devices}x")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from enginesweep.core.errors import BadInput
+from enginesweep.formats.sheets.headers import Meaning
 
 MAX_ROWS = 500_000
 MAX_CELLS = 20_000_000
@@ -36,7 +37,7 @@ class Table:
     separator: str | None = None
     """None if the file has typed cells, whose numbers are then written with a point."""
     measured_by: str | None = None
-    meanings: dict[str, str] = field(default_factory=dict)
+    meanings: dict[str, Meaning] = field(default_factory=dict)
     """By header, where the format settles them."""
     warnings: list[str] = field(default_factory=list)
 

@@ -30,7 +30,7 @@ def _latest(store: Store, sweep: str) -> Run:
 
 
 def _sweeps_of_file(reference: str) -> list[str]:
-    """Empty if it is no sweep file. GuideLLM writes YAML too."""
+    """Empty if it is no sweep file. Some benchmark tools write YAML too."""
     path = sheets.path_of(reference)
     is_yaml = path.suffix.lower() in sheets.YAML_SUFFIXES and path.is_file()
     if not is_yaml or sheets.is_tools_yaml(path):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from enginesweep.formats.sheets import Hints
 from enginesweep.selection.caveats import warnings_about
 from enginesweep.selection.comparison import Comparison, rank_rows
 from enginesweep.selection.ranking import ScoredTrial
+from enginesweep.selection.repeats import pooled
 from enginesweep.selection.traffic import Traffic
 from enginesweep.steps.compare import pricing, run_rows, sources
 from enginesweep.store.ledger import Ledger
@@ -128,6 +129,15 @@ def _by_model(rows: Sequence[Row], groups: Mapping[str, Sequence[str]]) -> dict[
     return grouped
 
 
+def _endings(paths: set[str]) -> dict[str, str]:
+    """Returns the shortest endings that tell the paths apart: tools name all files alike."""
+    for parts in range(1, max(path.count("/") for path in paths) + 1):
+        endings = {path: "/".join(path.split("/")[-parts:]) for path in paths}
+        if len(set(endings.values())) == len(paths):
+            return endings
+    return {path: path for path in paths}
+
+
 def _tell_apart(rows: Sequence[Row]) -> None:
     """Labels are made within a source. Where two of a ranking clash, they get what differs."""
     namesakes: dict[str, list[Setup]] = {}
@@ -136,8 +146,9 @@ def _tell_apart(rows: Sequence[Row]) -> None:
     for setups in (setups for setups in namesakes.values() if len(setups) > 1):
         differing = (n for n in ("source", "model") if len({getattr(s, n) for s in setups}) > 1)
         if trait := next(differing, None):
+            endings = _endings({getattr(setup, trait) for setup in setups})
             for setup in setups:
-                setup.label += f" ({getattr(setup, trait).rpartition('/')[2]})"
+                setup.label += f" ({endings[getattr(setup, trait)]})"
 
 
 def priced_sheets(
@@ -153,7 +164,8 @@ def compare(question: Question) -> Comparison:
     if not question.sources:
         raise BadInput("Name a sweep, a run or a sheet to compare.")
     _goal(question, [])  # A bad flag is refused before a large file is read.
-    overrides, found = _overrides(question.prices), sources.load(question.sources, question.hints)
+    hints = replace(question.hints, filters=question.where.keys())
+    overrides, found = _overrides(question.prices), sources.load(question.sources, hints)
     goal = _goal(question, list(found.runs.values()))
     rows: list[Row] = []
     scored_trials: dict[Setup, ScoredTrial] = {}
@@ -173,7 +185,7 @@ def compare(question: Question) -> Comparison:
     rankings = []
     for model, own_rows in _by_model(_kept(rows, question.where), question.groups).items():
         _tell_apart(own_rows)
-        rankings.append(rank_rows(model, own_rows, goal, scored_trials))
+        rankings.append(rank_rows(model, pooled(own_rows), goal, scored_trials))
     warnings = [*found.warnings, *(text for sheet in found.sheets for text in sheet.warnings)]
     if not rankings:
         raise BadInput(f"{', '.join(question.sources)}: no trial has ended yet.")
