@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import openpyxl
@@ -36,8 +37,20 @@ def lines() -> list[list[object]]:
     ]
 
 
+def without_repeats(rows: list[list[object]]) -> list[list[object]]:
+    """Gives each row of a setup a load of its own, so that all of them are ranked and exported."""
+    seen = Counter[tuple[object, ...]]()
+    distinct = []
+    for row in rows:
+        seen[setup := tuple(row[:4])] += 1
+        distinct.append([*setup, seen[setup], *row[5:]])
+    return distinct
+
+
 def write_sheets(folder: Path) -> None:
-    table = [HEADER, *lines()]
+    with (folder / "repeats.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([HEADER, *lines()])
+    table = [HEADER, *without_repeats(lines())]
     with (folder / "points.csv").open("w", newline="") as file:
         csv.writer(file).writerows(table)
     with (folder / "commas.csv").open("w", newline="") as file:
@@ -73,6 +86,7 @@ def main() -> None:
             "points.csv",
             "commas.csv",
             "book.xlsx",
+            "repeats.csv",
             "points.csv --json",
             "points.csv --csv out.csv",
             "points.csv --html out.html --no-mlflow",
