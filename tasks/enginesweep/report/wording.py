@@ -153,6 +153,10 @@ def columns(
         table.append(Column("load", [row.load or "-" for row in rows]))
     if any(p.score and p.score != p.row.metrics.get(goal.metric) for p in ranked_rows):
         table.append(Column("score", [amount(goal.metric, ranked.score) for ranked in ranked_rows]))
+    if any(row.repeats for row in rows):
+        spreads = [[amount(goal.metric, end) for end in r.spread(goal.metric) or ()] for r in rows]
+        table.append(Column("repeats", [str(len(row.repeats) or 1) for row in rows]))
+        table.append(Column("spread", [" to ".join(ends) or "-" for ends in spreads]))
     for name in shown_metrics(ranking):
         table.append(Column(title(name), [amount(name, row.metrics.get(name)) for row in rows]))
     if traffic:
