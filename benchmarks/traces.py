@@ -92,7 +92,8 @@ def timing(tokenizer: Path, aiperf: Path | None, folder: Path) -> Table:
 
 def cache(tokenizer: Path, file: Path) -> Table:
     """Replies are cut to one token, which a prefix cache does not notice."""
-    rows, frame = [], pd.read_json(file, lines=True, convert_dates=False).assign(output_length=1)
+    rows, lines = [], file.read_text().splitlines()
+    frame = pd.DataFrame(map(json.loads, lines)).assign(output_length=1)
     with tempfile.NamedTemporaryFile() as short, scripted(0, 0, "cache") as server:
         frame.to_json(short.name, orient="records", lines=True)
         for name, keys in (
