@@ -34,7 +34,9 @@ def blocks_of(entry: Entry, input_tokens: int) -> Blocks:
         ids = [zlib.crc32(text[at : at + size]) for at in range(0, len(text) - size + 1, size)]
         tokens_each = input_tokens * size / max(1, len(text))
     chained = itertools.accumulate(ids, lambda before, own: hash((before, own)), initial=0)
-    return Blocks(np.fromiter(chained, np.int64)[1:], input_tokens, tokens_each)
+    return Blocks(
+        np.fromiter(itertools.islice(chained, 1, None), np.int64), input_tokens, tokens_each
+    )
 
 
 def hashed_tokens(prompts: Sequence[Blocks]) -> int:

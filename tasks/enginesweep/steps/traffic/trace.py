@@ -34,8 +34,9 @@ _UNLIKE_LENGTH, _UNLIKE_SHARE = 0.15, 0.05
 
 
 def token_counts(tokens: NDArray[np.int32] | Sequence[int]) -> TokenCounts:
+    """Describes the lengths. It reorders an array, since a copy of a long one would be large."""
     mean, most = float(np.mean(tokens)), float(np.max(tokens))
-    p50, p95 = np.percentile(tokens, (50, 95), method="inverted_cdf")
+    p50, p95 = np.percentile(tokens, (50, 95), method="inverted_cdf", overwrite_input=True)
     return TokenCounts(mean=mean, p50=p50, p95=p95, max=most)
 
 
