@@ -24,9 +24,9 @@ install: .venv/.installed
 	@$(INSTALL) --group $*
 	@touch $@
 
-# MLflow's server, SageMaker's plugin for it, and what the Celery deployment needs.
+# Every extra of pyproject.toml.
 .venv/.extras: .venv/.installed
-	@$(INSTALL) --editable '.[server,celery,sagemaker]'
+	@$(INSTALL) --editable '.[server,celery,sagemaker,kubernetes,parquet]'
 	@touch $@
 
 quickstart: install
