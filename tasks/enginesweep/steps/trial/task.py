@@ -13,7 +13,7 @@ from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import CommandContext, Job, VendorBenchmark
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
-from enginesweep.core.errors import BadInput, EnginesweepError, TrialFailure
+from enginesweep.core.errors import BadInput, EnginesweepError, FailureKind, TrialFailure
 from enginesweep.core.records.run import Pick, Reference, Trial, now
 from enginesweep.host import api_keys
 from enginesweep.host.devices import detect, lease
@@ -71,11 +71,11 @@ def publish_again(run: Run, reused: Trial) -> None:
                 log.warning("%s", redact(warning))
 
 
-def give_up(run: Run, pick: Pick, why: str) -> None:
+def give_up(run: Run, pick: Pick, why: str, kind: FailureKind = "unavailable") -> None:
     """Stores a failure for a trial that was to run elsewhere, and has left no result."""
     with ownership.scratch() as artifacts, cancel.shield():
         running = _begin(run, pick.number, pick.candidate, artifacts)
-        running.fail(TrialFailure("unavailable", why))
+        running.fail(TrialFailure(kind, why))
         run.add_trial(running.trial)
 
 
