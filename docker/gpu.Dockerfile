@@ -1,4 +1,4 @@
-# The gpu worker, and the image of a Batch job on GPUs. It keeps the TensorRT-LLM of its base.
+# The gpu worker, and the image of a Batch or Kubernetes job on GPUs. It keeps the TensorRT-LLM of its base.
 # For compiled engines, build NVIDIA's release image of 0.18.2 or 0.17.0, which has
 # gptManagerBenchmark, and name it as TOOLCHAIN_IMAGE.
 ARG TOOLCHAIN_IMAGE=nvcr.io/nvidia/tensorrt-llm/release:1.2.1

@@ -1,4 +1,4 @@
-# The trn1 worker, and the image of a Batch job on Trainium or Inferentia.
+# The trn1 worker, and the image of a Batch or Kubernetes job on Trainium or Inferentia.
 # An engine loads only under the versions that compiled it, so this starts from the serving image,
 # and installs nothing over its toolchain.
 ARG NEURON_IMAGE=ghcr.io/huggingface/optimum-neuron-vllm:0.4.5

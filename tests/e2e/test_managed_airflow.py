@@ -45,12 +45,6 @@ MWAA = {
     "AIRFLOW__CELERY__EXTRA_CELERY_CONFIG": "{}",
     "AIRFLOW_CONN_AWS_DEFAULT": "aws://",
 }
-# While the file is there, ten hours pass at once.
-IMPATIENCE = """
-import os, enginesweep.airflow.tasks
-if os.path.exists({!r}):
-    enginesweep.airflow.tasks.JOB_WAIT_S = 0
-"""
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +81,6 @@ def fleet(aws, hub, tmp_path, monkeypatch):
 def stack(venv, aws, hub, project, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each task starts a Python.
     dags = shutil.copytree(next(venv.glob("lib/*/*/enginesweep/_bundled/dags")), tmp_path / "dags")
-    with (dags / "sweeps.py").open("a") as file:
-        file.write(IMPATIENCE.format(str(project.folder / "impatient")))
     (role := tmp_path / "role").write_text(
         "[default]\naws_access_key_id = of-the-role\naws_secret_access_key = fake\n"
     )
@@ -116,11 +108,9 @@ def test_a_sweep_runs_on_the_only_queue_and_its_task_starts_anew_for_a_long_job(
     airflow = Deployment(stack.url("api-server"))
     assert airflow.call("GET", "/version")["version"] == "3.3.1"
     wait_until(lambda: airflow.call("PATCH", "/dags/sweep_chat", {"is_paused": False}), 300)
-    (impatient := project.folder / "impatient").touch()
     fleet.has_capacity = False
     route = airflow.trigger("sweep_chat", {})
     wait_until(lambda: stack.sql("SELECT 1 FROM task_reschedule"), 600)
-    impatient.unlink()
     fleet.has_capacity = True
     airflow.wait(route)
 

@@ -8,17 +8,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from airflow.sdk import TriggerRule, conf, get_current_context, task
-from airflow.sdk.exceptions import (
-    AirflowFailException,
-    AirflowRescheduleException,
-    AirflowSkipException,
-)
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from enginesweep.airflow import trigger
 from enginesweep.airflow.discovery import local_runs
@@ -36,8 +31,6 @@ log = logging.getLogger(__name__)
 
 Reference = dict[str, str]
 _NOT_CHOSEN: Reference = {"skip": "The trigger chose another model."}
-JOB_WAIT_S = 10 * 3600
-"""For how long a task waits for a job at a stretch. MWAA hands a task out again after 12 hours."""
 
 
 @contextmanager
@@ -69,19 +62,6 @@ def _step_of(reference: Reference | None) -> Iterator["Run"]:
 def _skip_unless_chosen(reference: Reference | None) -> None:
     if reference == _NOT_CHOSEN:
         raise AirflowSkipException(_NOT_CHOSEN["skip"])
-
-
-@contextmanager
-def _rescheduled_while_its_job_runs() -> Iterator[None]:
-    """Has Airflow start the task anew, which uses up no try, and attaches to the same job."""
-    from enginesweep.steps.remote_job import JobStillRunning
-
-    try:
-        yield
-    except JobStillRunning as reason:
-        log.info("%s. The task starts again, and goes on waiting.", reason)
-        now = datetime.now(UTC)
-        raise AirflowRescheduleException(now) from None  # type: ignore[no-untyped-call]
 
 
 def is_last_try() -> bool:
@@ -136,18 +116,14 @@ def slots(reference: Reference, queue_name: str) -> list[int]:
 @task(map_index_template="{{ candidate | default('unpicked') }}")
 def trial(reference: Reference, queue_name: str, slot: int, in_group: bool) -> None:
     """Picks a candidate, then builds, serves and measures it."""
-    from enginesweep.airflow import launchers
-    from enginesweep.steps import remote_job
+    from enginesweep.airflow import job_waiting, launchers
     from enginesweep.steps.pick import task as pick_task
     from enginesweep.steps.trial.task import publish_again, run_trial
 
     context = get_current_context()
     with _step_of(reference) as run:
-        if launcher := launchers.of_queue(run, queue_name):
-            with _rescheduled_while_its_job_runs():
-                pick = remote_job.trial(
-                    run, launcher, queue_name, slot, last_try=is_last_try(), wait_s=JOB_WAIT_S
-                )
+        if launcher := launchers.of_queue(run, queue_name, slot):
+            pick = job_waiting.trial(run, launcher, queue_name, slot, last_try=is_last_try())
         else:
             pick = pick_task.pick(run, queue_name, slot, last_try=is_last_try())
 
@@ -192,16 +168,29 @@ def duels(reference: Reference, queue_name: str) -> list[int]:
 @task
 def confirm(reference: Reference, queue_name: str, duel: int) -> None:
     """Measures the leader and the champion again, in turn, on one worker."""
-    from enginesweep.airflow import launchers
-    from enginesweep.steps import remote_job
+    from enginesweep.airflow import job_waiting, launchers
     from enginesweep.steps.confirm import task as confirm_task
 
     with _step_of(reference) as run:
         if launcher := launchers.of_queue(run, queue_name):
-            with _rescheduled_while_its_job_runs():
-                remote_job.confirm(run, launcher, last_try=is_last_try(), wait_s=JOB_WAIT_S)
+            job_waiting.confirm(run, launcher, last_try=is_last_try())
         else:
             confirm_task.confirm(run, last_try=is_last_try())
+
+
+@task
+def end_jobs(reference: Reference | None, queue_name: str, of_trials: bool, report_id: str) -> None:
+    """Ends the jobs that their tasks have left. As a teardown, it also runs in a stopped run."""
+    from enginesweep.airflow import job_waiting, launchers
+
+    if reference is None:
+        return
+    with _step_of(reference) as run:
+        if launcher := launchers.of_queue(run, queue_name):
+            job_waiting.end_left_jobs(run, launcher, queue_name, of_trials=of_trials)
+    # Airflow leaves a stopped run's state to its teardowns, and would call it a success.
+    if job_waiting.states_of(report_id).get(report_id) == "skipped":
+        raise AirflowFailException("The run was stopped.")
 
 
 @task(trigger_rule=TriggerRule.ALL_DONE)

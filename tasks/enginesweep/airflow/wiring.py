@@ -2,6 +2,8 @@
 
 plan --> slots_<queue> --> trial_<queue> x N --> select
      --> duels_<queue> --> confirm_<queue> x 0 or 1 --> promote --> report
+
+On a launcher's queue, the trials and the confirmation each have a teardown, which ends left jobs.
 """
 
 from datetime import timedelta
@@ -23,7 +25,7 @@ DAG_DEFAULTS: dict[str, Any] = {
     },
     "tags": {"enginesweep"},
 }
-# For about an hour. A release has one run, which a short outage of the Hub must not use up.
+# For about an hour. A short outage must not use up a release's one run, or leave a job running.
 _PATIENT: dict[str, Any] = {
     "retries": 10,
     "retry_exponential_backoff": 2,
@@ -41,25 +43,31 @@ def add_sweep(file: SweepFile, *, in_own_dag: bool = True) -> None:
     Only in a DAG of our own are the params a trigger of the sweep. Another DAG's are left alone.
     """
     sweep = file.sweep
+    patient = {} if local_runs() else _PATIENT
     # A task's result is an XComArg here, and the value itself in the task that gets it.
-    run: Any = tasks.plan.override(**({} if local_runs() else _PATIENT))(
-        str(file.source.path), sweep.name, in_own_dag
-    )
+    run: Any = tasks.plan.override(**patient)(str(file.source.path), sweep.name, in_own_dag)
     in_group = run.operator.op_kwargs["in_group"] = run.operator.task_group.group_id is not None
     selected = tasks.select(run)
     promoted = tasks.promote.override(queue=queues.in_airflow(sweep.promote.queue))(run)
+    reported: Any = tasks.report(run, sweep.name)
     for queue in sweep.queues:
-        # The task of a launcher's job only waits, which any worker can do.
+        # The task of a launcher's job only looks at it, which any worker can do.
         workers = queues.in_airflow("cpu" if sweep.launcher_of(queue) else queue)
         slots = tasks.slots.override(task_id=f"slots_{queue}")(run, queue)
         trial = tasks.trial.override(
             task_id=f"trial_{queue}", queue=workers, max_active_tis_per_dagrun=sweep.search.parallel
         )
         each = trial.partial(reference=run, queue_name=queue, in_group=in_group)
-        each.expand(slot=slots) >> selected
+        (tried := each.expand(slot=slots)) >> selected
         duels = selected >> tasks.duels.override(task_id=f"duels_{queue}")(run, queue)
         confirm = tasks.confirm.override(task_id=f"confirm_{queue}", queue=workers)
-        confirm.partial(reference=run, queue_name=queue).expand(duel=duels) >> promoted
+        confirmed = confirm.partial(reference=run, queue_name=queue).expand(duel=duels)
+        confirmed >> promoted
+        steps = {"trial": tried, "confirm": confirmed} if sweep.launcher_of(queue) else {}
+        for step, work in steps.items():
+            end = tasks.end_jobs.override(task_id=f"end_{step}_jobs_{queue}", **patient)
+            ended: Any = end(run, queue, step == "trial", reported.operator.task_id)
+            work >> ended.as_teardown(on_failure_fail_dagrun=True)
     if sweep.promote.mode != "propose":
         promoted >> HandOver(task_id="hand_over", reference=run)
-    promoted >> tasks.report(run, sweep.name)
+    promoted >> reported

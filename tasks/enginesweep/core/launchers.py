@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel
 
 from enginesweep.core.config.space import Space
+from enginesweep.core.errors import FailureKind
 from enginesweep.core.registry import Registry
 
 
@@ -18,6 +19,12 @@ class JobStatus:
     queued_s: float = 0
     """For how long it has lacked hardware. 0 once it has some."""
     has_timed_out: bool = False
+    is_stuck: bool = False
+    """Whether it has not ended, and yet will do no more work. It is then terminated."""
+    would_recur: bool = False
+    """Whether another job would end, or get stuck, the same way. None is then tried."""
+    failure: FailureKind = "unavailable"
+    """What a trial is stored as if its job leaves no result, and that would recur."""
 
 
 class Launcher(Protocol):

@@ -1,4 +1,4 @@
-"""Reads the section of a space that belongs to a plugin's launcher, such as `slurm:`."""
+"""Reads the section of a space that belongs to a launcher: `kubernetes:`, or a plugin's."""
 
 import re
 from collections.abc import Collection
@@ -9,6 +9,7 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.fields import refuse_unknown_keys
 from enginesweep.core.launchers import LAUNCHER_KINDS
+from enginesweep.formats import pod_template
 from enginesweep.formats.document import Document
 
 
@@ -35,4 +36,16 @@ def read(space: Space, backend_keys: Collection[str], source: Document, index: i
         others = {name: value for name, value in space.model_dump().items() if name != key}
         with source.blaming("spaces", index):
             space = Space.model_validate(others | {"plugin_launcher": section})
-    return space
+    with source.blaming("spaces", index, "kubernetes"):
+        return _with_kubernetes_checked(space, source)
+
+
+def _with_kubernetes_checked(space: Space, source: Document) -> Space:
+    if (section := space.kubernetes) is None:
+        return space
+    if "hardware" in section.model_fields_set and section.hardware != space.hardware:
+        raise Problem("is a key of the space. Move it there.", ("hardware",))
+    if source.path.is_file():  # For data without a file, only the plan knows the folder.
+        pod_template.load(section, source.path.absolute().parent, space.api_key_env)
+    section = section.model_copy(update={"hardware": space.hardware})
+    return space.model_copy(update={"kubernetes": section})

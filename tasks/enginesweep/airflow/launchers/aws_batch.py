@@ -4,7 +4,6 @@ The provider's BatchOperator submits anew on every try, which would pay twice. T
 """
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from airflow.providers.amazon.aws.hooks.batch_client import BatchClientHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 from botocore.exceptions import BotoCoreError, ClientError
 
+from enginesweep.airflow.launchers import job_environment
 from enginesweep.core.config.aws_batch import Batch
 from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.core.launchers import JobStatus
@@ -37,6 +37,8 @@ def _aws_errors() -> Iterator[None]:
 @dataclass(frozen=True)
 class AwsBatch:
     run: Run
+    queue: str
+    slot: int | None
     batch: Batch
 
     @cached_property
@@ -54,9 +56,7 @@ class AwsBatch:
         return hook.client
 
     def find_or_submit(self, name: str, arguments: Sequence[str]) -> str:
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        env = {"ENGINESWEEP_STORE": self.run.store.location}
-        env |= dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), region or "")
+        env = job_environment(self.run)
         # Such a queue also orders jobs by a priority, which the job definition need not have.
         share = self.batch.share_identifier
         fair = {"shareIdentifier": share, "schedulingPriorityOverride": 0} if share else {}
@@ -70,7 +70,7 @@ class AwsBatch:
                 jobDefinition=self.batch.job_definition,
                 containerOverrides={
                     "command": list(arguments),
-                    "environment": [{"name": k, "value": v} for k, v in env.items() if v],
+                    "environment": [{"name": k, "value": v} for k, v in env.items()],
                 },
                 timeout={"attemptDurationSeconds": self.batch.timeout_s},
                 retryStrategy={"attempts": 1},  # Airflow does the retrying.

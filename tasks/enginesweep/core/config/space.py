@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from pydantic.json_schema import SkipJsonSchema
 
 from enginesweep.core.config.aws_batch import Batch
+from enginesweep.core.config.kubernetes import Kubernetes
 from enginesweep.core.config.launcher import LauncherSettings, PluginLauncher
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import KeyPath, Problem, suggest
@@ -104,6 +105,8 @@ class Space(Section):
     """The Airflow queue of its workers. Default: gpu, trn1 or cpu, by the hardware."""
     batch: Batch | None = None
     """Runs its trials as AWS Batch jobs, in place of a worker's."""
+    kubernetes: Kubernetes | None = Field(default=None, exclude_if=lambda section: section is None)
+    """Runs its trials as Kubernetes Jobs, in place of a worker's."""
     plugin_launcher: SkipJsonSchema[PluginLauncher | None] = Field(
         default=None, exclude_if=lambda section: section is None
     )
@@ -159,6 +162,8 @@ class Space(Section):
 
     @model_validator(mode="after")
     def _check_queue(self) -> Self:
+        if self.batch and self.kubernetes:
+            raise Problem("cannot stand beside 'batch'. Remove one.", ("kubernetes",))
         if self.launcher and self.queue in ("cpu", "gpu", "trn1"):
             problem = f"is a queue of workers, but this space has '{self.launcher.key}'. Remove it."
             raise Problem(f"'{self.queue}' {problem}", ("queue",))
