@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, KeyPath, Problem, nearest, suggest
 from enginesweep.core.fields import Name
-from enginesweep.formats import document, neuron_cache, sweep_logins, tensorrt_cloud
+from enginesweep.formats import document, neuron_cache, pod_template, sweep_logins, tensorrt_cloud
 from enginesweep.formats.document import Document
 from enginesweep.formats.foreign import Reader
 from enginesweep.formats.overlay import overlay, require_used
@@ -52,6 +52,7 @@ def files_in(configs: Path, folders: Sequence[str] = FOLDERS) -> list[Path]:
         if file.suffix.lower() in SUFFIXES
         and not any(part.startswith(".") for part in file.relative_to(configs).parts)
         and not file.is_dir()
+        and not pod_template.is_manifest(file)
     )
 
 
