@@ -54,7 +54,10 @@ class Worker:
 
     def ran(self, trial: Trial) -> bool:
         """Tells whether the trial had this toolchain and this kind of device, on any host."""
-        device = trial.device and trial.device.model_copy(update={"host": self.device.host})
+        # Each Kubernetes Job asks for as many of an accelerator as its own candidate needs.
+        is_sized = self.job.space.kubernetes and self.job.hardware.open_count
+        own = self.device.model_dump(include={"host", "count"} if is_sized else {"host"})
+        device = trial.device and trial.device.model_copy(update=own)
         is_unsure = self.toolchain.version == UNKNOWN_VERSION
         if is_unsure and days_since(trial.started_at) > MAX_DAYS_WITHOUT_VERSION:
             return False
