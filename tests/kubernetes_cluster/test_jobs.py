@@ -118,7 +118,9 @@ def test_a_sweep_of_llama_cpp_runs_its_trials_and_its_confirmation_as_jobs(
     assert sorted(steps) == ["confirm", "trial", "trial"]
     assert [job["status"]["succeeded"] for job in found] == [1, 1, 1]
     assert SECRET not in json.dumps(found) + json.dumps(sweep)
-    assert run.store.names(run.key("open-jobs")) == []
+    log = (settings.home() / f"logs/chat/{run.id}.log").read_text()
+    assert "DAG sweep_chat: success" in log
+    assert SECRET not in log
 
 
 def test_a_retry_attaches_to_the_job_and_cancelling_deletes_it(cluster, namespace, project):

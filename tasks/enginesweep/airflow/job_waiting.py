@@ -55,11 +55,15 @@ def _start_again(after_s: float, why: str) -> NoReturn:
 
 
 @contextmanager
-def _waiting() -> Iterator[float]:
+def _waiting(job: Job) -> Iterator[float]:
     """Yields for how long the task may stay with its job."""
     try:
         yield math.inf if local_runs() else 0
     except JobStillRunning as reason:
+        # If it was stopped as it submitted, the teardown may have come too early to see the job.
+        ti = get_current_context()["ti"]
+        if states_of(ti.task_id).get(f"{ti.task_id}_{ti.map_index}") in _FINISHED:
+            job.end(_LEFT)
         _start_again(PAUSE_S, str(reason))
 
 
@@ -85,12 +89,12 @@ def trial(run: Run, launcher: Launcher, queue: str, slot: int, *, last_try: bool
     """Returns the slot's pick once it has a result, or None to skip."""
     if not local_runs():
         _await_turn(run, launcher, queue, slot)
-    with _waiting() as wait_s:
+    with _waiting(Job(run, launcher, subject_of(queue, slot))) as wait_s:
         return remote_task.trial(run, launcher, queue, slot, last_try=last_try, wait_s=wait_s)
 
 
 def confirm(run: Run, launcher: Launcher, *, last_try: bool) -> None:
-    with _waiting() as wait_s:
+    with _waiting(Job(run, launcher, CONFIRMATION)) as wait_s:
         remote_task.confirm(run, launcher, last_try=last_try, wait_s=wait_s)
 
 

@@ -1,6 +1,5 @@
 """Reads the Pod that a space's Kubernetes Jobs start from."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,6 +38,8 @@ _CONTAINER_SHAPES: dict[KeyPath, type] = {
     ("resources", "limits"): dict,
     ("resources", "requests"): dict,
 }
+_OF_A_MANIFEST = re.compile(rb'^(apiVersion|spec):|"(apiVersion|spec)"\s*:', re.M)
+_OF_A_SWEEP = re.compile(rb'^(model|spaces|from):|"(spaces|from)"\s*:', re.M)
 _NAMES_A_FILE = re.compile(r"_(FILE|PATH|CREDENTIALS)$", re.IGNORECASE)
 _NO_SECRET = re.compile(r"\d{0,7}|true|false|\$\(\w+\)", re.IGNORECASE)
 
@@ -47,7 +48,7 @@ def is_manifest(file: Path) -> bool:
     """Tells a pod template, or another of Kubernetes's files, from the sweep files beside it."""
     with suppress(OSError), file.open("rb") as content:
         start = content.read(1 << 16) if file.is_file() else b""
-        return bool(re.search(rb'^(apiVersion|spec):|\A\s*\{\s*"(apiVersion|spec)"', start, re.M))
+        return bool(_OF_A_MANIFEST.search(start)) and not _OF_A_SWEEP.search(start)
     return False
 
 
@@ -87,7 +88,7 @@ def _read(path: Path, key_variable: str | None) -> Pod:
         pod = None if place is None else document.value_at(source.data, place)
         if place is None or not isinstance(pod, dict) or not isinstance(pod.get("spec"), dict):
             raise Problem("is no pod template. Write a Pod or a PodTemplate, with a 'spec'.")
-    pod = _without_nulls(json.loads(json.dumps(pod, default=str)))  # An alias is no longer shared.
+    pod = _as_kubectl_reads(pod)
     with source.blaming(*place):
         _check_shapes(pod, _SHAPES, ())
         for at, container in _containers(pod):
@@ -96,11 +97,14 @@ def _read(path: Path, key_variable: str | None) -> Pod:
     return dict(pod)
 
 
-def _without_nulls(data: Any) -> Any:
-    """Kubernetes takes a key without a value for an absent one."""
+def _as_kubectl_reads(data: Any, key: str = "") -> Any:
+    """Returns a copy in which a key without a value is absent, and a mode such as 0400 is octal."""
     if isinstance(data, dict):
-        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
-    return [_without_nulls(item) for item in data] if isinstance(data, list) else data
+        return {k: _as_kubectl_reads(value, k) for k, value in data.items() if value is not None}
+    if isinstance(data, list):
+        return [_as_kubectl_reads(item) for item in data]
+    is_octal = key in ("mode", "defaultMode") and re.fullmatch("0o?[0-7]+", str(data))
+    return int(str(data), 8) if is_octal else data
 
 
 def _containers(pod: Pod) -> Iterator[tuple[KeyPath, dict[str, Any]]]:

@@ -34,4 +34,7 @@ def of_queue(run: Run, queue: str, slot: int | None = None) -> Launcher | None:
         kind = LAUNCHER_KINDS[section.name]
         settings = kind.Settings.model_validate(section.settings)
         return kind.connect(settings, {"ENGINESWEEP_STORE": run.store.location})
-    return section and pkgutil.resolve_name(LAUNCHERS[section.key])(run, queue, slot, section)
+    if section is None:
+        return None
+    launcher: Launcher = pkgutil.resolve_name(LAUNCHERS[section.key])(run, queue, slot, section)
+    return launcher

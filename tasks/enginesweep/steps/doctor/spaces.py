@@ -1,5 +1,6 @@
 """Checks a worker for the candidates of a sweep."""
 
+import importlib.metadata
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -114,6 +115,14 @@ def _api_key(space: Space) -> Iterator[Check]:
         yield Check("API key", "failed", f"A trial would fail: {error}.")
 
 
+def _provider(space: Space) -> Iterator[Check]:
+    """Only a warning, since the image that a Job runs in does without it."""
+    name = "apache-airflow-providers-cncf-kubernetes"
+    if space.kubernetes and not any(importlib.metadata.distributions(name=name)):
+        remedy = "To create Jobs from here, install enginesweep[kubernetes]."
+        yield Check("kubernetes", "warning", f"{name} is not installed. {remedy}")
+
+
 def _note_disk(jobs: Sequence[Job], found: Findings) -> None:
     """The weights, and as much again for each stage of the build."""
     if shape := jobs[0].model.shape:
@@ -139,6 +148,7 @@ def check_sweep(file: SweepFile, queues: Set[str], programs: Programs, found: Fi
     for position, space in enumerate(plan.sweep.spaces if plan else sweep.spaces):
         if space.auto:  # With no plan its options are unknown, but its programs can be checked.
             space = space.model_copy(update={"options": {}, "baseline": None, "priority": ()})
+        found.add(subject, _provider(space))
         if space.queue not in queues:
             elsewhere = f"{space.backend} on {space.hardware} is for the queue {space.queue}."
             found.add(subject, [Check("hardware", "skipped", elsewhere)])

@@ -1,7 +1,6 @@
 """Has a launcher's job carry out a slot or a confirmation. Results come back through the store."""
 
-from enginesweep.core.launchers import JobStatus
 from enginesweep.steps.remote_job.job import JobStillRunning
 from enginesweep.steps.remote_job.task import confirm, trial
 
-__all__ = ["JobStatus", "JobStillRunning", "confirm", "trial"]
+__all__ = ["JobStillRunning", "confirm", "trial"]

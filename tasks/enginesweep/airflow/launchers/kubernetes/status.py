@@ -148,7 +148,7 @@ def _ending(job: Object, pod: Object | None) -> JobStatus:
         return JobStatus(True, f"it was evicted: {cause}")
     main = _main_state(job, pod).get("terminated")
     others = (one["state"].get("terminated", {}) for one in _containers(pod))
-    ended = main or next((state for state in others if state.get("exitCode")), {})
+    ended: Object = main or next((state for state in others if state.get("exitCode")), {})
     if ended.get("reason") == "OOMKilled":
         resources = main_container(job["spec"]["template"]).get("resources", {})
         limit = resources.get("limits", {}).get("memory")
