@@ -83,7 +83,7 @@ SAVED = {
     "a list": json.dumps([json.loads(line) for line in mooncake().splitlines()], indent=1),
     "excel": "sep=;\n"
     + table("Time (s); Prompt Tokens ;completion_tokens", lambda t: str(t).replace(".", ","), ";"),
-    "empty rows": AZURE + ",,\n\n,,\n",
+    "empty rows": AZURE + ",,\n\n  \n,,\n",
     "quoted numbers": mooncake()
     .replace('length": ', 'length": "')
     .replace(', "out', '", "out')
@@ -131,10 +131,11 @@ def test_every_form_gives_the_same_requests(tmp_path, name):
         (parquet()[:-9], "cannot be read"),
         (AZURE.encode() + b"\xe9", "not UTF-8"),
         ("\n\n", "is empty"),
+        ("Monday's log\n" + AZURE, ":1: has fewer cells than the rows below it"),
         ("time,input_tokens,output_tokens\n", "has no requests"),
         ("[" * 100_000, "not valid JSON"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_trace_that_cannot_be_read_gets_the_cause(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -174,9 +175,9 @@ def _session(value: object) -> str | None:
 
 def _hash_ids(value: object) -> list[int]:
     ids = _unpacked(value) or []
-    if not isinstance(ids, list) or not set(map(type, ids)) <= {int}:
-        raise BadRow("has no list of whole numbers for 'hash_ids'")
-    return ids
+    if not isinstance(ids, list) or not (kinds := set(map(type, ids))) <= {int, float, str}:
+        raise BadRow("has no list of numbers or texts for 'hash_ids'")
+    return ids if kinds <= {int} else [zlib.crc32(repr(one).encode()) for one in ids]
 
 
 def _message(message: object) -> dict[str, Any]:

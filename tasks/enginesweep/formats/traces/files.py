@@ -9,6 +9,7 @@ import io
 import json
 import lzma
 import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -214,8 +215,16 @@ def _csv(text: IO[str], header: str, header_line: int, path: Path) -> Iterator[B
             low_memory=False,
             chunksize=_BATCH_ROWS,
         )
-        for frame in frames:
+        while True:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                if (frame := next(frames, None)) is None:
+                    return
             yield _frame_batch(frame, header_line + 1)
+    except pd.errors.ParserWarning:
+        raise BadInput(
+            f"{path}:{header_line}: has fewer cells than the rows below it. Put the header first, "
+            f"and quote cells that have a '{separator}'."
+        ) from None
     except UnicodeError:
         raise
     except (ValueError, csv.Error) as error:
@@ -231,7 +240,8 @@ def _frame_batch(frame: Any, first_line: int) -> Batch:
     names = list(frame)
 
     def row(position: int) -> object:
-        return _without_nulls(dict(zip(names, cells()[position], strict=True))) or None
+        pairs = zip(names, cells()[position], strict=True)
+        return {n: cell for n, cell in pairs if cell is not None and str(cell).strip()} or None
 
     return Batch(len(frame), row, lambda wanted: [frame[name] for name in wanted], first_line)
 
