@@ -91,6 +91,7 @@ QUEUES = [
     Queue("4 slots, no limit", 4, 0.05, 0.01, EVEN),
     Queue("8 slots, varied replies", 8, 0.1, 0.01, VARIED, {"ttft_p95_ms": 1500}),
     Queue("16 slots, a limit on p99", 16, 0.05, 0.005, VARIED, {"e2e_p99_ms": 2600}),
+    Queue("128 slots", 128, 0.1, 0.02, Lengths(mean=200, stdev=40), {"ttft_p95_ms": 800}),
     Queue("a batch of 64", 64, 0.1, 0.01, VARIED, {"ttft_p95_ms": 800}, crowding=0.02),
     Queue("a batch of 256, a limit on tpot", 256, 0.1, 0.01, VARIED, {"tpot_p50_ms": 25}, 0.02),
 ]

@@ -26,6 +26,7 @@ from enginesweep.measure.prompts import Prompts
 from enginesweep.models import resolve
 from enginesweep.steps.traffic.requests import Context
 from enginesweep.steps.traffic.trace import Trace
+from enginesweep.steps.traffic.trace_requests import replayed
 
 RATE, SECONDS = 200, 20
 LONG_TRACE = 10_000_000
@@ -36,7 +37,7 @@ def replay(address: str, tokenizer: Path, file: Path, **keys: object) -> dict[st
     """Makes the calls that a trial makes, and returns the level's measurement."""
     known = lexicon.load(tokenizer / "tokenizer.json", None)
     workload = Workload.model_validate({"trace": str(file), **keys})
-    log, _, _ = Trace.read(file, workload, Context(known, None)).replayed()
+    log, _, _ = replayed(Trace.read(file, workload, Context(known, None)))
     rate = workload.speeds[0] * len(log.requests) / log.span_s
     pinned = {"request_rate": (rate,), "requests": len(log.requests), "output_tokens": {"mean": 4}}
     workload = Workload.model_validate(workload.model_dump() | pinned)

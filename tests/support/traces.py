@@ -5,6 +5,7 @@ import sys
 
 from enginesweep.core.config.workload import Workload
 from enginesweep.measure import lexicon
+from enginesweep.steps.traffic import trace_requests
 from enginesweep.steps.traffic.requests import Context
 from enginesweep.steps.traffic.trace import Trace
 from support.project import ROOT
@@ -31,7 +32,7 @@ def write(project, rows, *spaces, key="trace", workload=None, **keys):
 def replayed(path, context_tokens=None, **keys):
     """Returns the window's requests, the pinned figures and the warnings."""
     context = Context(lexicon.load(None, None), context_tokens)
-    return Trace.read(path, Workload(trace=str(path), **keys), context).replayed()
+    return trace_requests.replayed(Trace.read(path, Workload(trace=str(path), **keys), context))
 
 
 def chat(*turns, **fields):

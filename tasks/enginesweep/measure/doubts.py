@@ -19,6 +19,8 @@ _PROMPTS_TO_COUNT = 16
 _BEHIND = 1.03
 """A server that needs so many times as long as the arrivals took does not keep up."""
 _FEWEST_REQUEST_TIMES = 5
+_FEWEST_IN_TIME = 0.85
+"""If more turns than the rest outlast a level, the server has not had the level's rate."""
 
 
 class Doubt(NamedTuple):
@@ -57,6 +59,8 @@ def about_pace(load: Load, level: Level, *, is_trace: bool) -> Doubt | None:
         served = f"it served {len(load.samples) / needed_s:.3g}"
         text = f"it does not keep up with {rate:.4g} requests a second: {served}"
         return Doubt("overloaded", text)
+    in_time = len(steadiness.sent_within(load.samples, load.offered_s)) / len(load.samples)
+    is_short |= level.is_auto and in_time < _FEWEST_IN_TIME
     return Doubt("too_short", "it was over before a backlog could show") if is_short else None
 
 

@@ -96,15 +96,22 @@ def overran(measurement: Measurement, workload: Workload) -> str | None:
     return f"it does not keep up with {rate:g} requests a second: it served {served:.3g}"
 
 
+def sent_within(samples: Sequence[Sample], offered_s: float) -> list[Sample]:
+    """Returns those that left under the full load, in order. A conversation's turn may be later."""
+    ordered = sorted(samples, key=lambda sample: sample.sent_s)
+    return [sample for sample in ordered if sample.sent_s <= ordered[0].sent_s + offered_s]
+
+
 def sustained_s(samples: Sequence[Sample], offered_s: float) -> float:
     """Returns the time of an open loop's arrivals, with the backlog that they left.
 
     That is how long even the quickest of the last requests waited, so a burst that the server
     works off is none. Nor is the time in which the last replies end, which an endless load lacks.
     """
-    sending_s = max(s.sent_s for s in samples) - min(s.sent_s for s in samples)
-    if not (times := _times(sorted(samples, key=lambda s: s.sent_s), _mean_length(samples))):
-        return max(offered_s, sending_s)
+    samples = sent_within(samples, offered_s)
+    sending_s = samples[-1].sent_s - samples[0].sent_s
+    if not (times := _times(samples, _mean_length(samples))):
+        return offered_s
     last, first = times[-max(3, len(times) // 10) :], times[: len(times) // 3 + 1]
     queued_s = min(one.ttft for one in last) - min(one.ttft for one in times)
     # A server without a queue slows all streams down instead.

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -34,18 +33,17 @@ def dump(log: RequestLog) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in _lines(log)).encode()
 
 
-def load(file: Path) -> RequestLog:
+def load(content: bytes) -> RequestLog:
     lists: dict[str, list[LoggedRequest]] = {"request": [], "primer": []}
     about = {}
-    with file.open("rb") as lines:
-        for line in map(json.loads, lines):
-            if line.pop("format_version") == 1:
-                lists["request"].append(LoggedRequest(line))
-            elif "documents" in line:
-                about = line
-            else:
-                ((kind, fields),) = line.items()
-                lists[kind].append(msgspec.convert(fields, LoggedRequest))
+    for line in map(json.loads, content.splitlines()):
+        if line.pop("format_version") == 1:
+            lists["request"].append(LoggedRequest(line))
+        elif "documents" in line:
+            about = line
+        else:
+            ((kind, fields),) = line.items()
+            lists[kind].append(msgspec.convert(fields, LoggedRequest))
     return RequestLog(lists["request"], lists["primer"], **about)
 
 
@@ -71,12 +69,11 @@ def add(store: Store, content: bytes) -> str:
     return sha256
 
 
-def fetch(store: Store, sha256: str) -> Path:
-    """Returns where this worker has the prompts. Each line has the format's version."""
-    key = key_of(sha256)
-    if not _is_here(store, sha256) and not (store.local(key) and _is_here(store, sha256)):
+def fetch(store: Store, sha256: str) -> bytes:
+    """Returns the stored lines. They are private, so a worker keeps no copy of a bucket's."""
+    content = store.get(key := key_of(sha256)) or b""
+    if hashlib.sha256(content).hexdigest() != sha256:
         store.set_aside(key)  # So that the next run stores them again.
         raise EnginesweepError(f"{store.uri(key)} is missing or damaged. Start a new run.")
-    with store.path(key).open("rb") as lines:
-        parse(lines.readline(), Record, store.uri(key))
-    return store.path(key)
+    parse(content.partition(b"\n")[0], Record, store.uri(key))
+    return content

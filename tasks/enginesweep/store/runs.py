@@ -76,7 +76,7 @@ class Run:
             self.add_prompts(workload, own_copy)
             self.store.delete(key)
 
-    def prompts_file(self, workload: str) -> Path:
+    def stored_prompts(self, workload: str) -> bytes:
         """Returns a workload's own prompts, as they were when the run began."""
         self.share_prompts(workload)
         if (sha256 := self.prompts_digest(workload)) is None:
@@ -88,7 +88,7 @@ class Run:
         """Returns what the workload takes from the user's files. It is empty if that is nothing."""
         if not workload.has_own_requests:
             return RequestLog()
-        return prompts.load(self.prompts_file(str(workload.name)))
+        return prompts.load(self.stored_prompts(str(workload.name)))
 
     def production_snapshot(self) -> ProductionSnapshot | None:
         return self.store.read(self.key("production.json"), ProductionSnapshot)

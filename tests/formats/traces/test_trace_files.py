@@ -26,8 +26,8 @@ START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 
 
 def mooncake(rows=ROWS, per_s=1000):
-    keys = ("timestamp", "input_length", "output_length")
-    return json_lines(dict(zip(keys, (t * per_s, i, o), strict=True)) for t, i, o in rows)
+    keys = ("hash_ids", "timestamp", "input_length", "output_length")
+    return json_lines(dict(zip(keys, ([i], t * per_s, i, o), strict=True)) for t, i, o in rows)
 
 
 def table(header, time, separator=","):
@@ -90,6 +90,9 @@ SAVED = {
     .replace("}", '"}'),
     "zones": table(
         "created_at,input_len,output_len", lambda t: (START + timedelta(seconds=t)).isoformat()
+    ),
+    "python's log": table(
+        "time;input_tokens;output_tokens", lambda t: date(t).replace(".", ","), ";"
     ),
     "unix s": unix(1),
     "unix ms": unix(1000),
@@ -167,6 +170,28 @@ def test_what_is_not_replayed_is_counted(tmp_path):
     }
     assert "log:155: is not valid JSON" in warnings[0]
     assert any("2 of 155 requests do not fit the context" in text for text in warnings)
+
+
+def test_whole_seconds_under_mooncakes_names_get_a_warning(tmp_path):
+    rows = ({"timestamp": 30 * n, "input_length": 9, "output_length": 9} for n in range(2880))
+    assert "If they are seconds, set 'time_unit: s'" in read(tmp_path, json_lines(rows))[2][0]
+
+
+def test_odd_rows_among_text_are_left_out_or_read_as_they_were_meant(tmp_path):
+    usual = {"prompt_tokens": 9, "completion_tokens": 7, "prompt": "a question"}
+    odd = [
+        {"prompt": None, "messages": [{"role": "user", "content": None}]},
+        {"prompt": ["one", "two"]},
+        {"response": {"error": {"code": 500}}},
+        {"text": "an answer", "url": "https://example.com/images/a.png", "max_tokens": "auto"},
+    ]
+    rows = [dict(sorted((usual | own).items(), reverse=True)) for own in [{}] * 300 + odd]
+    (path := tmp_path / "log").write_text(
+        json_lines(r | {"time_s": n / 4} for n, r in enumerate(rows))
+    )
+    log, pinned, _ = replayed(path)
+    assert pinned.left_out == {"cannot be read": 2, "have no tokens, as failed ones do": 1}
+    assert [r.body for r in log.requests] == [{"prompt": "a question"}] * 301
 
 
 def test_a_trace_past_the_limit_is_refused_before_it_is_parsed(tmp_path, monkeypatch):

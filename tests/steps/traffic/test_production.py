@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import yaml
 
+from enginesweep.core.config.traffic import PrometheusTraffic
 from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.host.processes.ports import free_port
+from enginesweep.steps.traffic import production
 from support import pages, traces
 from support.prometheus import prometheus
 
@@ -88,6 +90,18 @@ def test_another_servers_metrics_are_read_by_queries(project, address):
     )
     assert (workload.request_rate, workload.output_tokens.mean) == ("auto", 8)
     assert workload.input_tokens.mean == pytest.approx(90, rel=0.1)
+
+
+def test_a_long_tail_keeps_its_weight_or_gets_a_warning(project, address):
+    buckets = {"200": 990, "50000": 990, "100000": 1000}
+    each = (f'label_replace(vector({n}), "le", "{le}", "", "")' for le, n in buckets.items())
+    queries = {"input_tokens": " or ".join([*each, "vector(898)"])}
+    source = PrometheusTraffic(url=address, window="2h", queries=queries)
+    assert np.mean(production.measure(source, None).shape.input_tokens) == pytest.approx(
+        898, rel=0.01
+    )
+    warnings = write(project, address, queries=queries).preview().plan.warnings
+    assert "do not fit the context of 8,192 tokens" in warnings[-1]
 
 
 def test_an_empty_answer_shows_the_query(project, address):

@@ -138,6 +138,31 @@ def test_a_turn_waits_for_the_reply_before_it(project, form):
     assert all(b["arrived_s"] > a["ended_s"] for a, b in itertools.pairwise(own))
 
 
+def test_turns_that_wait_are_no_backlog_and_rows_without_text_join_the_chats(project):
+    rows = [{"timestamp": 0, "input_length": 40, "output_length": 2}]
+    for turn in range(4):
+        when = {"delay": 1} if turn else {"timestamp": 0}
+        rows += [when | {"session_id": n, "output_length": 2} | chat(f"q{turn}") for n in range(4)]
+    space = traces.space(project, "--ttft-ms", 700)
+    (trial,) = traces.write(project, rows, space, workload={"time_unit": "ms"}).sweep().trials()
+    (level,) = trial.measurements
+    assert (trial.status, level.api, level.doubts, level.duration_s > 2.8) == (
+        "ok",
+        "chat",
+        (),
+        True,
+    )
+
+
+def test_long_conversations_keep_every_user_busy(project):
+    turns = [{"from": who, "value": "the the"} for who in ["human", "gpt"] * 12]
+    keys = {"key": "prompts", "workload": {"concurrency": 8}}
+    (workload,) = (
+        traces.write(project, [{"conversations": turns}], **keys).preview().plan.sweep.workloads
+    )
+    assert workload.levels({})[0].requests == 8 * 3 * 12
+
+
 @pytest.mark.parametrize("case", ["content-parts-prompts", "length-trace", "sharegpt-prompts"])
 def test_common_prompts_files_plan(project, shared, case):
     shutil.copytree(shared / "cases/prompts" / case, project.folder / "case")

@@ -57,12 +57,19 @@ def test_a_search_gets_a_window_of_a_bounded_number_of_requests(tmp_path):
         assert 190 <= len(replayed(path, speed="auto", time_unit="ms")[0].requests) <= 1010
 
 
+def test_bursts_keep_the_pauses_between_them(tmp_path):
+    rows = ({"time_s": n // 30 * 600, "input_tokens": 9, "output_tokens": 9} for n in range(900))
+    (path := tmp_path / "log").write_text(json_lines(rows))
+    log, _, _ = replayed(path, requests=20)
+    assert (len(log.requests), log.span_s) == (30, 600)
+
+
 def test_a_peak_that_is_unlike_the_rest_is_a_warning(tmp_path):
     rows = [(1000 * n, 1000) for n in range(3000)] + [(500_000 + 20 * n, 10) for n in range(1000)]
     (path := tmp_path / "log").write_text(
         json_lines({"timestamp": t, "input_length": n, "output_length": 9} for t, n in rows)
     )
-    assert "the window is not like the whole" in replayed(path)[2][0]
+    assert "the window is not like the whole" in replayed(path)[2][-1]
 
 
 def test_the_published_traces_have_their_known_figures(project, shared):
@@ -103,7 +110,7 @@ def test_a_deployments_own_context_decides_what_fits(project):
         for n in range(30)
     ]
     plan = (
-        traces.write(project, rows, traces.space(project, "--max-model-len", 2048)).preview().plan
+        traces.write(project, rows, traces.space(project, "--max-model-len", "2K")).preview().plan
     )
     assert plan.traffic["w1"].left_out == {"do not fit the context of 2,048 tokens": 10}
     assert (plan.prompt_tokens, plan.longest_request_tokens) == ({"w1": 2000}, 2009)

@@ -5,11 +5,13 @@ import statistics
 
 import pytest
 
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.errors import BadInput
 from enginesweep.report import results
 from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.reuse import validity
+from enginesweep.steps.trial import capacity_search
 from enginesweep.tracking import fields
 from support import traces
 from support.project import ROOT
@@ -21,7 +23,7 @@ CAPACITY = {"objective": "capacity", "limits": {"ttft_p95_ms": 150}}
 AUTO = {"concurrency": None, "request_rate": "auto", "output_tokens": 2, "requests": 96}
 
 
-@pytest.mark.parametrize(("queue", "true"), [(2, 13.1), (3, 16.6)])
+@pytest.mark.parametrize(("queue", "true"), [(2, 13.1), (6, 29.7)])
 def test_it_finds_a_simulated_queues_capacity_and_no_lucky_level_scores(queue, true):
     """The capacities are those that the benchmark finds in long runs. Seed 3 has a lucky level."""
     ratios, counts, _ = zip(
@@ -29,6 +31,13 @@ def test_it_finds_a_simulated_queues_capacity_and_no_lucky_level_scores(queue, t
     )
     assert ratios == pytest.approx([1] * 4, abs=0.1)
     assert statistics.median(counts) <= 6
+
+
+def test_one_stall_of_the_client_does_not_cap_the_search():
+    queue = simulated.QUEUES[2]
+    stall = {"client_limited": True, "doubts": ("stalled",), "doubt_kinds": ("client_limited",)}
+    first = simulated.search(queue, 6, seed=0)[0].model_copy(update=stall)
+    assert capacity_search.next_rate([first], Goal(limits=queue.limits)) > 6
 
 
 def test_a_limit_that_no_load_meets_ends_the_search_soon():

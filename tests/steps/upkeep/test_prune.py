@@ -134,7 +134,7 @@ def test_prompts_are_stored_once_and_go_when_no_run_has_wanted_them_for_a_month(
         return project.write(workload={"input_tokens": None, "prompts": "own.txt"}).start()
 
     old, *runs = [night(prompts) for prompts in ("the abc", "the bcd", "the bcd", "the bcd")]
-    store, content = old.store, runs[0].prompts_file("w1").read_bytes()
+    store, content = old.store, runs[0].stored_prompts("w1")
     assert len(store.names("prompts")) == 2
     for run in runs[1:]:  # As the first release stored them.
         store.delete(run.key("prompts/w1.json"))
@@ -146,7 +146,9 @@ def test_prompts_are_stored_once_and_go_when_no_run_has_wanted_them_for_a_month(
     assert [file.read_bytes() for file in store.root.rglob("*.jsonl")] == [content]
     assert [run.prompts_digest("w1") for run in (old, *runs)] == digests
 
-    runs[0].prompts_file("w1").write_bytes(content.replace(b"bcd", b"cde"))
+    store.path(f"prompts/{runs[0].prompts_digest('w1')}.jsonl").write_bytes(
+        content.replace(b"bcd", b"cde")
+    )
     with pytest.raises(EnginesweepError, match="is missing or damaged"):
-        runs[0].prompts_file("w1")
-    assert night("the bcd").prompts_file("w1").read_bytes() == content
+        runs[0].stored_prompts("w1")
+    assert night("the bcd").stored_prompts("w1") == content

@@ -14,6 +14,12 @@ from enginesweep.core.option_roles import OptionRole
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
+def number_in(value: Scalar) -> float | None:
+    """Reads a flag's value as vLLM does, for which 16k is 16,000 and 16K is 16,384."""
+    found = re.fullmatch(r"(\d*\.?\d+)([kmgKMG]?)", as_text(value))
+    return float(found[1]) * _SUFFIXES[found[2]] if found else None
+
+
 @dataclass(frozen=True)
 class Case:
     """A candidate, as its server sees it."""
@@ -34,8 +40,7 @@ class Case:
 
     def number(self, option: str) -> float | None:
         """Returns None if the flag is left out, or has a value such as `auto` or -1."""
-        found = re.fullmatch(r"(\d*\.?\d+)([kmgKMG]?)", as_text(self.flags.get(option)))
-        return float(found[1]) * _SUFFIXES[found[2]] if found else None
+        return number_in(self.flags.get(option))
 
     def count(self, option: str, default: int = 0) -> int:
         return int(self.number(option) or default)

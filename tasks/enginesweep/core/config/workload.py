@@ -189,6 +189,8 @@ class Workload(Section):
     """The replicas are counted for the traffic's peak and this share more."""
     requests: Annotated[Count, Field(le=1_000_000)] | None = None
     """Requests measured at each level. Default: five a user or 30 s of arrivals, at least 20."""
+    requests_per_user: Annotated[Count, Field(le=1000)] = _newer_key(5)
+    """What `requests` defaults to for each user. Conversations raise it to thrice their turns."""
     weight: Amount = 1
     """This workload's weight in the score."""
 
@@ -267,7 +269,10 @@ class Workload(Section):
                 n if isinstance(n, int) else min(requests_at_once(settings, n), MAX_USERS)
                 for n in self.concurrency
             ]
-            return [Level(requests(5 * n, n), concurrency=n) for n in sorted(set(users))]
+            return [
+                Level(requests(self.requests_per_user * n, n), concurrency=n)
+                for n in sorted(set(users))
+            ]
         if self.request_rate == "auto":  # Only a trial can tell. This stands for all that it may.
             return [Level(requests(AUTO_REQUESTS, 1), request_rate=MAX_RATE, is_auto=True)]
         rates = sorted(self.request_rate or ())

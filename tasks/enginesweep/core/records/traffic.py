@@ -34,7 +34,7 @@ class ProductionShape(BaseModel, frozen=True):
     """A digest of the workload's `prometheus` section."""
     input_tokens: tuple[int, ...]
     output_tokens: tuple[int, ...]
-    """Both are evenly spaced quantiles."""
+    """Each length stands for as many requests."""
     shared_prefix_share: float
     replica_requests_per_s: float
     """What each replica took at the peak."""

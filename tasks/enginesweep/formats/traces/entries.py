@@ -3,14 +3,16 @@
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from enginesweep.core.config.traffic import Columns
 from enginesweep.core.prompt import text_of, whole_text_of
 from enginesweep.formats.traces import fields
 from enginesweep.formats.traces.files import BadRow
+
+T = TypeVar("T")
 
 MAX_TOKENS = 100_000_000
 _MOST_NAMES = 40
@@ -46,6 +48,8 @@ class EntryReader:
         self.paths: dict[str, str] = {}
         """The first path at which each role was met."""
         self.unused: dict[str, None] = {}
+        self.other_routes = 0
+        """How many rows have asked for something else than a completion."""
         self._conversations = 0
 
     def read(self, row: object) -> list[Entry]:
@@ -57,24 +61,38 @@ class EntryReader:
         found: dict[str, Any] = {}
         for role, value in self._fields(row, ""):
             found.setdefault(role, value)
-        route = found.get("route")
-        if isinstance(route, str) and re.search("embed|rerank|moderat|audio|images", route):
+        if fields.OTHER_ROUTE.search(str(found.get("route", ""))):
+            self.other_routes += 1
             return []
+        body = _body(found)
+
+        def optional(role: str, parse: Callable[[object], T]) -> T | None:
+            """Beside text, a field of a usual name may well hold something else."""
+            try:
+                return None if found.get(role) is None else parse(found[role])
+            except BadRow as fault:
+                if not body:
+                    raise BadRow(f"{fault} for '{role}'") from None
+                self.unused[self.paths[role]] = None
+                return None
+
         entry = Entry(
-            body=_body(found),
+            body=body,
             time=found.get("time"),
-            input_tokens=_count(found, "input_tokens"),
-            output_tokens=_count(found, "output_tokens"),
-            max_tokens=_count(found, "max_tokens") or None,
+            input_tokens=optional("input_tokens", _count),
+            output_tokens=0 if found.get("error") else optional("output_tokens", _count),
+            max_tokens=optional("max_tokens", _count) or None,
             reply=reply if isinstance(reply := found.get("reply"), str) else None,
-            hash_ids=_hash_ids(found.get("hash_ids")),
+            hash_ids=optional("hash_ids", _hash_ids) or [],
             session=_session(found.get("session")),
             delay_ms=delay if isinstance(delay := found.get("delay_ms"), int | float) else None,
         )
-        if not entry.body and "turns" in found:
+        if not body and "turns" in found:
             return self._turns(_unpacked(found["turns"]), entry)
-        if isinstance(ids := found.get("prompt"), list) and not entry.body:
-            entry.input_tokens = len(ids)  # Token ids are another model's, or too old to trust.
+        if isinstance(ids := found.get("prompt"), list) and not body:
+            if not all(isinstance(token, int) for token in ids):
+                raise BadRow("has several prompts in one request. Write a row for each")
+            entry.input_tokens = len(ids)  # The ids may be another model's.
         if not entry.body and entry.input_tokens is None:
             names = ", ".join(repr(str(name)[:30]) for name in list(row)[:12])
             raise BadRow(
@@ -89,7 +107,7 @@ class EntryReader:
     ) -> Iterator[tuple[str, Any]]:
         """Yields each role with its value, the outer ones first."""
         inner = []
-        for name, value in row.items():
+        for name, value in sorted(row.items(), key=lambda field: fields.rank_of(field[0])):
             if value is None:
                 continue
             path, usual = parent + name, fields.role_of(name)
@@ -138,7 +156,7 @@ class EntryReader:
         return [entry for entry in entries if entry.body]
 
 
-_OF_A_REPLY = ("request", "response", "time", "input_tokens", "output_tokens")
+_OF_A_REPLY = ("request", "response", "time", "input_tokens", "output_tokens", "error")
 
 
 def _unpacked(value: object) -> object:
@@ -158,13 +176,11 @@ def _chosen(choices: object) -> object:
     return None
 
 
-def _count(found: dict[str, Any], role: str) -> int | None:
-    if (value := found.get(role)) is None or (role == "max_tokens" and value == -1):
-        return None
+def _count(value: Any) -> int:
     if isinstance(value, str) and re.fullmatch(r" *(\d{1,3}(,\d{3})+|\d{1,12}(\.0)?) *", value):
         value = float(value.replace(",", ""))
     if type(value) not in (int, float) or not 0 <= value <= MAX_TOKENS or value % 1:
-        raise BadRow(f"has no whole number of tokens for '{role}'")
+        raise BadRow("has no whole number of tokens")
     return int(value)
 
 
@@ -176,7 +192,7 @@ def _session(value: object) -> str | None:
 def _hash_ids(value: object) -> list[int]:
     ids = _unpacked(value) or []
     if not isinstance(ids, list) or not (kinds := set(map(type, ids))) <= {int, float, str}:
-        raise BadRow("has no list of numbers or texts for 'hash_ids'")
+        raise BadRow("has no list of numbers or texts")
     return ids if kinds <= {int} else [zlib.crc32(repr(one).encode()) for one in ids]
 
 

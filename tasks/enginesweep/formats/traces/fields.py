@@ -21,6 +21,7 @@ _NAMES = {
     "messages": "messages",
     "turns": "conversations conversation",
     "reply": "reply completion",
+    "error": "error",
     "route": "url endpoint",
     # They say how the request travelled, and not what it asked for.
     "transport": "method stream stream_options format_version",
@@ -51,6 +52,16 @@ def _plain(name: str) -> str:
 
 
 _ROLES = {_plain(name): role for role, names in _NAMES.items() for name in names.split()}
+
+
+_RANKS = {name: rank for rank, name in enumerate(_ROLES)}
+OTHER_ROUTE = re.compile(r"(^|/v\d+)/(embeddings|rerank|moderations|score|(audio|images)/\w+)$")
+
+
+@functools.lru_cache(maxsize=1024)
+def rank_of(name: str) -> int:
+    """Of two fields that could hold the same, the one of the lower rank does."""
+    return _RANKS.get(_plain(name), len(_RANKS))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -22,6 +22,8 @@ _FIRST_ROWS = 200
 _SAMPLE_CHARS = 5000
 _MOST_FAULTY = 0.01
 _COLUMNS = ("time", "input_tokens", "output_tokens")
+_BESIDE_COLUMNS = {*_COLUMNS, "hash_ids", "session", "max_tokens"}
+"""With any other field, a row has to be read whole to tell whether it is replayed."""
 
 Count = Callable[[str], int | None]
 
@@ -86,7 +88,6 @@ class _Reading:
     requests: int = 0
     faults: int = 0
     first_fault: str = ""
-    other_routes: int = 0
     last_turns: dict[str, float] = field(default_factory=dict)
 
     def fault(self, batch: Batch, position: int, what: object) -> None:
@@ -98,6 +99,7 @@ class _Reading:
         """Reads the first rows ahead, and refuses a file in which none of them is a request."""
         ahead = _Reading(self.path, self.reader)
         entries = [entry for _, entry in ahead._entries(batch, min(batch.size, _FIRST_ROWS))]
+        self.reader.other_routes = 0
         for path, role in self.reader.stated.items():
             if role not in self.reader.paths and role not in ("request", "session", "reply"):
                 remedy = suggest(path, [*self.reader.unused, *self.reader.paths.values()])
@@ -119,9 +121,7 @@ class _Reading:
         for position in range(size):
             try:
                 if (row := batch.row(position)) is not None:
-                    found = self.reader.read(row)
-                    self.other_routes += not found
-                    yield from ((position, entry) for entry in found[-1:])
+                    yield from ((position, entry) for entry in self.reader.read(row)[-1:])
             except BadRow as fault:
                 self.fault(batch, position, fault)
 
@@ -155,7 +155,7 @@ class _Reading:
 
     def _at_once(self, batch: Batch) -> NDArray[np.float64] | None:
         names = [self.reader.paths.get(role, ".") for role in _COLUMNS]
-        if any("." in name for name in names) or self.reader.paths.keys() & {"delay_ms", "route"}:
+        if any("." in name for name in names) or self.reader.paths.keys() - _BESIDE_COLUMNS:
             return None
         if (columns := batch.columns(names)) is None:
             return None
@@ -213,7 +213,7 @@ def read(
     counts = {
         "cannot be read": reading.faults,
         "have a time that is 0 or in another unit": odd,
-        "ask for no completion": reading.other_routes,
+        "ask for no completion": reader.other_routes,
     }
     table.left_out = {why: number for why, number in counts.items() if number}
     table.leave_out(

@@ -27,9 +27,9 @@ def numbers(values: Any) -> NDArray[np.float64]:
     found = np.full(len(series), np.nan)
     if not pd.api.types.is_datetime64_any_dtype(series):
         series = series.astype(str)
+        series = series.str.replace(",", ".")  # For fractions as in Europe, and in Python's logs.
         if not series.head(100).str.match(r" *\d{4}-\d\d-\d\d").any():
-            spelt = series.str.replace(",", ".")  # As a spreadsheet writes fractions in Europe.
-            return np.array(pd.to_numeric(spelt, errors="coerce").to_numpy(float, na_value=np.nan))
+            return np.array(pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan))
     dates = pd.to_datetime(series, format="ISO8601", utc=True, errors="coerce")
     found[:] = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     return found
@@ -89,5 +89,8 @@ def to_seconds(
     if rate > 1000 and span_s < 10 and len(times) >= 20:
         raise BadInput(said)
     has_fractions = unit == "ms" and (sample % 1).any() and span_s < 600
-    is_odd = has_fractions or rate < 1 / 60 or (unit == "ms" and rate > 50 and span_s < 600)
+    # Mooncake's names for the lengths are common, so without its hashes they say less.
+    is_dense = (rate > 50 and span_s < 600) if "hash_ids" in paths else (rate > 20 or span_s < 600)
+    is_named = bool(fields.UNIT_IN_NAME.search(paths.get("time", "")))
+    is_odd = not is_named and (has_fractions or rate < 1 / 60 or (unit == "ms" and is_dense))
     return [said] if is_odd or not basis else []

@@ -14,7 +14,7 @@ MAX_HINTS = 200
 _NOT_TRAFFIC = {"name", "prompts", "concurrency", "request_rate", "requests", "weight"}
 # These decide only which requests a run stores, and their digest is compared.
 _NOT_TRAFFIC |= {"trace", "prometheus", "text", "columns", "time_unit", "window_s"}
-_NOT_TRAFFIC |= {"speed", "headroom", "private"}
+_NOT_TRAFFIC |= {"speed", "requests_per_user", "headroom", "private"}
 
 
 @dataclass(frozen=True)

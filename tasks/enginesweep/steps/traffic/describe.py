@@ -11,6 +11,7 @@ from enginesweep.report.trace_page import Steps, TraceDescription
 from enginesweep.steps.traffic import window
 from enginesweep.steps.traffic.requests import Context
 from enginesweep.steps.traffic.trace import Trace
+from enginesweep.steps.traffic.trace_requests import replayed
 
 _MOST_STEPS = 500
 _LENGTH_BINS = 40
@@ -23,7 +24,7 @@ def _lengths(tokens: NDArray[np.int32]) -> Steps:
 
 def describe(path: Path, workload: Workload) -> TraceDescription:
     trace = Trace.read(path, workload, Context(lexicon.load(None, None), None))
-    log, pinned, warnings = trace.replayed()
+    log, pinned, warnings = replayed(trace)
     if log.requests[0].body and "input_tokens" not in trace.table.reader.paths:
         warnings.append(f"{path}: tokens are estimated from its text. A plan uses the tokenizer.")
     times_s, steps = trace.times_s, max(1, min(_MOST_STEPS, len(trace.times_s) // 20))

@@ -11,7 +11,7 @@ from enginesweep.core.prompt import LoggedRequest, RequestLog, text_of
 from enginesweep.formats import prompts_file
 from enginesweep.formats.traces.entries import Entry, EntryReader
 from enginesweep.host import input_limits
-from enginesweep.steps.traffic import prefixes, requests
+from enginesweep.steps.traffic import requests
 from enginesweep.steps.traffic.requests import Context
 
 _DOCUMENT_CHARS = 1_000_000
@@ -37,6 +37,10 @@ def read(path: Path, workload: Workload, context: Context) -> tuple[RequestLog, 
     reader.unused |= dict.fromkeys(reader.paths[role] for role in unused if role in reader.paths)
     if "time" in reader.paths:
         warnings.append(f"{path}: has times. To replay them, write 'trace' in place of 'prompts'.")
+    if skipped := reader.other_routes:
+        warnings += requests.left_out(
+            path, {"ask for no completion": skipped}, len(entries) + skipped
+        )
     if is_stated and all(map(_is_plain, entries)):
         made = [LoggedRequest(entry.body) for entry in entries]
     else:
@@ -54,25 +58,9 @@ def read(path: Path, workload: Workload, context: Context) -> tuple[RequestLog, 
 
 def _fitting(entries: Sequence[Entry], workload: Workload, context: Context) -> list[LoggedRequest]:
     """The turns of each conversation come one after the other."""
-    made = [requests.request_of(entry, workload, context) for entry in entries]
-    blocks = [
-        prefixes.blocks_of(
-            Entry(hash_ids=[] if entry.body else entry.hash_ids), one.input_tokens or 1
-        )
-        for entry, one in zip(entries, made, strict=True)
-    ]
-    parts = prefixes.shared_parts(blocks, prefixes.hashed_tokens(blocks))
-    numbers = requests.conversations(entries)
+    made, numbers = requests.of_entries(entries, workload, context), requests.conversations(entries)
     order = sorted(range(len(made)), key=lambda at: at if numbers[at] is None else numbers[at] or 0)
-    whole = (
-        replace(made[at], prefix=parts[at], conversation=numbers[at], delay_s=0) for at in order
-    )
-    return [
-        one
-        for one in whole
-        if one.input_tokens
-        and context.fits(requests.prompt_tokens(one) + requests.longest_reply(one, workload))
-    ]
+    return [replace(one, conversation=numbers[at], delay_s=0) for at in order if (one := made[at])]
 
 
 def documents(path: Path, longest_tokens: int, context: Context) -> str:

@@ -4,17 +4,24 @@ import math
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import Template
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from enginesweep.core.config.traffic import PrometheusTraffic, Queries
 from enginesweep.core.config.workload import MAX_DISTINCT_LENGTHS
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput
 from enginesweep.core.prompt import LoggedRequest, RequestLog
-from enginesweep.core.records.traffic import PinnedTraffic, ProductionShape, TrafficSummary
+from enginesweep.core.records.traffic import (
+    PinnedTraffic,
+    ProductionShape,
+    TokenCounts,
+    TrafficSummary,
+)
 from enginesweep.host.prometheus import Prometheus, Series
 from enginesweep.measure.prompts import OPENING_TOKENS
 from enginesweep.steps.traffic.trace import token_counts
@@ -34,10 +41,27 @@ _SERVERS = (
         "sglang:prompt_tokens_total",
     ),
 )
+_QUANTILES = 128 * MAX_DISTINCT_LENGTHS
 _STEP_S = 300
 _MOST_STEPS = 5000
 _MOVED_MEAN, _MOVED_TAIL, _MOVED_RATE, _MOVED_SHARE = 0.1, 0.25, 0.15, 0.05
 """Beyond these a change is no longer the noise between two weeks of the same traffic."""
+
+
+class _Lengths(NamedTuple):
+    quantiles: NDArray[np.float64]
+    mean: float
+    """As Prometheus has it."""
+
+    @property
+    def few(self) -> tuple[int, ...]:
+        """The means of equal slices, so that a long tail keeps its weight."""
+        means = self.quantiles.reshape(MAX_DISTINCT_LENGTHS, -1).mean(axis=1)
+        return tuple(means.round().astype(int).tolist())
+
+    @property
+    def counts(self) -> TokenCounts:
+        return token_counts(self.quantiles.round().tolist()).model_copy(update={"mean": self.mean})
 
 
 def _rise(name: str, by: str = "") -> str:
@@ -57,7 +81,7 @@ def _usual_queries(prompts: str, replies: str, hits: str, lookups: str) -> Queri
     )
 
 
-def _quantiles(series: Sequence[Series], most: float) -> tuple[int, ...]:
+def _lengths(series: Sequence[Series], most: float) -> _Lengths | None:
     """Spreads lengths over a histogram's buckets, evenly by ratio, and bends them to its mean."""
     buckets, mean = defaultdict[float, float](float), None
     for labels, ((_, value), *_) in series:
@@ -68,10 +92,10 @@ def _quantiles(series: Sequence[Series], most: float) -> tuple[int, ...]:
         else:
             mean = value
     if not buckets or not max(buckets.values()):
-        return (max(1, round(mean)),) * MAX_DISTINCT_LENGTHS if mean else ()
+        return _Lengths(np.full(_QUANTILES, max(1, mean)), max(1, mean)) if mean else None
     bounds = np.array([0.5, *sorted(buckets)])
     counts = np.maximum.accumulate([0, *(buckets[bound] for bound in bounds[1:])])
-    shares = (np.arange(MAX_DISTINCT_LENGTHS) + 0.5) / MAX_DISTINCT_LENGTHS * counts[-1]
+    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES * counts[-1]
     which = np.searchsorted(counts, shares)
     within = (shares - counts[which - 1]) / (counts[which] - counts[which - 1])
     low = np.maximum(bounds[which - 1] + 0.5, 1)
@@ -80,7 +104,7 @@ def _quantiles(series: Sequence[Series], most: float) -> tuple[int, ...]:
     bends = np.geomspace(1 / 100, 100, 401)[:, None] if mean else np.ones((1, 1))
     lengths = low * (high / low) ** within**bends
     nearest = np.abs(lengths.mean(axis=1) - (mean or 0)).argmin()
-    return tuple(lengths[nearest].round().astype(int).tolist())
+    return _Lengths(lengths[nearest], mean or float(lengths[nearest].mean()))
 
 
 def measure(source: PrometheusTraffic, context_tokens: int | None) -> PinnedTraffic:
@@ -99,15 +123,15 @@ def measure(source: PrometheusTraffic, context_tokens: int | None) -> PinnedTraf
             "'window', or give 'queries' for another server."
         )
 
-    def lengths(query: str, most: float) -> tuple[int, ...]:
-        return _quantiles(server.instant(query, end_s), most)
+    def lengths(query: str, most: float) -> _Lengths | None:
+        return _lengths(server.instant(query, end_s), most)
 
     room = context_tokens or math.inf
     found = ((queries, lengths(queries["output_tokens"], room / 2)) for queries in each)
-    queries, outputs = next((pair for pair in found if pair[1]), (each[0], ()))
+    queries, outputs = next((pair for pair in found if pair[1]), (each[0], None))
     if not outputs:
         raise empty(*(one["output_tokens"] for one in each))
-    if not (inputs := lengths(queries["input_tokens"], room - statistics.fmean(outputs))):
+    if not (inputs := lengths(queries["input_tokens"], room - outputs.mean)):
         raise empty(queries["input_tokens"])
     totals, replicas = defaultdict[float, float](float), Counter[float]()
     # Steps overlap by half, so that a peak between two of them is not missed.
@@ -129,18 +153,30 @@ def measure(source: PrometheusTraffic, context_tokens: int | None) -> PinnedTraf
         requests=round(sum(totals.values()) * step_s / 2),
         span_s=source.window_s,
         peak_requests_per_s=peak,
-        input_tokens=token_counts(inputs),
-        output_tokens=token_counts(outputs),
+        input_tokens=inputs.counts,
+        output_tokens=outputs.counts,
         shared_prefix_share=share if shares else None,
     )
     shape = ProductionShape(
         source=source_of(source),
-        input_tokens=inputs,
-        output_tokens=outputs,
+        input_tokens=inputs.few,
+        output_tokens=outputs.few,
         shared_prefix_share=round(share, 3),
         replica_requests_per_s=float(f"{peak / replicas[peak_s]:.3g}"),
     )
     return PinnedTraffic(source="prometheus", whole=whole, shape=shape)
+
+
+def cautions(workload: str, traffic: PinnedTraffic) -> Iterator[str]:
+    """Yields where the lengths that are made up do not have production's mean."""
+    for key in ("input_tokens", "output_tokens"):
+        made_up, real = statistics.fmean(getattr(traffic.shape, key)), getattr(traffic.whole, key)
+        if abs(made_up - real.mean) > max(1, _MOVED_MEAN / 2 * real.mean):
+            yield (
+                f"The {key} of {workload} average {made_up:,.0f}, and production's "
+                f"{real.mean:,.0f}. Its longest do not fit the context, or lie beyond the "
+                "histogram's last bucket."
+            )
 
 
 def source_of(source: PrometheusTraffic) -> str:

@@ -10,6 +10,7 @@ from enginesweep.core.prompt import Body, LoggedRequest, whole_text_of
 from enginesweep.formats.traces import fields
 from enginesweep.formats.traces.entries import Entry, EntryReader
 from enginesweep.measure.lexicon import Lexicon
+from enginesweep.steps.traffic import prefixes
 
 _CHARS_AT_A_TIME = 100_000
 # Room in a user's prompt for a start token and our mark, and in each message for a chat template.
@@ -60,7 +61,7 @@ def _ends_by_itself(body: Body) -> bool:
     return bool(has_grammar or any(map(body.get, ("tools", "functions", "stop", *fields.GRAMMARS))))
 
 
-def request_of(entry: Entry, workload: Workload, context: Context) -> LoggedRequest:
+def _request_of(entry: Entry, workload: Workload, context: Context) -> LoggedRequest:
     """A reply's logged length is forced. A cap, or no length at all, lets the model end it."""
     body, is_stated = entry.body, workload.states("output_tokens")
     tokens = max(1, context.count(whole_text_of(body))) if body else entry.input_tokens
@@ -94,6 +95,24 @@ def in_one_form(requests: Sequence[LoggedRequest]) -> list[LoggedRequest]:
     if not any("messages" in request.body for request in requests):
         return list(requests)
     return [replace(r, body=chat(r.body)) if "prompt" in r.body else r for r in requests]
+
+
+def of_entries(
+    entries: Sequence[Entry], workload: Workload, context: Context, hashed_tokens: int | None = None
+) -> list[LoggedRequest | None]:
+    """Returns each entry's request with the prefix that it shares, or None if it does not fit."""
+    made = in_one_form([_request_of(entry, workload, context) for entry in entries])
+    blocks = [
+        prefixes.blocks_of(Entry() if entry.body else entry, one.input_tokens or 1)
+        for entry, one in zip(entries, made, strict=True)
+    ]
+    parts = prefixes.shared_parts(blocks, hashed_tokens or prefixes.hashed_tokens(blocks))
+    return [
+        replace(one, prefix=prefix)
+        if one.input_tokens and context.fits(prompt_tokens(one) + longest_reply(one, workload))
+        else None
+        for one, prefix in zip(made, parts, strict=True)
+    ]
 
 
 def conversations(entries: Sequence[Entry]) -> list[int | None]:

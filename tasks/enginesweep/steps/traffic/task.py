@@ -1,16 +1,17 @@
 """Pins a sweep's traffic, so that every trial of a run gets the same requests."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from enginesweep.backends import BACKENDS
+from enginesweep.backends.server_flags.server import number_in
 from enginesweep.core.config.space import Space
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import MAX_RATE, Lengths, Workload
 from enginesweep.core.errors import Problem, Unavailable
-from enginesweep.core.fields import as_text
 from enginesweep.core.model import Model
 from enginesweep.core.option_roles import OptionRole
 from enginesweep.core.prompt import RequestLog
@@ -41,9 +42,9 @@ def _stated_context(space: Space) -> int | None:
     backend = BACKENDS[space.backend]
     fixed = {name: (value,) for name, value in backend.fixed_settings(space).items()}
     for name, role in backend.roles(space).items():
-        values = list(map(as_text, {**fixed, **space.options}.get(name, ())))
-        if role == OptionRole.CONTEXT_LENGTH and values and all(map(str.isdecimal, values)):
-            return max(map(int, values))
+        values = list(map(number_in, {**fixed, **space.options}.get(name, ())))
+        if role == OptionRole.CONTEXT_LENGTH and values and all(values):
+            return int(max(filter(None, values)))
     return None
 
 
@@ -72,10 +73,17 @@ def _with_means(workload: Workload, log: RequestLog, share: float | None) -> Wor
     return workload.model_copy(update=update)
 
 
-def _of_trace(workload: Workload, path: Path, context: Context) -> Pinned:
-    from enginesweep.steps.traffic.trace import Trace  # Most plans do without NumPy and pandas.
+def _turns(log: RequestLog) -> float:
+    """Returns the mean number of requests in a conversation."""
+    each = {object() if one.conversation is None else one.conversation for one in log.requests}
+    return len(log.requests) / len(each)
 
-    log, traffic, warnings = Trace.read(path, workload, context).replayed()
+
+def _of_trace(workload: Workload, path: Path, context: Context) -> Pinned:
+    from enginesweep.steps.traffic.trace import Trace  # Most plans do without pandas.
+    from enginesweep.steps.traffic.trace_requests import replayed
+
+    log, traffic, warnings = replayed(Trace.read(path, workload, context))
     assert traffic.window
     rates = tuple(speed * traffic.window.requests_per_s for speed in workload.speeds)
     if max(rates, default=0) > MAX_RATE:
@@ -94,12 +102,13 @@ def _of_production(
     from enginesweep.steps.traffic import production
 
     assert workload.prometheus
-    old, warnings = earlier and earlier.shape, []
+    old, warnings = earlier and earlier.shape, list[str]()
     old = old if old and old.source == production.source_of(workload.prometheus) else None
     has_load = workload.concurrency or workload.request_rate
     takes_the_peak = not has_load and sweep.goal.objective != "capacity"
     try:
         traffic = production.measure(workload.prometheus, context.tokens)
+        warnings += production.cautions(str(workload.name), traffic)
     except Unavailable as outage:
         if not (earlier and old):
             raise Unavailable(f"{outage}. No earlier run has pinned the traffic.") from None
@@ -142,6 +151,11 @@ def _pin(
     elif workload.prompts is not None:
         log, warnings = own_prompts.read(file_of(workload, "prompts", folder), workload, context)
         workload = _with_means(workload, log, None) if log.requests[0].input_tokens else workload
+        if (turns := _turns(log)) > 2 and not workload.states("requests_per_user"):
+            # Each user keeps to a conversation, so with too few of those some would have none.
+            workload = workload.model_copy(
+                update={"requests_per_user": min(1000, math.ceil(3 * turns))}
+            )
         pinned = Pinned(workload, log, warnings=tuple(warnings))
     if workload.text is None:
         return pinned

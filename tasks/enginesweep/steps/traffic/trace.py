@@ -1,8 +1,8 @@
-"""Describes a trace, and takes from it the window that a run replays."""
+"""Describes a trace, and finds the window of it that a run replays."""
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.errors import BadInput
-from enginesweep.core.prompt import LoggedRequest, RequestLog
-from enginesweep.core.records.traffic import PinnedTraffic, TokenCounts, TrafficSummary
+from enginesweep.core.records.traffic import TokenCounts, TrafficSummary
 from enginesweep.formats.traces import table as trace_table
-from enginesweep.formats.traces.entries import Entry
 from enginesweep.formats.traces.table import UNKNOWN, Table
 from enginesweep.steps.traffic import prefixes, requests, window
 from enginesweep.steps.traffic.prefixes import Blocks
@@ -30,7 +28,6 @@ _MOST_COMPARED = 100_000
 _MOST_BLOCKS = 2_000_000
 """Prefixes are compared among so many requests and blocks around the peak."""
 _TRIES = 4
-_UNLIKE_LENGTH, _UNLIKE_SHARE = 0.15, 0.05
 
 
 def token_counts(tokens: NDArray[np.int32] | Sequence[int]) -> TokenCounts:
@@ -40,7 +37,7 @@ def token_counts(tokens: NDArray[np.int32] | Sequence[int]) -> TokenCounts:
     return TokenCounts(mean=mean, p50=p50, p95=p95, max=most)
 
 
-def _summary(
+def summary(
     times_s: Floats, span_s: float, lengths: Sequence[TokenCounts], share: float | None
 ) -> TrafficSummary:
     busy_s = min(BUSY_S, span_s)
@@ -118,7 +115,7 @@ class Trace:
     def kept(self, column: NDArray[np.int32]) -> NDArray[np.int32]:
         return column[~np.isnan(self.table.time_s)]
 
-    def _rows(self, stretches: Sequence[Stretch]) -> NDArray[np.int64]:
+    def rows_in(self, stretches: Sequence[Stretch]) -> NDArray[np.int64]:
         """Returns the rows within these in the order of time, and else in that of the file."""
         time_s = self.table.time_s
         rows = np.concatenate([np.flatnonzero((time_s >= a) & (time_s < b)) for a, b in stretches])
@@ -141,10 +138,12 @@ class Trace:
         elif workload.window_s:
             counts = (_FEWEST_REQUESTS, len(times_s))
         least_s, most_s = (window.shortest_span_s(times_s, count) for count in counts)
-        return max(min(span_s, most_s), least_s, 1e-3)
+        # Many requests may have one time. A window has at least the pause after such a burst.
+        gaps_s = np.diff(np.unique(times_s[: 10 * _MOST_COMPARED]))
+        return max(min(span_s, most_s), least_s, float(np.median(gaps_s)) if len(gaps_s) else 1)
 
     @functools.cached_property
-    def _compared(self) -> _Compared:
+    def compared(self) -> _Compared:
         lengths, table, stretch = self._lengths, self.table, Stretch(0, np.inf)
         block_tokens = 512 if "hash_ids" in table.reader.paths else prefixes.TEXT_BLOCK_BYTES / 4
         is_plain = not table.has_text and "hash_ids" not in table.reader.paths
@@ -152,7 +151,7 @@ class Trace:
         if self.window_span_s < self.span_s and len(self.times_s) > most:
             span_s = max(window.shortest_span_s(self.times_s, most), 2 * self.window_span_s)
             stretch = window.busy_stretch(self.times_s, span_s)
-        rows = self._rows([stretch])[: 1 if is_plain else 4 * MOST_REQUESTS]
+        rows = self.rows_in([stretch])[: 1 if is_plain else 4 * MOST_REQUESTS]
         found = {
             row: prefixes.blocks_of(entry, int(table.input_tokens[row]))
             for row, entry in table.entries(rows.tolist())
@@ -164,12 +163,12 @@ class Trace:
 
     @functools.cached_property
     def whole(self) -> TrafficSummary:
-        return _summary(self.times_s, self.span_s, self._lengths, self._compared.share)
+        return summary(self.times_s, self.span_s, self._lengths, self.compared.share)
 
-    def _primed(self, rows: NDArray[np.int64]) -> tuple[dict[int, int], float]:
+    def primed(self, rows: NDArray[np.int64]) -> tuple[dict[int, int], float]:
         """Returns for each row the one outside the window that first had its prefix, and the share
         of the window's tokens that a cache has once those were sent."""
-        known = self._compared
+        known = self.compared
         places = np.flatnonzero(np.isin(known.rows, rows))
         inside, sources = set(places.tolist()), known.sharing.sources[places].tolist()
         outside = {
@@ -180,20 +179,16 @@ class Trace:
         if not (order := [*sorted(set(outside.values())), *places.tolist()]):
             return {}, 0
         cached = prefixes.sharing([known.blocks[at] for at in order], known.hashed_tokens)
-        share = (
-            cached.cached_tokens[len(order) - len(places) :].sum()
-            / self.table.input_tokens[rows].sum()
-        )
-        return {int(known.rows[at]): int(known.rows[one]) for at, one in outside.items()}, float(
-            share
-        )
+        hits = int(cached.cached_tokens[len(order) - len(places) :].sum())
+        by_row = {int(known.rows[at]): int(known.rows[one]) for at, one in outside.items()}
+        return by_row, hits / int(self.table.input_tokens[rows].sum())
 
     @functools.cached_property
     def stretches(self) -> list[Stretch]:
         """The parts of the trace that are replayed, one right after the other."""
         if self.window_span_s >= self.span_s:
             return [Stretch(0, self.span_s)]
-        table, known, lengths = self.table, self._compared, self._lengths
+        table, known, lengths = self.table, self.compared, self._lengths
         share = aim = known.share or 0
         among = window.choice(
             window.Columns(table.time_s, table.input_tokens, table.output_tokens),
@@ -207,123 +202,7 @@ class Trace:
         for _ in range(_TRIES if share else 1):
             # A primer may bring more than the prefix that it is sent for, which only a try shows.
             chosen = window.choose(among, aim)
-            error = self._primed(self._rows(chosen))[1] - share
+            error = self.primed(self.rows_in(chosen))[1] - share
             tried.append((abs(error), chosen))
             aim -= error
         return min(tried)[1]
-
-    def _replay_times_s(self, rows: NDArray[np.int64]) -> Floats:
-        starts, ends = np.array(self.stretches).T
-        which = np.searchsorted(starts, self.table.time_s[rows], side="right") - 1
-        before_s = np.cumsum(ends - starts) - (ends - starts)
-        times_s: Floats = self.table.time_s[rows] - starts[which] + before_s[which]
-        times_s -= times_s[0]
-        return times_s
-
-    def _fitting(self, entries: dict[int, Entry]) -> dict[int, LoggedRequest]:
-        workload, context = self.workload, self.context
-        made = {
-            row: requests.request_of(entry, workload, context) for row, entry in entries.items()
-        }
-        return {
-            row: one
-            for row, one in made.items()
-            if context.fits(requests.prompt_tokens(one) + requests.longest_reply(one, workload))
-        }
-
-    def replayed(self) -> tuple[RequestLog, PinnedTraffic, list[str]]:
-        """Returns the window's requests, how like the whole they are, and warnings."""
-        table, known, rows = self.table, self._compared, self._rows(self.stretches)
-        if len(rows) > MOST_REQUESTS:
-            raise BadInput(
-                f"{table.path}: a window of {self.window_span_s:,.0f} s has {len(rows):,} "
-                f"requests, and the limit is {MOST_REQUESTS:,}. Lower 'window_s'."
-            )
-        sources, share = self._primed(rows)
-        entries = dict(table.entries([*rows.tolist(), *sources.values()]))
-        made, left_out = self._fitting(entries), dict(table.left_out)
-        if misfits := len(rows) - len(rows := rows[np.isin(rows, list(made))]):
-            # Only now has the tokenizer counted their text.
-            left_out[self.context.too_long] = left_out.get(self.context.too_long, 0) + misfits
-        if not len(rows):
-            raise BadInput(f"{table.path}: its busiest requests {self.context.too_long}.")
-        primers = {row: at for at, row in enumerate(sorted(set(sources.values()) & made.keys()))}
-        both = [*primers, *rows.tolist()]
-        blocks = [
-            prefixes.blocks_of(
-                Entry(hash_ids=[] if entries[r].body else entries[r].hash_ids),
-                made[r].input_tokens or 1,
-            )
-            for r in both
-        ]
-        parts = prefixes.shared_parts(blocks, known.hashed_tokens)
-        alike = requests.in_one_form(
-            [replace(made[r], prefix=p) for r, p in zip(both, parts, strict=True)]
-        )
-        times_s = self._replay_times_s(rows)
-        conversations = requests.conversations([entries[row] for row in rows.tolist()])
-        replayed = [
-            replace(
-                one,
-                at_s=round(at_s, 6),
-                conversation=number,
-                primer=primers.get(sources.get(row, -1)),
-            )
-            for row, one, at_s, number in zip(
-                rows.tolist(), alike[len(primers) :], times_s.tolist(), conversations, strict=True
-            )
-        ]
-        span_s = sum(end_s - start_s for start_s, end_s in self.stretches)
-        lengths = [
-            token_counts(column[rows]) for column in (table.input_tokens, table.output_tokens)
-        ]
-        part = _summary(times_s, span_s, lengths, None if known.share is None else share)
-        pinned = PinnedTraffic(source="trace", whole=self.whole, window=part, left_out=left_out)
-        total = self.whole.requests + sum(table.left_out.values())
-        warnings = [*table.warnings, *requests.left_out(table.path, left_out, total)]
-        warnings += [*requests.cautions(table.path, table.reader, replayed), *self._cautions(part)]
-        return (
-            RequestLog(replayed, list(map(_as_primer, alike[: len(primers)])), span_s),
-            pinned,
-            warnings,
-        )
-
-    def _cautions(self, part: TrafficSummary) -> list[str]:
-        whole, path, found = self.whole, self.table.path, []
-        ratios = (
-            a.mean / b.mean
-            for a, b in (
-                (part.input_tokens, whole.input_tokens),
-                (part.output_tokens, whole.output_tokens),
-            )
-        )
-        apart = abs((part.shared_prefix_share or 0) - (whole.shared_prefix_share or 0))
-        if apart > _UNLIKE_SHARE or any(abs(ratio - 1) > _UNLIKE_LENGTH for ratio in ratios):
-            found.append(
-                f"{path}: its busiest part is so unlike the rest that the window is not like the "
-                "whole. A longer 'window_s' may be."
-            )
-        gaps_s = np.diff(self.times_s[:_MOST_COMPARED])
-        if (
-            gaps_s.any()
-            and (step_s := gaps_s[gaps_s > 0].min()) >= 10
-            and np.mean(gaps_s == 0) > 0.5
-        ):
-            found.append(
-                f"{path}: its times are rounded to {step_s:.0f} s, so its requests are sent in "
-                "bursts. Keep the seconds when you save it."
-            )
-        lasts_s = part.span_s / min(self.workload.speeds or [np.inf])
-        if lasts_s > 1.5 * (self.workload.window_s or WINDOW_S) and not self.workload.requests:
-            found.append(
-                f"{path}: is so sparse that a replay of {part.requests} requests takes "
-                f"{lasts_s:,.0f} s. Raise 'speed'."
-            )
-        return found
-
-
-def _as_primer(request: LoggedRequest) -> LoggedRequest:
-    """Without text, only its prefix has to be sent."""
-    shared = sum(tokens for _, tokens in request.prefix)
-    tokens = request.input_tokens if request.body else min(request.input_tokens or 1, shared + 64)
-    return LoggedRequest(request.body, tokens, 1, request.may_stop, request.prefix)

@@ -97,7 +97,8 @@ def choice(
     busy, each_s = busy_stretch(times_s, span_s / 2), span_s / 2 / _OTHER_STRETCHES
     low, high = np.searchsorted(times_s, within)
     sample = times_s[low : high : (high - low) // _MOST_COMPARED + 1]
-    steps = np.unique(np.floor((sample - busy.start_s) / each_s))
+    steps = np.floor((sample - busy.start_s) / each_s)
+    steps = np.unique([steps, steps + 1])  # Between bursts, a stretch may have to be empty.
     starts = busy.start_s + each_s * steps[(steps < 0) | (steps >= _OTHER_STRETCHES)]
     starts = starts[starts + each_s <= min(within.end_s, times_s[-1])]
     groups = (starts, each_s), (np.array(busy[:1]), span_s / 2), (np.zeros(1), np.inf)

@@ -28,6 +28,8 @@ and no estimate ends it without one in sight."""
 _TELLING = (0.4, 6)
 """Further from its limit, a latency says little of where that is reached."""
 _USUAL_SLOPE = 2.5
+_SPARE = 0.33
+_AT_LIMIT = 0.7
 _SHORT_REQUESTS = 96
 _SHORT_S, _FULL_S = (5, 30), (15, 180)
 """The least and the most seconds of arrivals, for a level that only explores and for the others."""
@@ -68,6 +70,9 @@ def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     It goes by medians, so that one lucky or unlucky level does not move it.
     """
     pressures = [(m, capacity.pressure(m, goal)) for m in measured]
+    inside = [pressure for m, pressure in pressures if capacity.holds(m, goal)]
+    if inside and max(inside) <= _TELLING[0]:
+        return None  # The latency is flat up to a sharp bend, so no line leads there.
     # Under a backlog, a wait grows with the level's length. Only a small excess is the rate's.
     pressures = [(m, p) for m, p in pressures if not m.is_overloaded or 1 < p < _TELLING[1] / 2]
     points = [
@@ -85,7 +90,7 @@ def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
 def _up(held: Sequence[Measurement], goal: Goal, estimate: float | None) -> float:
     """An overshoot costs no more than a level that holds, and tells more."""
     top, rate = held[-1], _rate(held[-1])
-    if estimate and capacity.pressure(top, goal) > 0.7:
+    if estimate and capacity.pressure(top, goal) > _AT_LIMIT:
         return max(1.05 * estimate, rate * 1.1 ** len(held) ** 2)
     one_at_a_time = 1 / max(_service_s(top), 1e-3)
     return max(rate * (4 if len(held) > 1 and not estimate else 2), one_at_a_time)
@@ -96,10 +101,12 @@ def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     last, held, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)
     unclear = [m for m in measured if m.doubt_kinds == ("too_short",)]
     unclear = [m for m in unclear if capacity.pressure(m, goal) <= 1]
+    stalled = [m for m in measured if m.client_limited]
+    unclear += stalled if len(stalled) == 1 else []  # Only a second shows the client's limit.
     second, top = [0, 0, *map(_rate, held)][-2:]
     misses = [m for m in measured if m not in (*held, *unclear) and _rate(m) > second]
     if not (miss := min(misses, key=_bound, default=None)):
-        if last in unclear:
+        if last in unclear or not held:
             return min(_rate(last) * 1.1, last.requests / max(_service_s(last), 1e-3))
         return None if second * _CLOSE >= MAX_RATE else _up(held, goal, estimate)
     if not held and _is_hopeless(miss, goal):
@@ -108,10 +115,13 @@ def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     if estimate is None and not miss.is_overloaded:
         estimate = math.sqrt(top * bound) or bound / 2
     elif estimate is None:
-        has_room = capacity.pressure(miss, goal) > 1 and top < 0.8 * bound
-        estimate = bound * (0.85 if has_room else 1)
-    estimate = min(estimate, bound)
-    if bound <= second * (_IN_SIGHT if second >= _NEAR * estimate else _CLOSE):
+        # The more requests run at once, the nearer to all that it can do a queue begins to form.
+        spare = _SPARE / math.sqrt(max(1, bound * _service_s(miss)))
+        has_room = capacity.pressure(miss, goal) > 1 and top < _NEAR * (1 - spare) * bound
+        estimate = bound * (1 - spare * has_room)
+    estimate = min(max(estimate, second), bound)
+    is_near = second >= _NEAR * estimate and capacity.pressure(held[-1], goal) > _AT_LIMIT
+    if bound <= second * (_IN_SIGHT if is_near else _CLOSE):
         return None
     if top >= _NEAR * estimate and bound > top * _IN_SIGHT:
         return min(math.sqrt(top * bound), top * (_IN_SIGHT - 0.05))
@@ -133,6 +143,9 @@ def level_at(rate: float, workload: Workload, goal: Goal, measured: Sequence[Mea
     # In a fuller batch, a request takes longer.
     service_s = _service_s(nearest) * math.sqrt(max(1, rate / _rate(nearest))) if nearest else 0
     lasting = rate * _REQUEST_TIMES * service_s
+    if workload.trace:  # Its conversations may need longer than a request does.
+        spans_s = (m.requests / _rate(m) for m in measured if "too_short" in m.doubt_kinds)
+        lasting = max(lasting, 4 * rate * max(spans_s, default=0))
     count = max(workload.requests or usual, min(lasting, _MOST_REQUESTS), goal.samples_needed)
     # Whole passes through a trace's window, or through the lengths, so all levels have one mix.
     step = (workload.trace and workload.requests) or MAX_DISTINCT_LENGTHS

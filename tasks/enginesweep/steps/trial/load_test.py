@@ -157,10 +157,10 @@ def serve(
 
 
 def _forms(log: RequestLog) -> Sequence[Form]:
-    first = log.requests[0].body if log.requests else {}
-    if "messages" in first:
+    bodies = [request.body for request in (*log.requests, *log.primers)]
+    if any("messages" in body for body in bodies):
         return ("chat",)
-    return ("text", "chat") if first or log.documents else ("ids", "text", "chat")
+    return ("text", "chat") if any(bodies) or log.documents else ("ids", "text", "chat")
 
 
 def _keep_private(served: RunningServer, logs: Sequence[RequestLog]) -> None:
