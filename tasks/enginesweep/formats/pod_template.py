@@ -18,6 +18,7 @@ Pod = dict[str, Any]
 CONTAINER = "enginesweep"
 
 _PLACE_BY_KIND: dict[str, KeyPath] = {"Pod": (), "PodTemplate": ("template",)}
+_REQUIRED = ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 _SHAPES: dict[KeyPath, type] = {
     ("metadata",): dict,
     ("metadata", "labels"): dict,
@@ -25,6 +26,8 @@ _SHAPES: dict[KeyPath, type] = {
     ("spec", "nodeSelector"): dict,
     ("spec", "affinity"): dict,
     ("spec", "affinity", "nodeAffinity"): dict,
+    _REQUIRED: dict,
+    (*_REQUIRED, "nodeSelectorTerms"): list,
     ("spec", "tolerations"): list,
     ("spec", "volumes"): list,
     ("spec", "containers"): list,

@@ -148,6 +148,13 @@ def test_a_bad_template_is_refused_without_showing_a_secret(project, container, 
     assert "hf_abc" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("required", [[{"key": "a"}], {"nodeSelectorTerms": {"key": "a"}}])
+def test_a_misshapen_node_affinity_is_refused(project, required):
+    write_pod(project, affinity={"nodeAffinity": {REQUIRED: required}})
+    with pytest.raises(BadInput, match=f"{REQUIRED}.*needs a"):
+        sweep_file.load(project.write(project.space(hardware="H100", kubernetes=TEMPLATED)).file)
+
+
 def test_what_only_leads_to_a_secret_is_allowed(project):
     values = {"HF_TOKEN_PATH": "/run/hub", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "A_TOKEN": "$(B)"}
     write_pod(project, {"env": (env := [{"name": k, "value": v} for k, v in values.items()])})
