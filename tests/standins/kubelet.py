@@ -43,17 +43,23 @@ class Container:
         self.state, self.reason = {"waiting": {"reason": "ContainerCreating"}}, None
         self.folder = pod.kubelet.folder / pod.uid / spec["name"]
         self.folder.mkdir(parents=True)
+        self.failures = 0
 
     def _wait(self, reason, message):
         self.state = {"waiting": {"reason": reason, "message": message}}
 
+    def _fail(self, reason, message, error):
+        self._wait(reason, message)
+        self.failures += 1
+        if self.failures <= 5:  # The real one limits its events too.
+            self.pod.warn("Failed", f"Error: {error}")
+
     def _start(self):
         name = self.spec["image"]
         if (image := self.pod.kubelet.images.get(name)) is None:
-            if self.state["waiting"]["reason"] == "ContainerCreating":
-                return self._wait(
-                    "ErrImagePull", f'failed to resolve reference "{name}": not found'
-                )
+            if self.state["waiting"]["reason"] != "ErrImagePull" and self.failures < 3:
+                missing = f'failed to resolve reference "{name}": not found'
+                return self._fail("ErrImagePull", missing, "ErrImagePull")
             return self._wait("ImagePullBackOff", f'Back-off pulling image "{name}"')
         env = image.env | {"PORT": str(self.port), "HOME": str(self.folder)}
         env["ENGINESWEEP_RUNTIME"] = str(self.folder / "run")  # Its own /tmp.
@@ -62,7 +68,7 @@ class Container:
                 secret = self.pod.kubelet.api.get(f"{self.pod.root}/secrets/{source['name']}")
                 if not secret.is_success:
                     missing = f'secret "{source["name"]}" not found'
-                    return self._wait("CreateContainerConfigError", missing)
+                    return self._fail("CreateContainerConfigError", missing, missing)
                 value = base64.b64decode(secret.json()["data"][source["key"]]).decode()
             else:
                 value = expand(variable.get("value", ""), env)
@@ -147,6 +153,12 @@ class Pod:
         self.containers = [Container(self, spec) for spec in self.spec["containers"]]
         self.start_time, self.started_s, self.kill_at_s = now(), time.monotonic(), None
         self.failure, self.conditions, self.reported = {}, [], None
+
+    def warn(self, reason, message):
+        subject = {"kind": "Pod", "uid": self.uid, "namespace": self.root.rpartition("/")[2]}
+        event = {"metadata": {"generateName": "pod-"}, "involvedObject": subject, "count": 1}
+        event |= {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": now()}
+        self.kubelet.api.post(f"{self.root}/events", json=event).raise_for_status()
 
     def stop(self, grace_s):
         if self.kill_at_s is None:

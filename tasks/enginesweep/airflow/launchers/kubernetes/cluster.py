@@ -104,12 +104,11 @@ class Cluster:
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return _items(self._core.list_namespaced_pod, job, label_selector=selector)
 
-    def last_warning(self, subject: Object) -> str | None:
-        """Returns the newest warning among the events of a Job or a pod."""
+    def warnings(self, subject: Object) -> list[Object]:
+        """Returns the warnings among the events of a Job or a pod, the newest last."""
         selector = f"involvedObject.uid={subject['metadata']['uid']},type=Warning"
         events = _items(self._core.list_namespaced_event, subject, field_selector=selector)
-        newest = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
-        return newest.get("message")
+        return sorted(events, key=lambda event: event.get("lastTimestamp") or "")
 
 
 def _items(request: Any, beside: Object, **selector: str) -> list[Object]:

@@ -69,7 +69,7 @@ class KubernetesJobs:
         pods = self._cluster.pods_of(job) if job else []
         # A Job that was suspended and resumed has had several.
         pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
-        return status.of(job, pod, self._cluster.last_warning, self.section.start_s)
+        return status.of(job, pod, self._cluster.warnings, self.section.start_s)
 
     def terminate(self, job_id: str, reason: str) -> None:
         self._cluster.delete_job(*job_id.split("/"))

@@ -15,9 +15,12 @@ from enginesweep.formats.pod_template import main_container
 from enginesweep.host.secrets import excerpt, tail
 
 Object = dict[str, Any]
+Warnings = Callable[[Object], list[Object]]
 
 _RETRIED_S = 60
 """For how long the kubelet may try again. Its pauses begin at 10 seconds, and double."""
+_TRIES = 3
+"""How often it must have failed. One pull may take minutes, and shows the last one's error."""
 _NODE_LOST_S = 300
 """A pod that outlives its grace period by so long is on a node that no longer answers."""
 _NO_IMAGE = "its image cannot be pulled", "Check the image's name and the pod's imagePullSecrets"
@@ -31,13 +34,8 @@ _OBSTACLES = {
 """The kubelet's reasons for a waiting container, each with its meaning and its remedy."""
 
 
-def of(
-    job: Object | None,
-    pod: Object | None,
-    last_warning: Callable[[Object], str | None],
-    start_s: float,
-) -> JobStatus:
-    """`last_warning` looks up the events of the Job or the pod, where only they tell a cause."""
+def of(job: Object | None, pod: Object | None, warnings: Warnings, start_s: float) -> JobStatus:
+    """`warnings` looks up the events of the Job or the pod, where only they tell a cause."""
     if job is None:
         return JobStatus(True, "it was deleted")
     if deleted_at := job["metadata"].get("deletionTimestamp"):
@@ -52,7 +50,7 @@ def of(
     if job["spec"].get("suspend"):
         return JobStatus(False, "it is suspended until its queue admits it", queued_s=queued_s)
     if pod is None:
-        return _without_pod(job, last_warning, queued_s)
+        return _without_pod(job, warnings, queued_s)
     if pod["status"]["phase"] in ("Succeeded", "Failed"):
         return JobStatus(False, "it is ending")
     if deleted_at := pod["metadata"].get("deletionTimestamp"):
@@ -70,7 +68,7 @@ def of(
         return replace(_ending(job, pod), has_ended=False, is_stuck=is_stuck)
     if "running" in state:
         return JobStatus(False, f"it runs on the node {pod['spec']['nodeName']}")
-    return _starting(pod, last_warning, start_s)
+    return _starting(pod, warnings, start_s)
 
 
 def _age_s(timestamp: str | None) -> float:
@@ -96,34 +94,46 @@ def _main_state(job: Object, pod: Object) -> Object:
     return next((one["state"] for one in _containers(pod) if one["name"] == name), {})
 
 
-def _without_pod(
-    job: Object, last_warning: Callable[[Object], str | None], age_s: float
-) -> JobStatus:
+def _without_pod(job: Object, warnings: Warnings, age_s: float) -> JobStatus:
     if any(job["status"].get(count) for count in ("active", "failed", "succeeded")):
         return JobStatus(False, "it is ending")
-    if not (refusal := last_warning(job)):
+    if not (refusals := warnings(job)):
         return JobStatus(False, "it has no pod yet", queued_s=age_s)
-    why = f"its pod is refused: {_said({'message': refusal})}"
-    if "exceeded quota" in refusal:  # Kubernetes has no code for it. Other Jobs may make room.
+    why = f"its pod is refused: {_said(refusals[-1])}"
+    # Kubernetes has no code for it. Other Jobs may make room.
+    over_quota = [event for event in refusals if "exceeded quota" in event.get("message", "")]
+    if refusals[-1] in over_quota:
         return JobStatus(False, why, queued_s=age_s)
-    return JobStatus(False, why, is_stuck=age_s > _RETRIED_S, would_recur=True)
+    # The wait for a queue or for quota does not count.
+    waits = (job["status"].get("startTime"), *(event.get("lastTimestamp") for event in over_quota))
+    refused_s = min([age_s, *map(_age_s, filter(None, waits))])
+    return JobStatus(False, why, is_stuck=refused_s > _RETRIED_S, would_recur=True)
 
 
-def _starting(
-    pod: Object, last_warning: Callable[[Object], str | None], limit_s: float
-) -> JobStatus:
+def _failed_tries(events: list[Object]) -> int:
+    """The kubelet reports each as "Error: ...", and likewise that it pauses between two."""
+    errors = (event for event in events if event.get("message", "").startswith("Error: "))
+    return sum(e.get("count", 1) for e in errors if e["message"] != "Error: ImagePullBackOff")
+
+
+def _starting(pod: Object, warnings: Warnings, limit_s: float) -> JobStatus:
     bound_at = _condition(pod, "PodScheduled").get("lastTransitionTime")
     age_s = _age_s(pod["status"].get("startTime") or bound_at)
     for container in _containers(pod):
         waiting = container["state"].get("waiting", {})
         if obstacle := _OBSTACLES.get(waiting.get("reason")):
             meaning, remedy = obstacle
-            patience_s = 0 if waiting["reason"] in _NEVER_RETRIED else min(_RETRIED_S, limit_s)
+            is_stuck = (
+                waiting["reason"] in _NEVER_RETRIED
+                or age_s > limit_s
+                or (age_s >= _RETRIED_S and _failed_tries(warnings(pod)) >= _TRIES)
+            )
             why = f"{meaning} ({waiting['reason']}): {_said(waiting)}. {remedy}"
-            return JobStatus(False, why, is_stuck=age_s >= patience_s, would_recur=True)
+            return JobStatus(False, why, is_stuck=is_stuck, would_recur=True)
     if age_s <= limit_s:
         return JobStatus(False, f"it starts on the node {pod['spec']['nodeName']}")
-    cause = _said({"message": last_warning(pod) or "Kubernetes gives no reason"})
+    on_node = [event for event in warnings(pod) if event.get("reason") != "FailedScheduling"]
+    cause = _said(on_node[-1]) if on_node else "Kubernetes gives no reason"
     why = f"it did not start within {limit_s:g} s (kubernetes.start_s): {cause}"
     return JobStatus(False, why, is_stuck=True, would_recur=True)
 
@@ -149,6 +159,9 @@ def _ending(job: Object, pod: Object | None) -> JobStatus:
     main = _main_state(job, pod).get("terminated")
     others = (one["state"].get("terminated", {}) for one in _containers(pod))
     ended: Object = main or next((state for state in others if state.get("exitCode")), {})
+    if ended.get("reason") == "OOMKilled" and not main:  # No candidate is to blame.
+        why = "an init container was killed for memory (OOMKilled). Give it more in the template"
+        return JobStatus(True, why, would_recur=True)
     if ended.get("reason") == "OOMKilled":
         resources = main_container(job["spec"]["template"]).get("resources", {})
         limit = resources.get("limits", {}).get("memory")
