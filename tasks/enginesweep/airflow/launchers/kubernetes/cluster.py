@@ -46,7 +46,9 @@ def _errors(*, harmless: int | None = None) -> Iterator[None]:
         with contextlib.suppress(ValueError, TypeError, KeyError):
             said = json.loads(error.body or "")["message"]
         said = excerpt(said, 600).rstrip(".")
-        if remedy := _REMEDIES.get(error.status):
+        # If a login plugin fails, as it may at any look, the client goes on without credentials.
+        is_anonymous = 'User "system:anonymous"' in said
+        if not is_anonymous and (remedy := _REMEDIES.get(error.status)):
             raise BadInput(f"Kubernetes refuses: {said}. {remedy}") from None
         raise Unavailable(f"Kubernetes failed with status {error.status}: {said}") from None
     except (HTTPError, OSError) as error:
@@ -67,6 +69,11 @@ class Cluster:
             why = "the kubeconfig is not YAML" if isinstance(error, YAMLError) else str(error)
             why = excerpt(why, 300).rstrip(".")
             raise BadInput(f"No Kubernetes cluster is set up: {why}. {remedy}") from None
+        if section.context and hook.is_in_cluster:  # The hook has ignored the context.
+            raise BadInput(
+                f"The worker would use its own cluster, and not the context '{section.context}'. "
+                f"Give the connection '{name}' a 'kube_config_path', or remove 'context'."
+            )
         self._core: Any = hook.core_v1_client
         self.default_namespace: str = hook.get_namespace() or hook.DEFAULT_NAMESPACE
 
