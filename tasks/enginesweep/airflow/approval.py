@@ -61,8 +61,8 @@ class HandOver(TriggerDagRunOperator):
         if "run" not in (self.reference or {}):
             raise AirflowSkipException("The sweep did not run.")
         run = _open_proposal(self.reference)
-        if run.plan.sweep.promote.mode == "propose":
-            raise AirflowSkipException("The mode is 'propose'.")
+        if (mode := run.plan.sweep.promote.mode) in ("propose", "pull_request"):
+            raise AirflowSkipException(f"The mode is '{mode}'.")
         self.conf = {"sweep": run.sweep, "run": run.id}
         self.trigger_run_id = f"{run.sweep}__{run.id}"  # So that a retry asks only once.
         super().execute(context)

@@ -1,4 +1,4 @@
-"""The tasks of the DAGs that watch the Hub and tidy the store."""
+"""The tasks of the DAGs that watch the Hub, follow up on promotions and tidy the store."""
 
 import logging
 from typing import Any
@@ -10,6 +10,7 @@ from enginesweep.airflow.discovery import all_sweeps, dag_id, find_sweeps
 from enginesweep.airflow.tasks import open_store, step
 from enginesweep.core.notification import Notice
 from enginesweep.host import settings
+from enginesweep.host.secrets import redact
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +40,15 @@ def poll() -> list[dict[str, Any]]:
 @task
 def prune() -> None:
     from enginesweep.airflow import notifiers
+    from enginesweep.steps.publish import pull_requests
     from enginesweep.steps.upkeep.prune import prune_store
+    from enginesweep.store.ledger import all_ledgers
 
     with step():
-        done = prune_store(open_store(), settings.quota_bytes())
+        for ledger in all_ledgers(store := open_store()):
+            pull_requests.notice(ledger)  # A merge changes which engines are needed.
+            notifiers.send_news(ledger, get_current_context())
+        done = prune_store(store, settings.quota_bytes())
     log.info("%s", done.summary)
     if done.is_over_quota:
         notifiers.send(Notice("broken", "housekeeping", done.summary), get_current_context())
@@ -67,3 +73,28 @@ def find_missed_nights() -> None:
         notifiers.send(notice, get_current_context())
     if notices:
         raise AirflowFailException(" ".join(notice.text for notice in notices))
+
+
+@task
+def follow_up(queue_name: str, all_queues: list[str]) -> None:
+    """Takes one look at the pull requests and the watches of the sweeps that promote on a queue.
+
+    `cpu` also takes those whose queue no sweep file names any more.
+    """
+    from enginesweep.airflow import notifiers
+    from enginesweep.steps.promote import follow_up as follow_up_step
+    from enginesweep.store.ledger import all_ledgers
+
+    trouble = []
+    with step():
+        for ledger in all_ledgers(open_store()):
+            try:
+                queue = follow_up_step.queue_of(ledger)
+                if queue and queue_name == (queue if queue in all_queues else "cpu"):
+                    trouble += [f"{ledger.sweep}: {t}" for t in follow_up_step.follow_up(ledger)]
+                    notifiers.send_news(ledger, get_current_context())
+            except Exception as error:  # One sweep must not cost the others their watch.
+                log.exception("Cannot follow up on %s", ledger.sweep)
+                trouble.append(f"{ledger.sweep}: {redact(str(error))}")
+    if trouble:
+        raise AirflowFailException(" ".join(trouble))

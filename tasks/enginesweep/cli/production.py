@@ -1,20 +1,27 @@
 """The commands that show or change what is live. Each returns its exit status."""
 
 import logging
+import os
+import sys
+from collections.abc import Sequence
 
 from enginesweep import tracking
+from enginesweep.airflow import embedded
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput, PromotionError, suggest
+from enginesweep.core.notification import WEBHOOK_VARIABLE
 from enginesweep.core.records.decisions import Freeze
+from enginesweep.formats import notifiers_file
 from enginesweep.host import settings
-from enginesweep.host.processes import cancel
+from enginesweep.host.processes import cancel, children, ownership
 from enginesweep.report import history as report
 from enginesweep.report.results import show_diff, show_outcome
-from enginesweep.steps.promote import locks
+from enginesweep.steps.promote import follow_up, locks
 from enginesweep.steps.promote import repair as repair_step
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.rollback import roll_back
-from enginesweep.steps.promote.status import needed_repairs, status_of
+from enginesweep.steps.promote.status import needed_repairs, status_of, watch_of
+from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs
 from enginesweep.store.ledger import Ledger, all_ledgers, freeze_of, set_freeze
 from enginesweep.store.objects import Store
@@ -58,7 +65,7 @@ def promote(name: str, *, as_json: bool) -> int:
         finally:
             _mirror(ledger)
     if as_json:
-        shown = outcome.model_dump(include={"decision", "reason", "diff", "notes"})
+        shown = outcome.model_dump(include={"decision", "reason", "diff", "notes", "pull_request"})
         terminal.print_json({"sweeps": [{"name": name, **shown}]})
     else:
         show_outcome(outcome, terminal.console())
@@ -71,9 +78,11 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
         ledger = _ledger(name)
         entry, trouble = roll_back(ledger, force=force)
         diff = diffs.diff(entry.files)
+        waits = bool((live := ledger.champion()) and live.number == entry.undoes)
         if not as_json:
             console = terminal.console()
-            console.print(f"Rolled back. {entry.reason}", style="bold green")
+            done = f"Merge {entry.pull_request} to roll back." if waits else "Rolled back."
+            console.print(f"{done} {entry.reason}", style="bold yellow" if waits else "bold green")
             show_diff(diff, console)
             if any(held.undoes == entry.undoes for held in ledger.holds()):
                 console.print(f"{entry.trial.label} is held until: enginesweep unhold {name}")
@@ -81,9 +90,8 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
         if trouble:
             raise PromotionError(" ".join(["The configs are restored.", *trouble]))
     if as_json:
-        terminal.print_json(
-            {"sweeps": [{"name": name, "diff": diff, **report.promotion_as_json(entry)}]}
-        )
+        shown = {"name": name, "diff": diff, "awaits_merge": waits}
+        terminal.print_json({"sweeps": [shown | report.promotion_as_json(entry)]})
     return 0
 
 
@@ -92,6 +100,7 @@ def repair(name: str | None, *, force: bool) -> int:
         cancel.cancel_on_signals()
         for ledger in [_ledger(name)] if name else all_ledgers(_store()):
             repaired = repair_step.repair(ledger, force=force)
+            pull_requests.notice(ledger)
             _mirror(ledger)
             if repaired and repaired.trouble:
                 raise PromotionError(" ".join(["The configs are restored.", *repaired.trouble]))
@@ -120,12 +129,38 @@ def status(name: str | None, *, as_json: bool) -> int:
     return 0
 
 
+def follow(name: str | None, *, as_json: bool) -> int:
+    """Does once what the DAG `follow_up` does, and shows the status."""
+    with terminal.command(as_json=as_json), terminal.progress():
+        cancel.cancel_on_signals()
+        ledgers = [_ledger(name)] if name else all_ledgers(_store())
+        trouble = [follow_up.follow_up(ledger) for ledger in ledgers]
+        _notify([ledger.sweep for ledger in ledgers if follow_up.news(ledger)])
+        found = list(zip(map(status_of, ledgers), trouble, strict=True))
+    if as_json:
+        shown = [report.status_as_json(one) | {"errors": errors} for one, errors in found]
+        terminal.print_json({"sweeps": shown})
+    for one, errors in () if as_json else found:
+        report.show_status(one, terminal.console())
+        for error in errors:
+            terminal.console(stderr=True).print(f"Error: {error}", style="red")
+    return int(any(trouble))
+
+
+def _notify(sweeps: Sequence[str]) -> None:
+    """A shell without notifiers leaves the news to the scheduler, which may have some."""
+    if sweeps and (os.environ.get(WEBHOOK_VARIABLE) or notifiers_file.load(settings.configs())):
+        with ownership.scratch() as folder:
+            arguments = [sys.executable, "-P", "-m", "enginesweep.airflow.notifiers", *sweeps]
+            children.run(children.Command(arguments, embedded.airflow_settings(folder)), 900)
+
+
 def history(name: str, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
         ledger = _mirror(_ledger(name))
         is_idle = not locks.is_promoting(ledger)
         entries = [
-            report.Entry(entry, ledger.settlement(entry.number), is_cut_off=is_idle)
+            report.Entry(entry, ledger.settlement(entry.number), is_idle, watch_of(ledger, entry))
             for entry in ledger.entries()
         ]
         for problem in needed_repairs(ledger):

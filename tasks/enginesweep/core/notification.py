@@ -5,6 +5,8 @@ from typing import Literal
 
 from enginesweep.core.records.decisions import Outcome
 
+WEBHOOK_VARIABLE = "ENGINESWEEP_WEBHOOK_URL"
+
 Status = Literal["promoted", "kept", "awaiting_approval", "broken"]
 
 _STATUS: dict[str, Status] = {"promoted": "promoted", "proposed": "awaiting_approval"}
@@ -27,17 +29,21 @@ class Notice:
     decision: str | None = None
     url: str | None = None
     """The run's page in Airflow."""
+    pull_request: str | None = None
+    """The address of the one that it is about. The JSON has this key only then."""
 
     @property
     def text(self) -> str:
         applies = f"'enginesweep promote {self.sweep}' applies it."
         words = [f"enginesweep: {self.sweep} {_HEADLINES[self.status]}.", self.reason]
-        words += [applies if self.status == "awaiting_approval" else "", self.url or ""]
+        is_applied_by_command = self.status == "awaiting_approval" and not self.pull_request
+        words += [applies if is_applied_by_command else "", self.url or ""]
         return " ".join(filter(None, words))
 
     def as_json(self) -> dict[str, str | None]:
         """Returns its fields and `text`, which Slack, Mattermost and Google Chat show."""
-        return asdict(self) | {"text": self.text}
+        fields = {k: v for k, v in asdict(self).items() if v or k != "pull_request"}
+        return fields | {"text": self.text}
 
 
 def status_of(outcome: Outcome) -> Status:

@@ -1,13 +1,22 @@
 """The output of `enginesweep status` and `history`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
 from rich.console import Console
 
 from enginesweep.core.records.decisions import Outcome, Promotion, Settlement
+from enginesweep.core.records.pull_requests import PullRequest
+
+
+@dataclass(frozen=True)
+class WatchState:
+    result: str
+    """`watching`, or the verdict's."""
+    reason: str
+    figures: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,7 @@ class Entry:
     promotion: Promotion
     settlement: Settlement | None
     is_cut_off: bool = False
+    watch: WatchState | None = None
 
     @property
     def state(self) -> str:
@@ -39,6 +49,10 @@ class Status:
     """Each says what is wrong, and which command mends it."""
     damaged: Sequence[str]
     """The damaged records that were met."""
+    pull_request: PullRequest | None = None
+    """The one that is open, or on its way."""
+    watch: WatchState | None = None
+    """Of the last promotion."""
 
 
 def _when(promotion: Promotion) -> str:
@@ -53,6 +67,7 @@ def promotion_as_json(promotion: Promotion) -> dict[str, Any]:
         ),
         **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
         "action": "rollback" if promotion.undoes else "promotion",
+        "pull_request": promotion.pull_request,
         "model": promotion.model.id,
         "commit": promotion.model.commit,
         "engine_key": trial.engine_key,
@@ -64,7 +79,15 @@ def promotion_as_json(promotion: Promotion) -> dict[str, Any]:
 
 def entry_as_json(entry: Entry) -> dict[str, Any]:
     trouble = entry.settlement.reason if entry.settlement else None
-    return promotion_as_json(entry.promotion) | {"state": entry.state, "trouble": trouble}
+    watch = entry.watch and asdict(entry.watch)
+    own = {"state": entry.state, "trouble": trouble, "watch": watch}
+    return promotion_as_json(entry.promotion) | own
+
+
+def _request_as_json(request: PullRequest) -> dict[str, Any]:
+    action = "rollback" if request.entry.undoes else "promotion"
+    own = request.model_dump(include={"url", "number", "state", "branch"})
+    return own | {"action": action, "options": request.entry.trial.candidate.options}
 
 
 def status_as_json(status: Status) -> dict[str, Any]:
@@ -76,12 +99,18 @@ def status_as_json(status: Status) -> dict[str, Any]:
         "since": status.last_change and status.last_change.created_at,
         "last_run": outcome and {"run": run, **outcome.model_dump(mode="json", include=shown)},
         "proposal_open": status.proposal_open,
+        "pull_request": status.pull_request and _request_as_json(status.pull_request),
+        "watch": status.watch and asdict(status.watch),
         "missed_run": status.missed_run,
         "held": [entry.trial.candidate.options for entry in status.held],
         "edited": list(status.edited),
         "needs_repair": list(status.needs_repair),
         "damaged": list(status.damaged),
     }
+
+
+def _style(watch: WatchState) -> str:
+    return {"worse": "red", "sound": "green"}.get(watch.result, "yellow")
 
 
 def show_history(entries: Sequence[Entry], console: Console) -> None:
@@ -96,8 +125,11 @@ def show_history(entries: Sequence[Entry], console: Console) -> None:
         console.print(f"   {promotion.reason} Run {promotion.run}.")
         if entry.settlement and entry.settlement.reason:
             console.print(f"   {entry.settlement.reason.strip()}", style="red")
+        if entry.watch:
+            console.print(f"   {entry.watch.reason}", style=_style(entry.watch))
         for file in promotion.files:
-            console.print(f"   {promotion.host}:{file.path}", style="dim")
+            where = "" if promotion.pull_request else f"{promotion.host}:"
+            console.print(f"   {where}{file.path}", style="dim")
         for moved in promotion.endpoints:
             console.print(f"   endpoint config {moved.before} to {moved.after}", style="dim")
 
@@ -114,7 +146,12 @@ def show_status(status: Status, console: Console) -> None:
     if status.last_run:
         run, outcome = status.last_run
         console.print(f"  Last run: {run}, {outcome.decision}. {outcome.error or outcome.reason}")
-    if status.proposal_open:
+    if status.watch:
+        console.print(f"  Watch: {status.watch.reason}", style=_style(status.watch))
+    if request := status.pull_request:
+        state = "waits for its review" if request.state == "open" else "is not up to date"
+        console.print(f"  {request.name} {state}: {request.title}", style="yellow")
+    elif status.proposal_open:
         console.print(f"  A proposal waits for: enginesweep promote {status.sweep}", style="yellow")
     if status.missed_run:
         due = f"{status.missed_run:%Y-%m-%d %H:%M} UTC"

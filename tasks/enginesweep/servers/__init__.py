@@ -4,11 +4,13 @@ from pathlib import Path
 
 from enginesweep.core.records.run import Plan
 from enginesweep.core.registry import Registry
+from enginesweep.host.git import Repository
 from enginesweep.servers import (
     file,
     llama_server,
     local_files,
     neuron_vllm,
+    repository_files,
     sagemaker,
     trtllm_serve,
 )
@@ -34,7 +36,9 @@ KINDS = Registry("kind of server", "enginesweep.server_kinds", ServerKind, _BUIL
 
 
 def targets(plan: Plan) -> list[Target]:
-    return [Target(s, plan.sweep.name, Path(plan.folder)) for s in plan.sweep.promote.servers]
+    promote = plan.sweep.promote
+    repository = Repository(promote.git) if promote.git else None
+    return [Target(s, plan.sweep.name, Path(plan.folder), repository) for s in promote.servers]
 
 
 def kind_of(target: Target) -> ServerKind:
@@ -43,4 +47,5 @@ def kind_of(target: Target) -> ServerKind:
 
 def rollout_of(target: Target) -> Rollout:
     """Returns how the target's configs are read and changed. Promotions ask only here."""
-    return kind_of(target).rollout or local_files.ROLLOUT
+    files = repository_files.ROLLOUT if target.repository else local_files.ROLLOUT
+    return kind_of(target).rollout or files

@@ -1,5 +1,6 @@
 """What a kind of server config is given, and what it promises."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from enginesweep.core.model import CHECKPOINT_OPTION, Model
 from enginesweep.core.records.decisions import FileChange
 from enginesweep.core.records.run import Engine, Toolchain
 from enginesweep.host import input_limits, settings
+from enginesweep.host.git import Repository
 
 Files = Mapping[Path, bytes | None]
 """A server's configs. None means that there is no such file."""
@@ -58,9 +60,18 @@ class Target:
     sweep: str
     folder: Path
     """The sweep file's folder."""
+    repository: Repository | None = None
+    """Where its configs are, if not on this host."""
 
     def resolve(self, path: str) -> Path:
+        """Returns the path of a config. One in a repository stays relative to its root."""
+        return Path(os.path.normpath(path)) if self.repository else self.on_host(path)
+
+    def on_host(self, path: str) -> Path:
         return settings.resolve(path, self.folder)
+
+    def has(self, config: Path) -> bool:
+        return self.repository.has(config.as_posix()) if self.repository else config.exists()
 
     @property
     def path(self) -> Path:

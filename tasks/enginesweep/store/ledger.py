@@ -10,10 +10,18 @@ All but `entries` read from the newest entry back, and only as far as their answ
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from enginesweep.core.errors import BadInput, Unavailable
-from enginesweep.core.records.decisions import FileChange, Freeze, HoldLifted, Promotion, Settlement
+from enginesweep.core.records.decisions import (
+    FileChange,
+    Freeze,
+    HoldLifted,
+    Promotion,
+    Settlement,
+    WatchVerdict,
+)
 from enginesweep.core.records.run import Record
 from enginesweep.host import input_limits
 from enginesweep.store import unrecorded_rollbacks
@@ -22,6 +30,8 @@ from enginesweep.store.runs import is_a_copy, sweep_names
 
 _INTENT, _SETTLEMENT = "intent.json", "settlement.json"
 _COPY, _MIRRORED = "committed.json", "mirrored.json"
+_VERDICT, _RESPONSE = "watch.json", "watch-response.json"
+_RECENT = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,9 @@ class Ledger:
         # Only a committed entry gets these.
         if any(self.store.has(self.key(number, name)) for name in (_COPY, _MIRRORED)):
             return Settlement(state="committed")
-        if key in self.store.damaged and (entry := self.entry(number)):
+        if (entry := self.entry(number)) and entry.pull_request:  # It records what has happened.
+            return Settlement(state="committed")
+        if entry and key in self.store.damaged:
             return Settlement(state="committed" if self._has_stayed(entry) else "aborted")
         return None
 
@@ -195,6 +207,42 @@ class Ledger:
 
     def stages_begun(self, number: int) -> int:
         return len(self.store.numbers(self.key(number, "stages")))
+
+    def verdict(self, number: int) -> WatchVerdict | None:
+        return self.store.read(self.key(number, _VERDICT), WatchVerdict)
+
+    def add_verdict(self, number: int, verdict: WatchVerdict) -> WatchVerdict:
+        return self.store.settle(self.key(number, _VERDICT), verdict)
+
+    def response(self, number: int) -> Settlement | None:
+        """Returns what came of undoing a promotion that its watch found worse."""
+        return self.store.read(self.key(number, _RESPONSE), Settlement)
+
+    def add_response(self, number: int, response: Settlement) -> None:
+        self.store.settle(self.key(number, _RESPONSE), response)
+
+    def watch_summary(self, number: int) -> str | None:
+        """Returns the verdict's reason, and what was done about it."""
+        if (verdict := self.verdict(number)) is None:
+            return None
+        response = self.response(number) if verdict.result == "worse" else None
+        return f"{verdict.reason} {response.reason}" if response else verdict.reason
+
+    def watch_stage(self, number: int) -> str:
+        """Names what is known of an entry's watch, so that each new fact is passed on once."""
+        known = (name for name in (_VERDICT, _RESPONSE) if self.store.has(self.key(number, name)))
+        return f"watch-{number}-{len(list(known))}"
+
+    def note_published(self, number: int, stage: str) -> None:
+        """Says that MLflow has this stage of the watch."""
+        self.store.create(self.key(number, f"published/{stage}.json"), Record())
+
+    def is_published(self, number: int) -> bool:
+        return self.store.has(self.key(number, f"published/{self.watch_stage(number)}.json"))
+
+    def recent_promotions(self) -> list[Promotion]:
+        """Returns the promotions among the last few changes, whose watch may still matter."""
+        return [entry for entry in islice(self.committed(), _RECENT) if not entry.undoes]
 
     def note_mirrored(self, head: int | None) -> None:
         """Says that MLflow's alias agrees with the ledger as of this entry."""

@@ -108,6 +108,36 @@ def catch_up(experiment: Experiment, ending: str | None = None) -> None:
         _register_champions(experiment)
     else:
         _tag_champion(experiment)
+    _log_follow_ups(experiment)
+
+
+def _log_follow_ups(experiment: Experiment) -> None:
+    """Logs the merges and the verdicts of watches, which come after their runs have ended."""
+    client, ledger = experiment.client, Ledger(experiment.store, experiment.name)
+    for entry in ledger.recent_promotions():
+        stage, verdict = ledger.watch_stage(entry.number), ledger.verdict(entry.number)
+        if not (entry.pull_request or verdict):
+            continue
+        run = Run(experiment.store, experiment.name, entry.run)
+        if not experiment.is_done(stage) and run.exists():
+            values = fields.Fields(tags={"pull_request": entry.pull_request})
+            if verdict:
+                said = ledger.watch_summary(entry.number)
+                values.tags |= {"watch": verdict.result, "watch_reason": said}
+                values.metrics |= {f"watch/{name}": x for name, x in verdict.figures.items()}
+            if not experiment.is_deleted(parent := _parent(experiment, run)):
+                experiment.log(parent, values, (verdict or entry).created_at)
+                client.set_tag(parent, "decision", "promoted")
+                if page := reports.read(run):
+                    client.log_text(parent, page, reports.NAME)
+            if service.uses_registry():
+                version = _version_of(experiment, entry)
+                with _unless_deleted():
+                    for name, value in fields.texts(values.tags).items():
+                        client.set_model_version_tag(experiment.name, version, name, value)
+            experiment.note_done(stage, parent)
+        if not ledger.is_published(entry.number):
+            ledger.note_published(entry.number, stage)
 
 
 def _log_run(experiment: Experiment, run: Run, later_runs: int) -> None:
@@ -135,20 +165,20 @@ def _tag_champion(experiment: Experiment) -> None:
     ledger.note_mirrored(head)
 
 
+def _version_of(experiment: Experiment, entry: Promotion) -> str:
+    return experiment.linked(f"versions/{entry.number}", partial(_version, experiment, entry))
+
+
 def _register_champions(experiment: Experiment) -> None:
     """Aliases have no compare-and-set, so the alias is only ever a copy of the ledger."""
     client, ledger = experiment.client, Ledger(experiment.store, experiment.name)
     head = ledger.head()
-
-    def version_of(entry: Promotion) -> str:
-        return experiment.linked(f"versions/{entry.number}", partial(_version, experiment, entry))
-
     last = max(experiment.store.numbers(f"{experiment.prefix}/versions"), default=0)
     for entry in reversed(list(takewhile(lambda e: e.number > last, ledger.committed()))):
         if not entry.undoes:
-            version_of(entry)
+            _version_of(experiment, entry)
     if champion := ledger.champion():
-        version = version_of(champion)
+        version = _version_of(experiment, champion)
         if not _is_version_of(experiment, version, champion):
             version = _version(experiment, champion)
         client.set_registered_model_alias(experiment.name, ALIAS, version)

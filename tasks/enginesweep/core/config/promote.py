@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from enginesweep.core.config.git import Git
+from enginesweep.core.config.watch import Watch
 from enginesweep.core.errors import Problem
 from enginesweep.core.fields import (
     Amount,
@@ -78,8 +80,9 @@ class Server(Section):
 class Promote(Section):
     """What happens to the winner."""
 
-    mode: Literal["propose", "approve", "apply"] = "propose"
-    """`apply` writes the configs, `propose` only shows the change, and `approve` asks."""
+    mode: Literal["propose", "approve", "apply", "pull_request"] = "propose"
+    """`apply` writes the configs, `propose` only shows the change, `approve` asks, and
+    `pull_request` leaves the change to a review in the repository that `git` names."""
     min_gain: Annotated[Number, Field(ge=0)] = 0.03
     """The fraction by which the winner must beat the champion."""
     max_rounds: Annotated[Integer, Field(ge=3)] = 10
@@ -98,3 +101,18 @@ class Promote(Section):
     """The queue of the workers that can reach the server configs."""
     servers: tuple[Server, ...] = ()
     """They are switched one at a time, in this order, and a failure spares the later ones."""
+    git: Git | None = Field(default=None, exclude_if=lambda git: git is None)
+    """The repository of the server configs. Their paths then start at its root."""
+    watch: Watch | None = Field(default=None, exclude_if=lambda watch: watch is None)
+    """Compares production's own metrics after a promotion with those before it."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.mode == "pull_request" and not self.git:
+            raise Problem("needs 'git'. Add the repository's 'url' and 'token_env'.", ("mode",))
+        if self.git and self.mode not in ("pull_request", "propose"):
+            problem = "a repository changes only by pull request. Write 'mode: pull_request'."
+            raise Problem(problem, ("mode",))
+        if self.git and all(server.shadow for server in self.servers):
+            raise Problem("has no file to change. Add one under 'servers'.", ("git",))
+        return self

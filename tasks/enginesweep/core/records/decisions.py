@@ -81,6 +81,10 @@ class Outcome(Record):
     notes: tuple[str, ...] = ()
     error: str | None = None
     """Why a promotion that was due did not happen."""
+    pull_request: str | None = None
+    """The address of the one that has the winner."""
+    forge_failed: bool = False
+    """Whether the error kept the decision from the forge, so that it is to be tried again."""
 
     @property
     def failed(self) -> bool:
@@ -110,6 +114,8 @@ class Promotion(Record):
     """Its run's, so that a rollback needs no other record. None in format 1."""
     earlier_holds: tuple[int, ...] | None = None
     """The rollbacks before it whose holds stood, so that none is searched for. None in format 1."""
+    pull_request: str | None = None
+    """The address of the one whose merge this records. Its files are then the repository's."""
 
     def change_of(self, path: str) -> FileChange | None:
         """Returns what it did to a file. Another host may mean a file of its own by that path."""
@@ -126,6 +132,15 @@ class Settlement(Record):
     """Whether a reload or a check was the cause, and not an interruption."""
     was_cut_off: bool = False
     """Whether its process died, and a later one undid it."""
+
+
+class WatchVerdict(Record):
+    """How production did after a promotion."""
+
+    result: Literal["sound", "worse", "no_verdict"]
+    reason: str
+    figures: dict[str, float] = {}
+    """What was compared, such as `ttft_before_ms` and `ttft_after_ms`."""
 
 
 class ProductionSnapshot(Record):

@@ -56,7 +56,7 @@ def _paths(target: Target) -> list[Path]:
     is_file = target.path.suffix == ".pbtxt"
     own = target.path if is_file else target.path / _settings(target).name / _CONFIG
     others = (own.parents[1] / name / _CONFIG for name in _COMPANIONS)
-    return [own, *(path for path in others if path != own and path.exists())]
+    return [own, *(path for path in others if path != own and target.has(path))]
 
 
 def _objection(target: Target, deployable: DeployableCandidate) -> str | None:

@@ -5,12 +5,14 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from enginesweep.core.errors import Problem, PromotionError, Unavailable
+from enginesweep.core.errors import BadInput, Problem, PromotionError, Unavailable
 from enginesweep.core.records.run import Plan
+from enginesweep.measure import production_metrics
 from enginesweep.search import shuffle
 from enginesweep.servers import rollout_of
 from enginesweep.servers.interface import DeployableCandidate, Target
 from enginesweep.steps import recipes
+from enginesweep.steps.plan.check_repository import check_forge
 from enginesweep.steps.publish import ngc_upload
 from enginesweep.steps.server_configs import compatibility, render
 from enginesweep.steps.server_configs.compatibility import MeasuredOn
@@ -40,8 +42,23 @@ def check_promotion(plan: Plan) -> Plan:
                     problem = f"cannot take a winner, so nothing was run. {error}"
                     raise Problem(problem, ("promote", "servers", index)) from None
                 warnings.append(f"A promotion from this worker would fail. {error}")
+    warnings += check_forge(plan)
+    warnings += check_watch(plan)
     warnings += ngc_upload.check_before_run(plan.sweep, plan.run)
     return plan.model_copy(update={"warnings": (*plan.warnings, *warnings)})
+
+
+def check_watch(plan: Plan) -> list[str]:
+    """Warns if the watch would find nothing to compare. Prometheus may be better by then."""
+    if (watch := plan.sweep.promote.watch) is None:
+        return []
+    try:
+        if production_metrics.has_series(watch):
+            return []
+        why = production_metrics.nothing_found(watch)
+    except (BadInput, Unavailable) as error:
+        why = str(error)
+    return [f"The watch could give no verdict now. {why}"]
 
 
 def _servable(plan: Plan, target: Target) -> Iterator[DeployableCandidate]:
@@ -58,11 +75,11 @@ def _servable(plan: Plan, target: Target) -> Iterator[DeployableCandidate]:
 def _missing_rights(target: Target) -> Iterator[str]:
     """Only warnings: the queue's other workers may differ, and the results outlast the run."""
     server = target.server
-    folders = {path.resolve().parent for path in render.paths(target)}
-    for folder in sorted(folders | ({target.resolve(server.engines)} if server.engines else set())):
+    folders = {p.resolve().parent for p in ([] if target.repository else render.paths(target))}
+    for folder in sorted(folders | ({target.on_host(server.engines)} if server.engines else set())):
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             yield f"A promotion from this worker would fail, for it cannot write to {folder}."
-    for program in (server.reload or ())[:1]:
+    for program in () if target.repository else (server.reload or ())[:1]:
         if not shutil.which(target.folder / program if "/" in program else program):
             yield f"A promotion from this worker would fail, for it cannot start '{program}'."

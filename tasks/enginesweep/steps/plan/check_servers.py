@@ -18,6 +18,7 @@ from enginesweep.search import shuffle
 from enginesweep.servers import kind_of, rollout_of, targets
 from enginesweep.servers.interface import DeployableCandidate, NoConfig, Target
 from enginesweep.steps import recipes
+from enginesweep.steps.plan.check_repository import check_repository
 from enginesweep.steps.server_configs import compatibility, render, unwritten_options
 from enginesweep.steps.server_configs.compatibility import MeasuredOn, Objection
 
@@ -27,7 +28,7 @@ _PLACED = Path("/placed-by-enginesweep")
 
 def check_servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
     """Renders each config for one candidate of each space, so that no night's work is in vain."""
-    warnings: list[str] = []
+    warnings, is_readable = check_repository(plan)
     for index, target in enumerate(targets(plan)):
         place = ("promote", "servers", index)
         warnings += _typos(target)
@@ -35,7 +36,7 @@ def check_servers(plan: Plan, examples: Sequence[Candidate]) -> list[str]:
         for example in examples:
             if isinstance(found := _servable(plan, target, example), Objection):
                 objections[example.space] = found
-            else:
+            elif is_readable:
                 warnings += _try(plan, target, found, place)
                 _require_readable_copies(target, found, place)
         if len(objections) == len(examples):
@@ -82,6 +83,7 @@ def _try(
     except (BadInput, Unavailable, OSError) as error:
         # The workers of `promote.queue` may have files that this host lacks.
         elsewhere = not target.path.parent.is_dir() or plan.sweep.promote.queue != "cpu"
+        elsewhere &= not target.repository
         unknown = isinstance(error, NoConfig) and (elsewhere or not plan.model.commit)
         if not unknown and not isinstance(error, Unavailable):
             raise Problem(f"cannot edit {target.path}: {error}", (*place, "path")) from None
@@ -125,11 +127,12 @@ def _typos(target: Target) -> Iterator[str]:
         near = suggest(server.device, catalogue.entries())
         hint = f" {near}" if near.endswith("?") else ""
         yield f"The device '{server.device}' is not in the catalogue. Only its words count.{hint}"
-    folders = [target.path.parent, *([target.resolve(server.engines)] if server.engines else [])]
-    for folder in folders:
+    folders = [] if target.repository else [target.path.parent]
+    for folder in folders + ([target.on_host(server.engines)] if server.engines else []):
         if not folder.exists() and not folder.is_relative_to(settings.home()):
             yield f"The folder {folder} is not on this host, and would be made.{_near(folder)}"
-    if target.path.parent.is_dir() and not target.path.exists() and (near := _near(target.path)):
+    is_new = folders and target.path.parent.is_dir() and not target.path.exists()
+    if is_new and (near := _near(target.path)):
         yield f"{target.path} does not exist, and would be made.{near}"
 
 

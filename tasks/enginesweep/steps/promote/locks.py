@@ -23,8 +23,9 @@ _WAIT_S = 6 * 3600
 
 
 def config_paths(plan: Plan) -> set[str]:
+    """Returns the configs that are files of this host."""
     targets = render.written_to(plan).values()
-    return {path for target in targets for path in render.real_paths(target)}
+    return {path for t in targets if not t.repository for path in render.real_paths(t)}
 
 
 def is_promoting(ledger: Ledger) -> bool:

@@ -9,22 +9,33 @@ from enginesweep.core import text
 from enginesweep.core.errors import EnginesweepError, PromotionError
 from enginesweep.core.records.decisions import EndpointChange, FileChange, Placement, Promotion
 from enginesweep.core.records.run import FORMAT_VERSION, Plan, now
-from enginesweep.host import settings
+from enginesweep.host import settings, three_way_merge
+from enginesweep.host.git import Repository
+from enginesweep.report import pull_request as wording
 from enginesweep.servers import local_files
-from enginesweep.steps.promote import repair, transaction
+from enginesweep.steps.promote import propose, repair, transaction
+from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs, engine_copies, render
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
+from enginesweep.store.pull_requests import RequestLog
 
+_CHANGED = "The champion has just changed. See 'enginesweep history'."
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
 """It means the same in every format, with quotes or without."""
 
 
-def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[str]]:
+def roll_back(
+    ledger: Ledger, *, force: bool = False, only: int | None = None, why: str = ""
+) -> tuple[Promotion, list[str]]:
     """Undoes the last promotion. Returns the rollback, and any trouble that servers had.
 
-    If that promotion, or its rollback, was cut off, then ending it is all that this does.
+    If that promotion, or its rollback, was cut off, then ending it is all that this does. If it
+    came by pull request, this opens the revert, and the ledger gets the rollback with its merge.
+    With `only`, no other entry is undone. `why` is added to the rollback's reason.
     """
+    if RequestLog(ledger.store, ledger.sweep).active():
+        pull_requests.follow(ledger)  # What is live depends on whether it has been merged.
     # Before any wait for a lock, so that it undoes what its user saw, or nothing.
     pending, undone = repair.unfinished(ledger), ledger.champion()
     if repaired := repair.repair(ledger, force=force, last_resort=True):
@@ -41,11 +52,15 @@ def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[s
         if unknown := ledger.why_unknown():
             raise PromotionError(f"{unknown}. Restore it, or undo the diff in the run's report.")
         raise PromotionError(f"'{ledger.sweep}' has no promotion to undo.")
+    if only not in (None, undone.number):
+        raise PromotionError(_CHANGED)
+    if undone.pull_request:
+        return _open_revert(ledger, undone, why, force=force), []
     plan = repair.plan_of(ledger, undone)
     with repair.exclusive(ledger, plan, force=force, last_resort=True):
         number, champions = ledger.next_number(), list(itertools.islice(ledger.champions(), 2))
         if champions[:1] != [undone]:
-            raise PromotionError("The champion has just changed. See 'enginesweep history'.")
+            raise PromotionError(_CHANGED)
         written = [_in_todays_home(plan, change) for change in undone.files]
         if force:
             local_files.empty_if_oversized(change.path for change in written)
@@ -55,14 +70,61 @@ def roll_back(ledger: Ledger, *, force: bool = False) -> tuple[Promotion, list[s
         ]
         if not force:
             _require_unedited(ledger, plan, undone, files)
-        previous = champions[1] if len(champions) > 1 else None
-        entry = _reverse(undone, number, files, previous)
-        try:
-            entry = _with_its_engine(ledger, entry, previous) if previous else entry
-        except (EnginesweepError, OSError) as error:
-            if not force:
-                raise PromotionError(f"{error} Restore it, or add --force.") from None
+        entry = _restoring(ledger, champions, number, files, why, force=force)
         return entry, transaction.commit_rollback(ledger, plan, entry)
+
+
+def _restoring(
+    ledger: Ledger,
+    champions: Sequence[Promotion],
+    number: int,
+    files: Sequence[FileChange],
+    why: str,
+    *,
+    force: bool,
+) -> Promotion:
+    """Returns the rollback from the first champion to the second, whose engine is then there."""
+    previous = champions[1] if len(champions) > 1 else None
+    entry = _reverse(champions[0], number, files, previous)
+    entry = entry.model_copy(update={"reason": f"{entry.reason} {why}".strip()})
+    try:
+        return _with_its_engine(ledger, entry, previous) if previous else entry
+    except (EnginesweepError, OSError) as error:
+        if not force:
+            raise PromotionError(f"{error} Restore it, or add --force.") from None
+    return entry
+
+
+def _open_revert(ledger: Ledger, undone: Promotion, why: str, *, force: bool) -> Promotion:
+    """Opens or refreshes the request that takes the promotion out, and keeps all later edits."""
+    git = repair.plan_of(ledger, undone).sweep.promote.git
+    requests = RequestLog(ledger.store, ledger.sweep)
+    assert git
+    with requests.turn():
+        pull_requests.follow_in_turn(requests)
+        number, champions = ledger.next_number(), list(itertools.islice(ledger.champions(), 2))
+        if champions[:1] != [undone]:
+            raise PromotionError(_CHANGED)
+        repository, files = Repository(git), []
+        commit = repository.fetch()
+        for written in undone.files:
+            found = repository.read(written.path)
+            reverted, is_clean = three_way_merge.merge(found, written.after, written.before)
+            if not (is_clean or force):
+                raise PromotionError(
+                    f"{written.path} has been edited where the promotion changed it:\n"
+                    f"{diffs.edit_since(written, found)}\nAdd --force to revert those lines anyway."
+                )
+            files.append(FileChange(path=written.path, before=found, after=reverted))
+        entry = _restoring(ledger, champions, number, files, why, force=force)
+        if all(change.before == change.after for change in entry.files):  # A person was faster.
+            done = entry.model_copy(update={"pull_request": f"{git.url} at {commit}"})
+            return pull_requests.record(ledger, done)
+        text = wording.for_rollback(entry, undone, diffs.diff(entry.files))
+        request = propose.put_up(requests, entry, text)
+        if request.state != "open":
+            raise PromotionError(f"{request.ending} See 'enginesweep history'.")
+        return entry.model_copy(update={"pull_request": request.url})
 
 
 def _reverse(
@@ -80,6 +142,7 @@ def _reverse(
             "created_at": now(),
             "host": socket.gethostname(),
             "undoes": undone.number,
+            "pull_request": None,
             "reason": f"From {undone.trial.label} back to {back_to}.",
             "files": tuple(files),
             "endpoints": endpoints,

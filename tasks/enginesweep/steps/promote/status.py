@@ -6,20 +6,21 @@ from pathlib import Path
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.records.decisions import FileChange, Promotion
-from enginesweep.report.history import Status
+from enginesweep.report.history import Status, WatchState
 from enginesweep.servers import local_files
-from enginesweep.steps.promote import locks
+from enginesweep.steps.promote import locks, watch
 from enginesweep.steps.promote.repair import unfinished
 from enginesweep.steps.promote.task import why_void
 from enginesweep.steps.upkeep.missed_runs import missed_run
 from enginesweep.store.ledger import Ledger
+from enginesweep.store.pull_requests import RequestLog
 from enginesweep.store.runs import last_finished
 
 
 def _made_here(ledger: Ledger) -> Promotion | None:
     """The last change, if this host can see its files."""
     last = ledger.last_change()
-    return last if last and last.host == socket.gethostname() else None
+    return last if last and last.host == socket.gethostname() and not last.pull_request else None
 
 
 def needed_repairs(ledger: Ledger) -> Iterator[str]:
@@ -54,9 +55,29 @@ def _is_edited(change: FileChange) -> bool:
         return True
 
 
+def watch_of(ledger: Ledger, entry: Promotion) -> WatchState | None:
+    """Returns how the watch of a committed promotion stands, if it has one."""
+    settled = ledger.settlement(entry.number)
+    if entry.undoes or not (settled and settled.state == "committed"):
+        return None
+    if (times := watch.window(ledger, entry)) is None:
+        return None
+    if verdict := ledger.verdict(entry.number):
+        return WatchState(verdict.result, ledger.watch_summary(entry.number) or "", verdict.figures)
+    reason = (
+        f"Production is watched until {times[1]:%Y-%m-%d %H:%M} UTC. The DAG follow_up or "
+        f"'enginesweep follow {ledger.sweep}' gives the verdict."
+    )
+    return WatchState("watching", reason, {})
+
+
 def status_of(ledger: Ledger) -> Status:
     store, last = ledger.store, _made_here(ledger)
     run, outcome = last_finished(store, ledger.sweep) or (None, None)
+    request = RequestLog(store, ledger.sweep).active()
+    promoted = next((entry for entry in ledger.committed() if not entry.undoes), None)
+    # While its revert is open, nothing can be promoted.
+    reverting = [request.entry] if request and request.entry.undoes else []
     return Status(
         sweep=ledger.sweep,
         champion=ledger.champion(),
@@ -64,7 +85,9 @@ def status_of(ledger: Ledger) -> Status:
         last_run=(run.id, outcome) if run and outcome else None,
         proposal_open=bool(run and not why_void(run)),
         missed_run=missed_run(store, ledger.sweep),
-        held=ledger.holds(),
+        held=[*ledger.holds(), *reverting],
+        pull_request=request,
+        watch=watch_of(ledger, promoted) if promoted else None,
         edited=[change.path for change in (last.files if last else ()) if _is_edited(change)],
         needs_repair=list(needed_repairs(ledger)),
         damaged=[store.uri(key) for key in store.damaged],

@@ -3,19 +3,26 @@
 import contextlib
 import logging
 import re
-import socket
 from collections.abc import Sequence
 
-from enginesweep.core.errors import BadInput, PromotionError
-from enginesweep.core.records.decisions import FileChange, Outcome, Promotion, Refusal, Selection
+from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError
+from enginesweep.core.records.decisions import FileChange, Outcome, Refusal, Selection
 from enginesweep.core.records.run import Trial
 from enginesweep.host.processes import cancel
-from enginesweep.models import resolve
+from enginesweep.host.secrets import redact
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.confirm import task as confirm_task
-from enginesweep.steps.promote import production_rules, reload, repair, transaction
+from enginesweep.steps.promote import (
+    entries,
+    production_rules,
+    propose,
+    reload,
+    repair,
+    transaction,
+    watch,
+)
+from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs, engine_copies, render
-from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, ended_after, last_finished
@@ -23,52 +30,19 @@ from enginesweep.store.runs import Run, ended_after, last_finished
 log = logging.getLogger(__name__)
 
 _MOST_OBJECTIONS = 5
+_UNCONFIRMED = "The confirmation did not finish, so the champion stays."
 
 
 def _apply(
     run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
 ) -> tuple[str, ...]:
     """Call it inside `repair.exclusive`. Returns notes for the report."""
-    plan, ledger = run.plan, Ledger(run.store, run.sweep)
-    # Read first: if another promotion slips in after this, it takes our number and we lose.
-    number = ledger.next_number()
-    _require_open(run)
-    reload.require_passwords(plan)
-    if trial.engine and not engines.is_intact(run.store, trial.engine, thorough=True):
-        raise PromotionError("The engine has changed since it was measured. Run the sweep again.")
-    try:
-        resolve.require_unchanged(plan.model)
-    except (BadInput, OSError) as error:
-        raise PromotionError(str(error)) from None
-    placed = render.place(run, trial, changes)
-    notes = render.rehearse(run, trial, changes)
-    space = plan.sweep.spaces[trial.candidate.space]
-    promotion = Promotion(
-        number=number,
-        run=run.id,
-        host=socket.gethostname(),
-        model=plan.model,
-        space_key=space.key,
-        space_name=space.name,
-        trial=trial,
-        reason=reason,
-        files=tuple(changes),
-        endpoints=tuple(render.prepare_endpoints(run, trial, changes, endpoints)),
-        placed=placed,
-        expected=render.expected(run, trial),
-        plan=plan,
-    )
-    _require_open(run)  # Copying an engine can take an hour.
-    notes += transaction.commit(ledger, plan, promotion)
+    ledger = Ledger(run.store, run.sweep)
+    reload.require_passwords(run.plan)
+    promotion, notes = entries.prepare(run, trial, changes, endpoints, reason)
+    notes += transaction.commit(ledger, run.plan, promotion)
     engine_copies.prune(ledger, promotion.host)
     return tuple(notes)
-
-
-def _require_open(run: Run) -> None:
-    if Ledger(run.store, run.sweep).head() != run.plan.ledger_head:
-        raise PromotionError("The champion has changed since this run began. Run the sweep again.")
-    if frozen := approval_rules.frozen(run.store):
-        raise PromotionError(frozen)
 
 
 def _noting(outcome: Outcome, *notes: str) -> Outcome:
@@ -90,7 +64,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
         done = {"decision": "promoted", "diff": diffs.diff(champion.files)}
         return outcome.model_copy(update=done)
     if selection.verdict == "confirm":
-        raise PromotionError("The confirmation did not finish, so the champion stays.")
+        raise PromotionError(_UNCONFIRMED)
     outcome = _noting(outcome, *_done_meanwhile(run))
     if selection.verdict == "keep" and champion and champion.model == run.plan.model:
         return _noting(outcome, *_stale_configs(run))
@@ -115,6 +89,19 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
     except PromotionError as error:
         return outcome.model_copy(update={"error": str(error)})
     return _noting(outcome.model_copy(update={"decision": "promoted"}), *notes)
+
+
+def _act_on_forge(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
+    if selection.verdict == "confirm":
+        raise PromotionError(_UNCONFIRMED)
+    try:
+        outcome = propose.after_run(run, outcome)
+        ledger = Ledger(run.store, run.sweep)
+        is_kept = outcome.decision == "kept" and ledger.head() == run.plan.ledger_head
+        return _noting(outcome, *_stale_configs(run)) if is_kept and run.plan.champion else outcome
+    except EnginesweepError as error:
+        why = f"{redact(str(error))} 'enginesweep follow {run.sweep}' and its DAG try again."
+        return outcome.model_copy(update={"error": why, "forge_failed": True})
 
 
 def _live_trial(run: Run) -> Trial | None:
@@ -157,9 +144,17 @@ def promote(run: Run) -> Outcome:
         selection.model_dump(include={"reason", "winner", "gain"})
         | {"decision": unapplied.get(selection.verdict, "proposed"), "notes": _passed_over(run)}
     )
+    ledger = Ledger(run.store, run.sweep)
     try:
-        with repair.exclusive(Ledger(run.store, run.sweep), run.plan):
-            outcome = _act(run, selection, outcome)
+        watch.look(ledger)  # A champion that is worse goes before anything replaces it.
+    except EnginesweepError as error:
+        log.warning("%s", error)
+    try:
+        if run.plan.sweep.promote.git:
+            outcome = _act_on_forge(run, selection, outcome)
+        else:
+            with repair.exclusive(ledger, run.plan):
+                outcome = _act(run, selection, outcome)
     except PromotionError as error:
         outcome = outcome.model_copy(update={"error": str(error)})
     with cancel.shield():
@@ -215,11 +210,27 @@ def _applied(
     return Outcome(decision="promoted", reason=reason, winner=trial.number, diff=diff, notes=notes)
 
 
+def _request_latest(run: Run, outcome: Outcome) -> Outcome:
+    if outcome.decision == "proposed":
+        if (void := why_void(run)) or not (trial := run.trial(outcome.winner or 0)):
+            raise PromotionError(f"Nothing to propose. {void or 'Its record is damaged.'}")
+        return propose.on_request(run, trial, confirm_task.current(run).reason)
+    if outcome.decision == "kept" and (trial := _live_trial(run)) and _stale_configs(run):
+        return propose.on_request(run, trial, f"{trial.label}, the champion, is written again.")
+    raise PromotionError(f"Nothing to propose. The last run found: {outcome.reason}")
+
+
 def apply_latest(store: Store, sweep: str) -> Outcome:
-    """Applies the last finished run's proposal, or writes a kept champion's configs again."""
+    """Applies the last finished run's proposal, or writes a kept champion's configs again.
+
+    If the configs are in a repository, it opens the pull request for that.
+    """
+    pull_requests.notice(Ledger(store, sweep))
     if (latest := last_finished(store, sweep)) is None:
         raise BadInput(f"'{sweep}' has no finished run. Run it first.")
     run, outcome = latest
+    if run.plan.sweep.promote.git:
+        return _request_latest(run, outcome)
     if outcome.decision == "proposed":
         return apply_proposal(run)
     with repair.exclusive(Ledger(store, sweep), run.plan):

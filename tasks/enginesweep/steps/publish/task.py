@@ -1,7 +1,10 @@
 """Writes a run's HTML report from its records."""
 
+import itertools
+
 from enginesweep import tracking
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.result_rows import Setup
 from enginesweep.host.secrets import redact
@@ -13,6 +16,7 @@ from enginesweep.selection.comparison import Comparison, rank_rows
 from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.compare import run_rows
 from enginesweep.store import reports
+from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run, run_ids
 
 _MOST_NIGHTS = 30
@@ -75,9 +79,22 @@ def _notes(run: Run) -> list[str]:
     return notes
 
 
+def _as_it_stands(run: Run) -> Outcome | None:
+    """The run's outcome, with what has followed: a merge, and the verdict of the watch."""
+    outcome, ledger = run.outcome(), Ledger(run.store, run.sweep)
+    if outcome and (run.plan.sweep.promote.git or run.plan.sweep.promote.watch):
+        head = run.plan.ledger_head or 0
+        for entry in itertools.takewhile(lambda entry: entry.number > head, ledger.committed()):
+            if entry.run == run.id and not entry.undoes:
+                notes = (*outcome.notes, *filter(None, [ledger.watch_summary(entry.number)]))
+                now = {"decision": "promoted", "reason": entry.reason, "error": None}
+                return outcome.model_copy(update=now | {"notes": notes})
+    return outcome
+
+
 def page(run: Run) -> str:
     """Returns a run's HTML report, also before the run has ended."""
-    plan, outcome, goal = run.plan, run.outcome(), run.plan.sweep.goal
+    plan, outcome, goal = run.plan, _as_it_stands(run), run.plan.sweep.goal
     own = run_rows.of_run(run, run.sweep, goal)
     own.mark(plan.incumbent, "champion" if plan.champion else "baseline")
     trials = {setup: scored.trial for setup, scored in own.scored_trials.items()}
@@ -112,3 +129,10 @@ def publish(run: Run) -> None:
             reports.write(run, page(run))
     finally:
         tracking.catch_up(run.store, run.sweep, run.id)
+
+
+def publish_again(run: Run) -> None:
+    """Brings the report and MLflow up to date with what has followed a run that may be lost."""
+    if run.exists() and run.outcome():
+        reports.write(run, page(run))
+    tracking.catch_up(run.store, run.sweep)

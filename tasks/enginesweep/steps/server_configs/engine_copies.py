@@ -32,7 +32,7 @@ KEPT_CHAMPIONS = 4
 
 def _copy_for(target: Target, name: str, files: dict[str, str], *, is_engine: bool) -> Placement:
     server = target.server
-    root = target.resolve(server.engines) if server.engines else settings.home() / "engines"
+    root = target.on_host(server.engines) if server.engines else settings.home() / "engines"
     return Placement(
         folder=str(root / target.sweep / name),
         seen_as=str(Path(server.engines_seen_as or root, target.sweep, name)),

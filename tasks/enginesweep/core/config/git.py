@@ -1,0 +1,73 @@
+"""The repository that holds the server configs, for promotion by pull request."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from enginesweep.core.errors import Problem
+from enginesweep.core.fields import Section, VariableName, Word
+
+Forge = Literal["github", "gitlab", "gitea"]
+
+_PUBLIC_FORGES: dict[str, Forge] = {
+    "github.com": "github",
+    "gitlab.com": "gitlab",
+    "gitea.com": "gitea",
+}
+_NO_BRANCH = re.compile(r"^[-/.]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$")
+
+
+class Git(Section):
+    """The repository that pull requests go to."""
+
+    url: str
+    """Its address for cloning over HTTPS."""
+    branch: Annotated[Word, Field(min_length=1)] = "main"
+    """The branch that is deployed."""
+    forge: Forge | None = None
+    """Default: by the host, if that is github.com, gitlab.com or gitea.com."""
+    token_env: VariableName
+    """The variable with a token that may push branches and open pull requests."""
+    api: str | None = None
+    """The address of the forge's API. Default: the usual one for `url`."""
+
+    @field_validator("url", "api")
+    @classmethod
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", url):
+            raise ValueError("needs an HTTPS address, such as https://github.com/team/deploy.git.")
+        if parts.username is not None or parts.query or parts.fragment:
+            raise ValueError(
+                "needs the address alone. Put the token in the variable that 'token_env' names."
+            )
+        return url.rstrip("/")
+
+    @field_validator("branch")
+    @classmethod
+    def _branch_name(cls, branch: str) -> str:
+        if _NO_BRANCH.search(branch):
+            raise ValueError(f"git allows no branch called '{branch}'. Write one such as main.")
+        return branch
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if "/" not in self.project:
+            problem = "needs the owner and the repository, as in https://host/team/deploy.git."
+            raise Problem(problem, ("url",))
+        if not self.forge and urlsplit(self.url).hostname not in _PUBLIC_FORGES:
+            raise Problem("needs 'forge' for this host. Add github, gitlab or gitea.")
+        return self
+
+    @property
+    def kind(self) -> Forge:
+        return self.forge or _PUBLIC_FORGES[str(urlsplit(self.url).hostname)]
+
+    @property
+    def project(self) -> str:
+        """The repository's path on its host, such as team/deploy."""
+        return urlsplit(self.url).path.strip("/").removesuffix(".git")
