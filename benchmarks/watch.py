@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+from enginesweep.core.config.watch import Watch
 from enginesweep.core.production_slices import ERRORS, LEAD_IN, Slice
 from enginesweep.selection.watch_verdict import Terms, judge
 
@@ -26,6 +27,7 @@ BLOCK_S = 120
 SEATS, CHUNK_TOKENS = 64, 2048
 STEP_S, STEP_S_A_SEQUENCE = 0.012, 0.0002
 FAILURES = 0.002
+TOLERANCE = Watch.model_fields["tolerance"].default
 CASES = {
     "sound": (1, 1),
     "sound, half the traffic": (1, 0.5),
@@ -150,7 +152,7 @@ def simulate(trace, deployments, repeats, seed, cases=CASES):
         busy = random.uniform(0.1, 0.45)  # The share of the time that goes into prompts.
         token_s = busy / (level * trace[:, 1].sum() / trace[-1, 0])
         limit_ms = 1000 * token_s * np.percentile(trace[:, 1], 95) * random.uniform(3, 30)
-        terms, phase = Terms({"ttft_p95_ms": limit_ms}, 0.15, {}), random.random()
+        terms, phase = Terms({"ttft_p95_ms": limit_ms}, TOLERANCE, {}), random.random()
 
         def live(first, minutes, factor, times, server=(token_s, limit_ms, level, phase)):
             requests = traffic(trace, server[2] * times * daily(first, minutes, server[3]), random)
@@ -170,7 +172,7 @@ def main():
     parser.add_argument("traces", type=Path, help="a folder with Azure's CSV or Mooncake's JSONL")
     parser.add_argument("--deployments", type=int, default=40, help="for each trace")
     parser.add_argument("--repeats", type=int, default=4, help="of the cases with usual traffic")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     print(
         "| Trace | Promotion | Simulated | Undone | Sound | No verdict |\n|---|---|--:|--:|--:|--:|"

@@ -34,7 +34,7 @@ def write_model(folder, layers):
                 header[name.replace(".0.", f".{layer}.")], data = own, data + values.tobytes()
     if header:
         head = json.dumps(header).encode()
-        (folder / "more.safetensors").write_bytes(struct.pack("<Q", len(head)) + head + data)
+        (folder / "model-more.safetensors").write_bytes(struct.pack("<Q", len(head)) + head + data)
     convert.convert(folder, file := folder.with_suffix(".gguf"))
     return file
 

@@ -6,7 +6,7 @@ import pytest
 from enginesweep.core.production_slices import Slice
 from enginesweep.selection.watch_verdict import Terms, judge
 
-TERMS = Terms({"ttft_p95_ms": 500}, 0.15, {})
+TERMS = Terms({"ttft_p95_ms": 500}, 0.2, {})
 
 
 def slices(count, seed, rate=100, slower=1, failing=0.001, late=0.01, ttft_ms=None):
@@ -60,7 +60,7 @@ def test_a_limit_that_was_broken_before_is_not_the_promotions_fault():
 def test_latency_that_the_run_traded_away_is_allowed_within_the_limits():
     before, after, foreseen = slices(240, 1), slices(60, 2, slower=1.4), {"tpot": 1.4, "ttft": 1.4}
     found = [
-        judge(before, after, Terms(TERMS.limits | limits, 0.15, foreseen), is_final=True).result
+        judge(before, after, Terms(TERMS.limits | limits, 0.2, foreseen), is_final=True).result
         for limits in ({}, {"tpot_mean_ms": 25})
     ]
     assert found == ["sound", "worse"]

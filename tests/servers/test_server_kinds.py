@@ -10,14 +10,18 @@ import pytest
 import yaml
 
 from enginesweep.backends.llama_cpp.options import Choices
+from enginesweep.core.config.git import Git
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
 from enginesweep.core.records.run import Toolchain
 from enginesweep.host import input_limits
+from enginesweep.host.git import Repository
 from enginesweep.models import resolve
 from enginesweep.servers import KINDS, trees
 from enginesweep.servers.interface import DeployableCandidate
 from enginesweep.servers.triton import pbtxt
+from enginesweep.steps.server_configs.render import current_files
+from standins import forges
 from support import pages
 from support.deployables import GRPS, NEURON, compiled, objection, release, render, target
 from support.project import ROOT
@@ -97,6 +101,18 @@ def test_it_serves_its_own_backend_and_no_other(example):
     assert objection(example.kind, example.new, **example.keys) is None
     if KINDS[example.kind].config.backend:
         assert "serves only" in objection(example.kind, release("command", {}), **example.keys)
+
+
+@pytest.mark.parametrize(
+    "example", [one for one in EXAMPLES if not KINDS[one.kind].rollout], ids=lambda one: one.kind
+)
+def test_it_edits_a_repositorys_files_as_it_does_this_hosts(example, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORGE_LOGIN", forges.TOKEN)
+    with forges.Forge("github", tmp_path / "forge", {example.path: example.text}) as forge:
+        repository = Repository(Git(url=forge.url, forge="github", token_env="FORGE_LOGIN"))
+        own = replace(target(example.kind, example.path, **example.keys), repository=repository)
+        after = KINDS[example.kind].config.render(own, current_files(own), example.new)
+    assert after == {Path(example.path): example.render(example.text.encode())}
 
 
 def test_an_edit_keeps_the_users_text_and_a_second_changes_nothing(example):

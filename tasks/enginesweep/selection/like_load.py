@@ -37,6 +37,8 @@ class Comparison:
     change: float
     least_change: float
     """The change is at least this, but for one time in 400."""
+    elasticity: float
+    """By how many percent the latency grew for one percent more load, before the promotion."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Pairing:
     @property
     def paired(self) -> NDArray[np.bool_]:
         has_traffic = np.array([bool(one.signals) for one in self.after.slices])
-        return has_traffic & np.isfinite(self.distances).any(axis=1)
+        return np.asarray(has_traffic & np.isfinite(self.distances).any(axis=1))
 
 
 def pair(before: Sequence[Slice], after: Sequence[Slice]) -> Pairing | None:
@@ -101,18 +103,35 @@ def pair(before: Sequence[Slice], after: Sequence[Slice]) -> Pairing | None:
     return Pairing(old, new, np.where(fits, distances, np.inf))
 
 
-def _trend(old: Side, new: Side, values: _Table, is_known: NDArray[np.bool_]) -> list[_Table]:
-    """How a signal follows the load before the promotion, for the slices of both windows."""
-    tables = [np.hstack([side.now, side.lately]) for side in (old, new)]
-    seen = tables[0][is_known]  # Beyond what was seen, the trend is not followed.
-    centred = [
-        table.clip(seen.min(axis=0), seen.max(axis=0)) - seen.mean(axis=0) for table in tables
-    ]
-    terms = [np.hstack([np.ones((len(table), 1)), table, table**2]) for table in centred]
-    known = terms[0][is_known]
+def _trend(old: Side, new: Side, values: _Table) -> tuple[_Table, _Table, _Table]:
+    """Fits how a latency followed the load before the promotion.
+
+    Returns that for the slices before and after, and for the latter its slope in all load at once.
+    """
+    is_known = ~np.isnan(values)
+    then, now = (np.hstack([side.lately, side.now]) for side in (old, new))
+    seen = then[is_known]  # Beyond what was seen, the trend is not followed.
+    then, now = (
+        t.clip(seen.min(axis=0), seen.max(axis=0)) - seen.mean(axis=0) for t in (then, now)
+    )
+
+    def terms(table: _Table) -> _Table:
+        return np.hstack([np.ones((len(table), 1)), table, table**2])
+
+    known = terms(then[is_known])
     penalty = np.diag([0, *[_RIDGE] * (known.shape[1] - 1)])
     weights = np.linalg.solve(known.T @ known + penalty, known.T @ values[is_known])
-    return [table @ weights for table in terms]
+    more = (np.arange(now.shape[1]) < 2 * new.lately.shape[1]) / 2  # The lengths stay the same.
+    slope = (terms(now + more) - terms(now - more)) @ weights
+    return terms(then) @ weights, terms(now) @ weights, slope
+
+
+def _without_outliers(changes: _Table) -> _Table:
+    """One burst can make a slice many times slower, under any engine."""
+    middle = np.median(changes)
+    reach = 1.5 * np.median(np.abs(changes - middle))
+    clipped: _Table = changes.clip(middle - reach, middle + reach)
+    return clipped
 
 
 def compare(signal: str, pairing: Pairing) -> Comparison | None:
@@ -122,28 +141,31 @@ def compare(signal: str, pairing: Pairing) -> Comparison | None:
     theirs, ours = pairing.before.values(signal), pairing.after.values(signal)
     distances = np.where(np.isnan(theirs), np.inf, pairing.distances)
     rows = np.flatnonzero(~np.isnan(ours) & np.isfinite(distances).any(axis=1))
-    observations = sum(pairing.after.slices[row].signals[signal][1] for row in rows)
+    observations = sum(pairing.after.slices[row].signals[signal][1] for row in rows.tolist())
     if len(rows) < _FEWEST_SLICES or observations < _FEWEST_OBSERVATIONS:
         return None
     nearest = np.argpartition(distances[rows], min(_PARTNERS, len(theirs)) - 1)[:, :_PARTNERS]
     shares = np.isfinite(np.take_along_axis(distances[rows], nearest, axis=1)).astype(float)
     shares /= shares.sum(axis=1, keepdims=True)
     known, weights = np.nan_to_num(theirs)[nearest], np.ones(len(rows))
-    old = (known * shares).sum(axis=1)
+    old, slope = (known * shares).sum(axis=1), np.zeros(len(ours))
+    changes = ours[rows] - old
     if is_latency := signal in LATENCY_SIGNALS:  # Partners are only near, so allow for the rest.
-        then, now = _trend(pairing.before, pairing.after, theirs, ~np.isnan(theirs))
+        then, now, slope = _trend(pairing.before, pairing.after, theirs)
         old += (now[rows] - (then[nearest] * shares).sum(axis=1)).clip(-_MOST_TREND, _MOST_TREND)
+        changes = _without_outliers(ours[rows] - old)
         # A load at which the old engine's latency varied widely says little of the new one.
         scatter = ((known - then[nearest]) ** 2 * shares).sum(axis=1)
-        weights = 1 / (scatter + np.median(scatter) + 1e-4)
+        weights = 1 / (scatter + np.median(scatter) / 5 + 0.002)
     weights /= weights.sum()
-    change = weights @ (ours[rows] - old)
-    noise = weights * (ours[rows] - old - change)
+    change = weights @ changes
+    noise = weights * (changes - change)
     blocks = np.array([block.sum() for block in np.array_split(noise, len(rows) // _BLOCK)])
     # A partner that serves many slices carries its own noise into all of them.
     reuse = (np.bincount(nearest.ravel(), (shares * weights[:, None]).ravel()) ** 2).sum()
     variance = (blocks**2).sum() * len(blocks) / (len(blocks) - 1)
     variance += (noise**2 / weights).sum() * reuse
     least = change - stdtrit(len(blocks) - 1, 1 - _ONE_SIDED_RISK) * math.sqrt(variance)
-    means = (weights @ old, weights @ ours[rows], change, least)
-    return Comparison(*(math.exp(mean) if is_latency else float(mean) for mean in means))
+    means = (weights @ ours[rows] - change, weights @ ours[rows], change, least)
+    first, second, change, least = (math.exp(x) if is_latency else float(x) for x in means)
+    return Comparison(first, second, change, least, float(weights @ slope[rows]))

@@ -51,9 +51,11 @@ def _is_worse(signal: str, found: Comparison, terms: Terms, *, is_final: bool) -
         change, least = found.change / usual - 1, found.least_change / usual - 1
         if not is_final:
             return least > max(_GROSS, terms.tolerance)
-        # Noisy data cannot prove so narrow a margin, but may show a far larger change.
-        is_far = change > terms.tolerance * 5 / 3 and least > terms.tolerance / 3
-        return (least > terms.tolerance or is_far or None) if change > terms.tolerance else False
+        # A slower machine also gets busier. So where latency follows load, a little goes far.
+        amplified = (1 + terms.tolerance) ** (1 + min(max(found.elasticity, 0), 3)) - 1
+        is_far = change > amplified and least > terms.tolerance / 3
+        is_sure = least > terms.tolerance * 1.25
+        return (is_far or is_sure or None) if change > terms.tolerance else False
     allowed = terms.allowed_share(signal)
     is_sure = found.least_change > (0 if is_final else max(allowed, _USUAL_ERROR_RATE))
     return (is_sure or None) if found.after > max(allowed, 2 * found.before) else False
@@ -111,6 +113,6 @@ def judge(
     paired = int(pairing.paired.sum()) if pairing else 0
     why = _why_too_little(before, after, paired)
     if doubt := told(None):
-        why = f"{doubt}, but the data vary too much to be sure"
+        why = f"{doubt}, but chance or the load could explain that"
     reason = f"The watch has no verdict, because {why}.{note}"
     return WatchVerdict(result="no_verdict", reason=reason, figures=figures)

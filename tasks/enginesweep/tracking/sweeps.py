@@ -115,9 +115,11 @@ def _log_follow_ups(experiment: Experiment) -> None:
     """Logs the merges and the verdicts of watches, which come after their runs have ended."""
     client, ledger = experiment.client, Ledger(experiment.store, experiment.name)
     for entry in ledger.recent_promotions():
-        stage, verdict = ledger.watch_stage(entry.number), ledger.verdict(entry.number)
+        is_watched = entry.plan and entry.plan.sweep.promote.watch
+        verdict = ledger.verdict(entry.number) if is_watched else None
         if not (entry.pull_request or verdict):
             continue
+        stage = ledger.watch_stage(entry.number)
         run = Run(experiment.store, experiment.name, entry.run)
         if not experiment.is_done(stage) and run.exists():
             values = fields.Fields(tags={"pull_request": entry.pull_request})

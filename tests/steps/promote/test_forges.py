@@ -9,6 +9,7 @@ import pytest
 from enginesweep import tracking
 from enginesweep.core.config.git import Git
 from enginesweep.core.errors import BadInput, Unavailable
+from enginesweep.core.records.decisions import Freeze
 from enginesweep.core.records.run import now
 from enginesweep.host import settings, three_way_merge
 from enginesweep.host.forges import forge_of
@@ -19,11 +20,12 @@ from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.follow_up import follow_up, news
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.publish import task as publish_task
+from enginesweep.store.ledger import set_freeze
 from enginesweep.store.objects import Store
 from standins.forges import TOKEN, Forge
 from support import decided_runs
 from support.decided_runs import PATH, VALUES
-from support.nightly_sweep import ledger
+from support.nightly_sweep import approve, ledger
 
 both = pytest.mark.parametrize("forge", ["github", "gitlab"], indirect=True)
 SPEEDS = {"a": 20, "b": 10}
@@ -98,6 +100,21 @@ def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):
     forge.is_down, forge.faults = False, [("POST", 502, {}, True)]
     assert (follow_up(ledger()), follow_up(ledger()), len(forge.pulls)) == ([], [], 1)
     assert [one.notice.status for one in news(ledger())] == ["awaiting_approval"]
+
+
+def test_a_freeze_closes_the_request(project, forge):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    set_freeze(Store(), Freeze(frozen=True))
+    assert (follow_up(ledger()), forge.pulls[0]["state"]) == ([], "closed")
+    assert "frozen" in decided_runs.night(project, SPEEDS, forge.promote).reason
+    assert len(forge.pulls) == 1
+
+
+def test_settings_that_the_branch_has_already_need_no_request(project, forge):
+    forge.write(PATH, VALUES.replace("tag: a", "tag: b"))
+    assert "No file" in decided_runs.night(project, SPEEDS, forge.promote).reason
+    assert (ledger().champion(), approve().decision, forge.pulls) == (None, "promoted", [])
+    assert ledger().champion().trial.label == "tag=b"
 
 
 class Killed(BaseException):

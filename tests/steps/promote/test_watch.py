@@ -1,6 +1,8 @@
 """The watch, on a real Prometheus whose past the test writes."""
 
 import itertools
+import socket
+import sys
 import time
 from datetime import timedelta
 
@@ -171,8 +173,9 @@ def test_a_hand_edit_is_not_lost_to_the_watch(promoted, later):
 def test_a_rollback_that_is_killed_is_finished_once(promoted, later, monkeypatch):
     config = promoted({"slower": 2})
     later(minutes=12)
+    monkeypatch.setattr(socket, "gethostname", lambda: "the-restarted-worker")
     with monkeypatch.context() as patch:
-        patch.setattr(transaction, "_go_back", lambda *_: exit())
+        patch.setattr(transaction, "_go_back", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             follow_up(ledger())
     assert (follow_up(ledger()), config.read_text(), len(ledger().entries())) == ([], VALUES, 2)

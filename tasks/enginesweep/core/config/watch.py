@@ -34,7 +34,7 @@ class Watch(PrometheusAccess):
     """How long production is observed."""
     delay_minutes: Annotated[Number, Field(ge=0, le=7 * 24 * 60)] | None = None
     """The time for the rollout and the warm-up, which is left out. Default: `minutes` / 6."""
-    tolerance: Annotated[Amount, Field(le=10)] = 0.15
+    tolerance: Annotated[Amount, Field(le=10)] = 0.2
     """The fraction by which a latency may grow at like load."""
     metrics: WatchedMetrics = WatchedMetrics()
 

@@ -55,7 +55,7 @@ def _paths(target: Target) -> list[Path]:
     """The engine's config first. `path` is the repository, or that config."""
     is_file = target.path.suffix == ".pbtxt"
     own = target.path if is_file else target.path / _settings(target).name / _CONFIG
-    others = (own.parents[1] / name / _CONFIG for name in _COMPANIONS)
+    others = (own.parent.parent / name / _CONFIG for name in _COMPANIONS)
     return [own, *(path for path in others if path != own and target.has(path))]
 
 

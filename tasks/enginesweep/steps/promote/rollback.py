@@ -69,7 +69,9 @@ def roll_back(
             for one in written
         ]
         if not force:
-            _require_unedited(ledger, plan, undone, files)
+            # A watch takes the files' content as proof, since a restart may rename its worker.
+            is_here = only is not None and [f.before for f in files] == [w.after for w in written]
+            _require_unedited(ledger, plan, undone, files, is_here=is_here)
         entry = _restoring(ledger, champions, number, files, why, force=force)
         return entry, transaction.commit_rollback(ledger, plan, entry)
 
@@ -164,9 +166,9 @@ def _in_todays_home(plan: Plan, change: FileChange) -> FileChange:
 
 
 def _require_unedited(
-    ledger: Ledger, plan: Plan, undone: Promotion, files: list[FileChange]
+    ledger: Ledger, plan: Plan, undone: Promotion, files: list[FileChange], *, is_here: bool
 ) -> None:
-    if undone.files and undone.host != socket.gethostname():
+    if undone.files and undone.host != socket.gethostname() and not is_here:
         raise PromotionError(
             f"The promotion wrote {undone.files[0].path} on {undone.host}. Run the rollback "
             "there, or add --force if this host has the same files."

@@ -26,6 +26,7 @@ from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
 
+_FROZEN = "Promotions are frozen."
 _MAY_REOPEN_FOR = timedelta(days=30)
 _PAUSES_S = (1, 3)
 """Before each further try, which gets past one bad gateway or a lost answer."""
@@ -63,6 +64,12 @@ def follow_in_turn(requests: RequestLog) -> None:
             withdraw(requests, request, "The sweep has a newer pull request.")
         elif head >= request.entry.number:
             withdraw(requests, request, "The champion has changed since this was measured.")
+        elif _is_frozen(requests, request):
+            withdraw(requests, request, _FROZEN)
+
+
+def _is_frozen(requests: RequestLog, request: PullRequest) -> bool:
+    return not request.entry.undoes and freeze_of(requests.store) is not None
 
 
 def withdraw(requests: RequestLog, request: PullRequest, why: str) -> PullRequest:
@@ -109,8 +116,8 @@ def _advance(requests: RequestLog, request: PullRequest) -> PullRequest:
 
 
 def _push(requests: RequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
-    if not request.entry.undoes and freeze_of(requests.store):
-        return withdraw(requests, request, "Promotions are frozen.")
+    if _is_frozen(requests, request):
+        return withdraw(requests, request, _FROZEN)
     forge, repository = forge_of(request.git), Repository(request.git)
     if (head := repository.head(request.branch)) != request.commit:
         steps = list(requests.steps(request.serial))
@@ -174,9 +181,11 @@ def _settle(requests: RequestLog, request: PullRequest, seen: Seen) -> PullReque
 
 def _is_deployed(requests: RequestLog, entry: Promotion) -> bool:
     """Whether the deployed branch has the promotion's settings, or has lost the rollback's."""
-    if all(render.content_now(entry.plan, c) == c.after for c in entry.files if entry.plan):
+    assert entry.plan
+    if all(render.content_now(entry.plan, change) == change.after for change in entry.files):
         return True
-    run = Run(requests.store, requests.sweep, entry.run)
+    if not (run := Run(requests.store, requests.sweep, entry.run)).exists():
+        return False
     with contextlib.suppress(PromotionError):
         has_it = all(c.before == c.after for c in render.changes(run, entry.trial))
         return has_it != bool(entry.undoes)
