@@ -12,6 +12,7 @@ import enginesweep
 from enginesweep.core.records import decisions
 from enginesweep.core.records import reuse as history
 from enginesweep.core.records import run as records
+from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.host import settings
 from enginesweep.steps.publish.ngc_upload import Delivery
 from enginesweep.store import releases
@@ -51,6 +52,8 @@ KINDS = {
 }
 CACHES = {records.Mirror}
 """They lie outside the store, and one that cannot be read is fetched again."""
+UNRELEASED = {decisions.WatchVerdict, PullRequest}
+"""No archive has them yet. The next one must."""
 
 
 @pytest.fixture(params=stored.ARCHIVES, ids=lambda archive: archive.name)
@@ -99,7 +102,7 @@ def test_the_fixtures_have_the_current_version_and_every_kind_of_record(tmp_path
     for archive in stored.ARCHIVES:
         stored.unpack(archive, tmp_path)
     ours = {k for k in records.Record.__subclasses__() if k.__module__.startswith("enginesweep.")}
-    assert ours - {kind for _, kind in stored_records()} == CACHES
+    assert ours - {kind for _, kind in stored_records()} == CACHES | UNRELEASED
 
 
 @pytest.mark.slow

@@ -240,8 +240,10 @@ def page_of(dag_id: str, run_id: str) -> str | None:
 
 
 def _conclude(reference: Reference) -> Notice:
+    from enginesweep.airflow import notifiers
     from enginesweep.steps.publish import ngc_upload
     from enginesweep.steps.publish import task as publish_task
+    from enginesweep.store.ledger import Ledger
 
     notice = Notice("broken", reference["sweep"], "A task broke off.", reference["run"])
     try:
@@ -252,9 +254,11 @@ def _conclude(reference: Reference) -> Notice:
                 notice = replace(
                     notice, status=status_of(outcome), decision=outcome.decision, reason=why
                 )
+                notice = replace(notice, pull_request=outcome.pull_request)
             if errors := [stop.reason for stop in run.stops() if stop.kind == "error"]:
                 notice = replace(notice, status="broken", reason=f"{errors[0]} {notice.reason}")
             publish_task.publish(run)
+            notifiers.send_news(Ledger(run.store, run.sweep), get_current_context())
             ngc_upload.deliver(run)
     except Exception as error:
         if not (is_last_try() or isinstance(error, AirflowFailException)):

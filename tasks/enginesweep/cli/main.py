@@ -173,6 +173,17 @@ def repair(
 
 
 @_production()
+def follow(
+    name: Annotated[str | None, typer.Argument(help="A sweep's name. Default: all.")] = None,
+    json: Json = False,
+) -> None:
+    """Notice merged and closed pull requests, and roll back what a watch finds worse."""
+    from enginesweep.cli import production
+
+    raise typer.Exit(production.follow(name, as_json=json))
+
+
+@_production()
 def unhold(name: Sweep) -> None:
     """Let candidates that were rolled back win again."""
     from enginesweep.cli import production

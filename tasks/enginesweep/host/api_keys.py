@@ -40,6 +40,8 @@ def hide_all(sweep: Sweep) -> None:
     users: list[Space | Server] = [*sweep.spaces, *sweep.promote.servers]
     for variable in filter(None, (one.api_key_env for one in users)):
         _value(variable)
+    for section in (sweep.promote.git, sweep.promote.watch):
+        secrets.credential(section.token_env if section else None)
 
 
 def refusal(status: int, *, was_sent: bool) -> str:

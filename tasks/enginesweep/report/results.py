@@ -109,6 +109,7 @@ def as_json(results: Results) -> dict[str, Any]:
         "commit": plan.model.commit,
         "run": plan.run,
         **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
+        "pull_request": outcome.pull_request,
         "warnings": results.warnings,
         "report": results.report,
         "picks": shortlist_report.as_json(results.run.all_trials(), plan.sweep),
@@ -195,7 +196,9 @@ def show_outcome(outcome: Outcome, console: Console) -> None:
 def _next_steps(results: Results) -> list[tuple[str, str]]:
     plan, outcome, steps = results.plan, results.outcome, []
     winner, trials = results.run.trial(outcome.winner or 0), results.run.all_trials()
-    if outcome.decision == "proposed":
+    if outcome.pull_request and outcome.decision == "proposed":
+        steps.append(("Review the pull request", outcome.pull_request))
+    elif outcome.decision == "proposed":
         what = "Mend the cause, then apply the proposal" if outcome.error else "Apply the proposal"
         steps.append((what, f"enginesweep promote {plan.sweep.name}"))
     if outcome.decision in ("promoted", "kept"):

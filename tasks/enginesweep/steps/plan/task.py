@@ -29,7 +29,7 @@ from enginesweep.steps.plan import (
 from enginesweep.steps.plan.check_promotion import check_promotion
 from enginesweep.steps.plan.check_servers import check_servers
 from enginesweep.steps.plan.request import Request
-from enginesweep.steps.publish import ngc_upload
+from enginesweep.steps.publish import ngc_upload, pull_requests
 from enginesweep.steps.server_configs import snapshot
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -188,6 +188,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
     """Returns the run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
+        pull_requests.notice(Ledger(store, run.sweep))
         plan = make_plan(request, run_id, Ledger(store, run.sweep), need_model=True)
         with request.blaming():
             plan = check_promotion(plan)
