@@ -88,6 +88,8 @@ x-worker: &worker
     ENGINESWEEP_PRIVATE_HOME: "1"
     # From .env, if they are there.
     HF_TOKEN:
+    FORGE_TOKEN:
+    PROMETHEUS_TOKEN:
     HF_ENDPOINT:
     NGC_CLI_API_KEY:
     NGC_CLI_ORG:

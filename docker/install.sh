@@ -5,7 +5,7 @@ set -eu
 cd /opt/enginesweep
 
 apt-get update
-apt-get install --yes --no-install-recommends ca-certificates curl
+apt-get install --yes --no-install-recommends ca-certificates curl git
 rm -rf /var/lib/apt/lists/*
 
 # optimum-neuron's image has uv and no pip. The others have pip.
