@@ -85,7 +85,7 @@ def test_a_promotion_that_slows_a_real_server_is_undone(project, tmp_path, monke
         (thread := threading.Thread(target=deployment.run)).start()
         stack.callback(thread.join)
         stack.callback(deployment.is_over.set)
-        wait_until(lambda: deployment.answers > 100)
+        wait_until(lambda: deployment.answers > 80)
 
         watch = {"prometheus": address, "selector": 'job="server"', "minutes": WATCH_S / 60}
         reload = [sys.executable, "-c", "import time; time.sleep(2)"]

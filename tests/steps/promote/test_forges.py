@@ -94,6 +94,7 @@ def test_paging_forks_and_rate_limits(forge, monkeypatch):
 
 def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):
     forge.is_down = True
+    assert not decided_runs.night(project, {"a": 5, "b": 10}, forge.promote).failed
     outcome = decided_runs.night(project, SPEEDS, forge.promote)
     assert (outcome.failed, outcome.pull_request) == (True, None)
     assert "503" in follow_up(ledger())[0]

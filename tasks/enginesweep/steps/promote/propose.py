@@ -40,14 +40,13 @@ def put_up(requests: RequestLog, entry: Promotion, text: str) -> PullRequest:
         is_same_kind = (old.git, old.entry.undoes) == (git, entry.undoes)
         is_touched = is_same_kind and pull_requests.foreign_head(requests, old)
         is_same = _written(old.entry) == _written(entry)
-        if is_same_kind and (is_same or (is_touched and _is_same_engine(old.entry, entry))):
-            # A new commit would cost the request its approvals, or a person their work.
-            kept = entry.model_copy(update={"files": old.entry.files})
-            own = {"parent": old.parent, "commit": old.commit, "entry": kept}
-            content |= own if old.state == "open" else {}
-            old = pull_requests.advance(requests, requests.add(old, state="pushing", **content))
-        elif is_same_kind and not is_touched:
-            old = pull_requests.advance(requests, requests.add(old, state="pushing", **content))
+        stays = is_same or (is_touched and _is_same_engine(old.entry, entry))
+        if is_same_kind and (stays or not is_touched):
+            update = dict(content)
+            if stays and old.state == "open":  # A new commit would cost it its approvals.
+                kept = entry.model_copy(update={"files": old.entry.files})
+                update |= {"parent": old.parent, "commit": old.commit, "entry": kept}
+            old = pull_requests.advance(requests, requests.add(old, state="pushing", **update))
         else:
             kept_note = " Its branch stays, because it has a person's commit." * bool(is_touched)
             old = pull_requests.withdraw(requests, old, f"It gives way to: {title}.{kept_note}")
@@ -149,8 +148,8 @@ def _act(requests: RequestLog, run: Run, outcome: Outcome) -> Outcome:
     if ledger.head() != plan.ledger_head or ended_after(run):
         why = "The champion has changed or a newer run has ended, so no pull request follows."
         return _saying(outcome, why)
-    Repository(plan.sweep.promote.git).fetch()
-    winner = run.trial(outcome.winner or 0) if outcome.decision == "proposed" else None
+    if winner := run.trial(outcome.winner or 0) if outcome.decision == "proposed" else None:
+        Repository(plan.sweep.promote.git).fetch()
     changes = render.changes(run, winner) if winner else []
     outcome = _showing(outcome, changes)
     if waits := _revert_waits(requests):

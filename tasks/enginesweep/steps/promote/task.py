@@ -96,12 +96,14 @@ def _act_on_forge(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
         raise PromotionError(_UNCONFIRMED)
     try:
         outcome = propose.after_run(run, outcome)
-        ledger = Ledger(run.store, run.sweep)
-        is_kept = outcome.decision == "kept" and ledger.head() == run.plan.ledger_head
-        return _noting(outcome, *_stale_configs(run)) if is_kept and run.plan.champion else outcome
     except EnginesweepError as error:
         why = f"{redact(str(error))} 'enginesweep follow {run.sweep}' and its DAG try again."
         return outcome.model_copy(update={"error": why, "forge_failed": True})
+    is_current = Ledger(run.store, run.sweep).head() == run.plan.ledger_head
+    if outcome.decision == "kept" and run.plan.champion and is_current:
+        with contextlib.suppress(PromotionError):  # Keeping needs no forge.
+            return _noting(outcome, *_stale_configs(run))
+    return outcome
 
 
 def _live_trial(run: Run) -> Trial | None:
