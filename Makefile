@@ -1,6 +1,6 @@
 PYTHON ?= python3
 TASKS ?= ../shared/landscapes/tasks.json
-MOONCAKE ?= ../shared/traces/mooncake-conversation-3000.jsonl
+TRACES ?= ../shared/traces
 WORKERS ?= 2
 BIN := .venv/bin
 PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
@@ -80,6 +80,7 @@ benchmarks: install
 	$(BIN)/python benchmarks/store_reads.py
 	$(BIN)/python benchmarks/rejections.py
 	$(BIN)/python benchmarks/capacity.py
+	$(BIN)/python benchmarks/watch.py $(TRACES) --seed 1
 
 # NVIDIA's AIPerf takes 900 MB and has pins of its own, so it gets its own environment.
 .venv/aiperf/bin/aiperf: | .venv/.installed
@@ -90,7 +91,7 @@ benchmark-load-generator: install .venv/aiperf/bin/aiperf
 	$(BIN)/python benchmarks/load_generator.py --aiperf .venv/aiperf/bin/aiperf
 
 benchmark-traces: install .venv/aiperf/bin/aiperf
-	$(BIN)/python benchmarks/traces.py --aiperf .venv/aiperf/bin/aiperf --mooncake $(MOONCAKE)
+	$(BIN)/python benchmarks/traces.py --aiperf .venv/aiperf/bin/aiperf --mooncake $(TRACES)/mooncake-conversation-3000.jsonl
 
 benchmark-search: install
 	$(BIN)/python benchmarks/search.py --tasks $(TASKS)

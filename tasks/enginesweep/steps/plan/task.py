@@ -31,7 +31,7 @@ from enginesweep.steps.plan import (
 from enginesweep.steps.plan.check_promotion import check_promotion
 from enginesweep.steps.plan.check_servers import check_servers
 from enginesweep.steps.plan.request import Request
-from enginesweep.steps.publish import ngc_upload
+from enginesweep.steps.publish import ngc_upload, pull_requests
 from enginesweep.steps.server_configs import snapshot
 from enginesweep.steps.traffic import task as traffic_task
 from enginesweep.store import prompts
@@ -223,7 +223,8 @@ def start(store: Store, request: Request, run_id: str) -> Run:
     """Returns the run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
-        plan, logs = _plan_and_requests(request, run_id, Ledger(store, run.sweep), need_model=True)
+        pull_requests.notice(ledger := Ledger(store, run.sweep))
+        plan, logs = _plan_and_requests(request, run_id, ledger, need_model=True)
         with request.blaming():
             plan = check_promotion(plan)
         # Copied, so that every worker has them and an edit cannot change the run halfway.
