@@ -156,10 +156,15 @@ def main() -> None:
         print(f"| {name} | {true} | {near:.0%} | {errors} | {few:.0%} | {usual_s:.0f} |")
         return near
 
-    for queue in QUEUES:
+    for number, queue in enumerate(QUEUES):
         true = queue.capacity()
-        everything += (runs := [trial(queue, true, seed) for seed in seeds])
+        everything += (runs := [trial(queue, true, seed + 100_000 * number) for seed in seeds])
         show(queue.name, f"{true:.3g}/s", runs)
+    is_lucky = [seed % 4 == 3 for seed in seeds] * len(QUEUES)
+    for name, wanted in (("Runs with no lucky level", False), ("Runs with one", True)):
+        show(
+            name, "", [run for run, has in zip(everything, is_lucky, strict=True) if has == wanted]
+        )
     sys.exit(0 if show("All", "", everything) >= 0.9 else 1)
 
 

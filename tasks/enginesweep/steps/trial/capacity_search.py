@@ -20,14 +20,15 @@ from enginesweep.core.config.workload import (
 from enginesweep.core.records.run import Measurement
 
 MOST_LEVELS = 12
-_AIM, _NEAR = 0.975, 0.95
+_AIM, _NEAR = 0.98, 0.96
 """Shares of the estimated capacity: where a level is put, and from where one is good enough."""
-_CLOSE, _IN_SIGHT = 1.08, 1.25
+_CLOSE, _IN_SIGHT = 1.07, 1.25
 """Factors from the level that scores to a miss. A close one ends the search whatever the estimate,
 and no estimate ends it without one in sight."""
 _TELLING = (0.4, 6)
 """Further from its limit, a latency says little of where that is reached."""
 _USUAL_SLOPE = 2.5
+_BESIDE = 0.995
 _SPARE = 0.33
 _AT_LIMIT = 0.7
 _SHORT_REQUESTS = 96
@@ -44,8 +45,10 @@ def _rate(level: Measurement) -> float:
 
 def _bound(miss: Measurement) -> float:
     """Returns the rate that a miss shows to be too much. A backlog shows what the server can do."""
-    served = miss.metrics.get("requests_per_s") if miss.is_overloaded else None
-    return min(_rate(miss), served or math.inf)
+    if not miss.is_overloaded or not (served := miss.metrics.get("requests_per_s")):
+        return _rate(miss)
+    first_batch = min(0.25, served * _service_s(miss) / miss.requests)  # It began without a wait.
+    return min(_rate(miss), served * (1 - first_batch * (served < 0.9 * _rate(miss))))
 
 
 def _service_s(level: Measurement) -> float:
@@ -111,21 +114,26 @@ def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
         return None if second * _CLOSE >= MAX_RATE else _up(held, goal, estimate)
     if not held and _is_hopeless(miss, goal):
         return None
-    bound = _bound(miss)
+    # The first level is short, so its miss is less sure.
+    bound = _bound(miss) * (_CLOSE if miss is measured[0] and len(measured) > 1 else 1)
     if estimate is None and not miss.is_overloaded:
-        estimate = math.sqrt(top * bound) or bound / 2
+        estimate = (
+            max(math.sqrt(top * bound), bound * _NEAR * (bound < top * _IN_SIGHT)) or bound / 2
+        )
     elif estimate is None:
         # The more requests run at once, the nearer to all that it can do a queue begins to form.
         spare = _SPARE / math.sqrt(max(1, bound * _service_s(miss)))
         has_room = capacity.pressure(miss, goal) > 1 and top < _NEAR * (1 - spare) * bound
         estimate = bound * (1 - spare * has_room)
-    estimate = min(max(estimate, second), bound)
+    # The heaviest level that held is believed until a lighter one misses.
+    estimate = min(max(estimate, top if top < bound else second), bound)
     is_near = second >= _NEAR * estimate and capacity.pressure(held[-1], goal) > _AT_LIMIT
     if bound <= second * (_IN_SIGHT if is_near else _CLOSE):
         return None
     if top >= _NEAR * estimate and bound > top * _IN_SIGHT:
         return min(math.sqrt(top * bound), top * (_IN_SIGHT - 0.05))
-    return float(max(_AIM * estimate, second**0.7 * bound**0.3, bound / 4))
+    witness = top * _BESIDE if top < bound <= top * _BESIDE * _CLOSE else 0
+    return witness or float(max(_AIM * estimate, second**0.7 * bound**0.3, bound / 4))
 
 
 def level_at(rate: float, workload: Workload, goal: Goal, measured: Sequence[Measurement]) -> Level:
