@@ -34,10 +34,11 @@ class TraceDescription:
 def _sentences(trace: TraceDescription) -> list[str]:
     whole = trace.traffic.whole
     peak = whole.peak_requests_per_s / whole.requests_per_s
+    at_once = f" Up to {(most := trace.most_at_one_time):,} come at one time."
     return [
-        f"Bursts: its peak has {peak:.1f} times the mean rate, its busiest second "
-        f"{trace.busiest_second_requests:,} requests, and up to {trace.most_at_one_time:,} come "
-        f"at one time. Its gaps vary {figure(trace.gap_variation)} times as much as Poisson's.",
+        f"Bursts: its peak has {peak:.1f} times the mean rate, and its busiest second "
+        f"{trace.busiest_second_requests:,} requests.{at_once if most > 1 else ''} Its gaps vary "
+        f"{figure(trace.gap_variation)} times as much as Poisson's.",
         f"Conversations: {trace.conversation_share:.0%} of the window's requests are turns of one.",
     ]
 
