@@ -2,7 +2,7 @@
 
 import itertools
 import subprocess
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +12,7 @@ from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.core.records.decisions import Freeze
 from enginesweep.core.records.run import now
 from enginesweep.host import settings, three_way_merge
-from enginesweep.host.forges import forge_of
+from enginesweep.host.forges import forge_of, interface
 from enginesweep.host.forges.interface import Forge as Client
 from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording
@@ -75,21 +75,30 @@ def test_a_request_is_opened_closed_and_squashed(project, forge, monkeypatch):
 @both
 def test_paging_forks_and_rate_limits(forge, monkeypatch):
     client, waits = forge_of(Git(**forge.promote["git"])), []
-    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr(interface, "time", SimpleNamespace(sleep=waits.append, time=lambda: 1000))
     for repo in (1, 2, 2, 2):
         forge.add("x", repo=repo)
-    spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3000)}
+    spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "4000"}
     forge.faults = [
         ("GET", 429, {"Retry-After": "7"}, False),
         ("GET", 403, {"Retry-After": "9"}, False),
+        ("GET", 429, {"RateLimit-Reset": "1030"}, False),
     ]
     assert client.find("x", now()).number == 1
-    assert [wait for wait in waits if wait > 1] == [7, 9]
+    assert waits == [7, 9, 30]
     forge.faults = [("GET", 403, spent, False), ("GET", 403, {}, False)]
     with pytest.raises(Unavailable, match="rate limit"):
         client.get(1)
     with pytest.raises(BadInput, match=r"Not now, \*\*\*.*FORGE_LOGIN may write"):
         client.get(1)
+
+
+def test_a_rate_limit_that_lasts_is_not_pressed(project, forge, monkeypatch):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.faults, waits = [("GET", 429, {}, False)] * 3, []
+    monkeypatch.setattr(interface, "time", SimpleNamespace(sleep=waits.append))
+    assert "lasts for 120 s" in follow_up(ledger())[0]
+    assert (waits, len(forge.faults)) == ([60], 1)
 
 
 def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):

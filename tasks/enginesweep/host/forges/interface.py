@@ -27,6 +27,10 @@ _LONGEST_WAIT_S = 65
 _CLOCK_SKEW = timedelta(days=1)
 
 
+class RateLimited(Unavailable):
+    """Asking again before the limit has ended can get the token banned."""
+
+
 @dataclass(frozen=True)
 class Seen:
     """A pull request as the forge has it."""
@@ -106,7 +110,7 @@ class Forge(ABC):
 
     def _send(self, method: str, route: str, **content: Any) -> httpx.Response:
         url = self._address() + route
-        for tries_left in reversed(range(_TRIES)):
+        for tried in range(_TRIES):
             try:
                 with http.client(_TIMEOUT_S) as client:
                     reply = client.request(
@@ -115,10 +119,10 @@ class Forge(ABC):
             except httpx.HTTPError as error:
                 why = secrets.redact(str(error)) or type(error).__name__
                 raise Unavailable(f"{url} does not answer: {why}") from None
-            if (wait_s := _rate_limit_s(reply)) is None:
+            if (wait_s := _rate_limit_s(reply, tried)) is None:
                 break
-            if wait_s > _LONGEST_WAIT_S or not tries_left:
-                raise Unavailable(f"The rate limit of {url} lasts for {wait_s:.0f} s more.")
+            if wait_s > _LONGEST_WAIT_S or tried == _TRIES - 1:
+                raise RateLimited(f"The rate limit of {url} lasts for {wait_s:.0f} s more.")
             log.info("Waiting %.0f s for the rate limit of %s", wait_s, url)
             time.sleep(wait_s)
         if reply.is_success:
@@ -134,7 +138,7 @@ class Forge(ABC):
         )
 
 
-def _rate_limit_s(reply: httpx.Response) -> float | None:
+def _rate_limit_s(reply: httpx.Response, tried: int) -> float | None:
     """How long to wait, if the request was refused for coming too soon."""
     headers, status = reply.headers, reply.status_code
     is_spent = headers.get("x-ratelimit-remaining") == "0"
@@ -144,7 +148,7 @@ def _rate_limit_s(reply: httpx.Response) -> float | None:
     if (after := headers.get("retry-after", "")).isdecimal():
         return float(after)
     reset = headers.get("x-ratelimit-reset" if is_spent else "ratelimit-reset", "")
-    return max(1, float(reset) - time.time()) if reset.isdecimal() else 60
+    return max(1, float(reset) - time.time()) if reset.isdecimal() else 60 << tried
 
 
 def time_of(said: str | None) -> datetime | None:

@@ -15,7 +15,7 @@ from enginesweep.core.records.decisions import Promotion, Refusal, Settlement
 from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.core.records.run import now
 from enginesweep.host.forges import forge_of
-from enginesweep.host.forges.interface import Seen
+from enginesweep.host.forges.interface import RateLimited, Seen
 from enginesweep.host.git import PushRefused, Repository
 from enginesweep.report import pull_request as wording
 from enginesweep.steps.publish import task as publish_task
@@ -94,6 +94,8 @@ def advance(requests: RequestLog, request: PullRequest) -> PullRequest:
     for pause_s in _PAUSES_S if request.is_active else ():
         try:
             return _advance(requests, request)
+        except RateLimited:
+            raise
         except Unavailable as error:
             log.debug("Trying again: %s", error)
             time.sleep(pause_s)
