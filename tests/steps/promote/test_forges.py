@@ -183,6 +183,8 @@ def test_a_kill_after_any_write_doubles_nothing(project, forge, monkeypatch, tmp
     ("git", "server", "message"),
     [
         ({"url": "git@example.com:team/deploy.git"}, {}, "needs an HTTPS address"),
+        ({"url": "https://127.0.0.1:team/ml/deploy.git"}, {}, "needs an HTTPS address"),
+        ({"api": "https://a..b/api/v3"}, {}, "needs an HTTPS address"),
         ({"url": "https://me:secret123@example.com/a/b"}, {}, "needs the address alone"),
         ({"forge": None}, {}, "needs 'forge'"),
         ({"branch": "--force"}, {}, "allows no branch"),

@@ -38,8 +38,12 @@ class Git(Section):
     def _plain_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", url):
+        try:
+            parts = urlsplit(url)
+            has_host = bool(parts.hostname and parts.hostname.encode("idna")) and parts.port != 0
+        except ValueError:  # As for https://host:team/deploy.git, which is half an SSH address.
+            has_host = False
+        if not (has_host and url.isprintable() and re.fullmatch(r"(?i:https?)://\S+", url)):
             raise ValueError("needs an HTTPS address, such as https://github.com/team/deploy.git.")
         if parts.username is not None or parts.query or parts.fragment:
             raise ValueError(
