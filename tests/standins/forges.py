@@ -125,7 +125,9 @@ class Forge(ThreadingHTTPServer):
             or len(given.get("title", "")) > 255
         ):
             return 400, {"message": f"cannot {method} {sorted(given)}"}, {}
-        if number and method != "POST" and number <= len(self.pulls):
+        if number and self.pulls[number - 1]["state"] == "deleted":
+            return 404, {"message": "Not Found"}, {}
+        if number and method != "POST":
             pull = self.pulls[number - 1]
             pull |= {
                 "title": given.get("title", pull["title"]),
@@ -151,7 +153,8 @@ class Forge(ThreadingHTTPServer):
         assert given["state"] == "all"
         assert int(given["per_page"]) <= 100
         branch = given.get("source_branch") or given["head"].split("team:")[1]
-        found, page = [p for p in self.pulls[::-1] if p["branch"] == branch], int(given["page"])
+        found = [p for p in self.pulls[::-1] if p["branch"] == branch and p["state"] != "deleted"]
+        page = int(given["page"])
         link = {"Link": f'<{self.site}/next>; rel="next"'} if found[2 * page :] else {}
         return 200, [self.shown(p, is_listed=True) for p in found[2 * page - 2 : 2 * page]], link
 

@@ -112,6 +112,33 @@ def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):
     assert [one.notice.status for one in news(ledger())] == ["awaiting_approval"]
 
 
+@pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
+def test_a_deleted_request_is_a_rejection(project, forge):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.faults = [("GET", 404, {}, False)] * 2  # The token has lost its rights.
+    assert ("404" in follow_up(ledger())[0], news(ledger())) == (True, [])
+    forge.pulls[0]["state"] = "deleted"
+    assert "It was rejected" in decided_runs.night(project, SPEEDS, forge.promote).reason
+    assert approve().pull_request.endswith("/2")
+
+
+def test_an_open_request_does_not_block_a_new_token_or_repository(
+    project, forge, monkeypatch, tmp_path
+):
+    first = decided_runs.night(project, SPEEDS, forge.promote).pull_request
+    monkeypatch.delenv("FORGE_LOGIN")
+    monkeypatch.setenv("NEW_LOGIN", TOKEN)
+    forge.promote["git"]["token_env"] = "NEW_LOGIN"
+    assert decided_runs.night(project, SPEEDS, forge.promote).pull_request == first
+
+    forge.faults = [("GET", 301, {}, False)] * 9
+    with Forge("github", tmp_path / "moved", {PATH: VALUES}) as moved:
+        forge.promote["git"]["url"] = moved.url
+        assert decided_runs.night(project, SPEEDS, forge.promote).pull_request.startswith(
+            moved.site
+        )
+
+
 def test_a_freeze_closes_the_request(project, forge):
     decided_runs.night(project, SPEEDS, forge.promote)
     set_freeze(Store(), Freeze(frozen=True))

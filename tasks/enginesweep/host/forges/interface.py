@@ -31,6 +31,10 @@ class RateLimited(Unavailable):
     """Asking again before the limit has ended can get the token banned."""
 
 
+class NotFound(BadInput):
+    """A forge says the same of what is gone and of what the token may not see."""
+
+
 @dataclass(frozen=True)
 class Seen:
     """A pull request as the forge has it."""
@@ -132,7 +136,7 @@ class Forge(ABC):
         # A conflict passes: the next look finds the request that exists, or that was just merged.
         if status >= 500 or status in (408, 409, 412) or "already exists" in said:
             raise Unavailable(answer)
-        raise BadInput(
+        raise (NotFound if status == 404 else BadInput)(
             f"{answer}. Check 'git.url' and 'git.forge', and that the token in "
             f"{self.git.token_env} may write pull requests."
         )

@@ -125,8 +125,10 @@ def _saying(outcome: Outcome, why: str) -> Outcome:
 
 def after_run(run: Run, outcome: Outcome) -> Outcome:
     """Opens, updates or closes the sweep's request as the run's decision asks."""
-    requests = RequestLog(run.store, run.sweep)
+    git, requests = run.plan.sweep.promote.git, RequestLog(run.store, run.sweep)
+    assert git
     with requests.turn():
+        pull_requests.move_to(requests, git)
         pull_requests.follow_in_turn(requests)
         outcome = _act(requests, run, outcome)
         run.store.create(run.key(_DONE), Record())

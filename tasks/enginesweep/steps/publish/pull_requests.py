@@ -10,12 +10,13 @@ import logging
 import time
 from datetime import timedelta
 
-from enginesweep.core.errors import EnginesweepError, PromotionError, Unavailable
+from enginesweep.core.config.git import Git
+from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError, Unavailable
 from enginesweep.core.records.decisions import Promotion, Refusal, Settlement
 from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.core.records.run import now
 from enginesweep.host.forges import forge_of
-from enginesweep.host.forges.interface import RateLimited, Seen
+from enginesweep.host.forges.interface import NotFound, RateLimited, Seen
 from enginesweep.host.git import PushRefused, Repository
 from enginesweep.report import pull_request as wording
 from enginesweep.steps.publish import task as publish_task
@@ -68,6 +69,21 @@ def follow_in_turn(requests: RequestLog) -> None:
             withdraw(requests, request, _FROZEN)
 
 
+def move_to(requests: RequestLog, git: Git) -> None:
+    """Keeps an open request from blocking the sweep once `git` has been edited. Needs the turn."""
+    if (request := requests.active()) is None or request.git == git:
+        return
+    if (request.git.url, request.git.branch) == (git.url, git.branch):
+        requests.add(request, git=git)
+        return
+    try:
+        advance(requests, request)
+    except BadInput as error:
+        why = f"{request.name} is out of reach since 'git' has changed. Close it yourself. {error}"
+        log.warning("%s", why)
+        requests.add(next(requests.steps(request.serial)), state="withdrawn", ending=why)
+
+
 def _is_frozen(requests: RequestLog, request: PullRequest) -> bool:
     return not request.entry.undoes and freeze_of(requests.store) is not None
 
@@ -106,7 +122,15 @@ def advance(requests: RequestLog, request: PullRequest) -> PullRequest:
 def _advance(requests: RequestLog, request: PullRequest) -> PullRequest:
     forge = forge_of(request.git)
     if request.number:
-        seen: Seen | None = forge.get(request.number)
+        try:
+            seen: Seen | None = forge.get(request.number)
+        except NotFound:
+            if not request.is_active or forge.find(request.branch, request.begun_at):
+                raise
+            # The token can list the requests, and ours is not among them.
+            state = "withdrawn" if request.state == "closing" else "rejected"
+            ending = f"{request.url} was deleted."
+            return requests.add(_shown(requests, request), state=state, ending=ending, number=None)
     elif seen := forge.find(request.branch, request.begun_at):
         request = requests.add(request, number=seen.number, url=seen.url)
     if seen is None or seen.state == "open":
@@ -115,6 +139,11 @@ def _advance(requests: RequestLog, request: PullRequest) -> PullRequest:
         if request.state == "pushing":
             return _push(requests, request, seen)
     return _settle(requests, request, seen) if seen else request
+
+
+def _shown(requests: RequestLog, request: PullRequest) -> PullRequest:
+    """The last step that reached the forge."""
+    return next((s for s in requests.steps(request.serial) if s.state == "open"), request)
 
 
 def _push(requests: RequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
@@ -148,7 +177,7 @@ def _push(requests: RequestLog, request: PullRequest, seen: Seen | None) -> Pull
 
 def _close(requests: RequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
     if seen:
-        shown = next((s for s in requests.steps(request.serial) if s.state == "open"), request)
+        shown = _shown(requests, request)
         text = wording.as_closed(shown.text, request.ending)
         seen = forge_of(request.git).edit(seen.number, shown.title, text, close=True)
         if seen.state == "merged":
@@ -174,7 +203,7 @@ def _settle(requests: RequestLog, request: PullRequest, seen: Seen) -> PullReque
     if not request.is_active:
         return request
     # What was rejected is what the reviewer saw, and not an update that never reached the forge.
-    shown = next((s for s in requests.steps(request.serial) if s.state == "open"), request)
+    shown = _shown(requests, request)
     if not shown.entry.undoes:
         run = Run(requests.store, requests.sweep, shown.entry.run)
         requests.store.create(run.key("refusal.json"), Refusal(by=by))
