@@ -8,6 +8,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from enginesweep.airflow.discovery import all_sweeps, dag_id, find_sweeps
 from enginesweep.airflow.tasks import open_store, step
+from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.notification import Notice
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
@@ -46,8 +47,11 @@ def prune() -> None:
 
     with step():
         for ledger in all_ledgers(store := open_store()):
-            pull_requests.notice(ledger)  # A merge changes which engines are needed.
-            notifiers.send_news(ledger, get_current_context())
+            try:
+                pull_requests.notice(ledger)  # A merge changes which engines are needed.
+                notifiers.send_news(ledger, get_current_context())
+            except (EnginesweepError, OSError) as error:  # A full disk needs the prune most.
+                log.warning("Cannot follow up on %s: %s", ledger.sweep, redact(str(error)))
         done = prune_store(store, settings.quota_bytes())
     log.info("%s", done.summary)
     if done.is_over_quota:

@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -23,6 +24,7 @@ from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import set_freeze
 from enginesweep.store.objects import Store
 from standins.forges import TOKEN, Forge
+from standins.webhook import Webhook
 from support import decided_runs
 from support.decided_runs import PATH, VALUES
 from support.nightly_sweep import approve, ledger
@@ -152,6 +154,36 @@ def test_settings_that_the_branch_has_already_need_no_request(project, forge):
     assert "No file" in decided_runs.night(project, SPEEDS, forge.promote).reason
     assert (ledger().champion(), approve().decision, forge.pulls) == (None, "promoted", [])
     assert ledger().champion().trial.label == "tag=b"
+
+
+HOUSEKEEPING = """
+from unittest import mock
+from enginesweep import tracking
+from enginesweep.airflow import service_tasks
+from enginesweep.core.errors import Unavailable
+from enginesweep.store.objects import Store
+service_tasks.get_current_context, tracking.catch_up = dict, lambda *_: None
+with mock.patch("enginesweep.airflow.notifiers.send", return_value=False):
+    service_tasks.prune.function()
+with mock.patch.object(Store, "create", side_effect=Unavailable("No space left on device")):
+    service_tasks.prune.function()
+service_tasks.prune.function()
+"""
+
+
+@pytest.mark.slow
+def test_housekeeping_notices_a_merge_and_prunes_a_full_disk(project, forge, monkeypatch, tmp_path):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.squash(forge.pulls[0])
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    with Webhook() as webhook:
+        monkeypatch.setenv("ENGINESWEEP_WEBHOOK_URL", webhook.url)
+        child = project.spawn(sys.executable, "-c", HOUSEKEEPING)
+        _, errors = child.communicate(timeout=300)
+        webhook.shutdown()
+    assert child.returncode == 0, errors
+    assert [entry.trial.label for entry in ledger().committed()] == ["tag=b"]
+    assert [notice["status"] for notice in webhook.received] == ["promoted"]
 
 
 class Killed(BaseException):
