@@ -1,5 +1,6 @@
 """Reads production's load, latency and errors from Prometheus, slice by slice."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ _FAILED_IN_HTTP = (
     '{__name__=~"sglang[:_]http_responses_total",status_code=~"5..",endpoint=~"/v1/.*|/generate"}',
 )
 _REPLICA = "job, instance, pod"
+_MOST_POINTS = 2000
 
 _Values = dict[int, float]
 """By the slice's position."""
@@ -56,6 +58,26 @@ def has_series(watch: Watch) -> bool:
     """Tells whether Prometheus has a latency of this deployment now."""
     query = " or ".join(f"count({series})" for series in _counts(watch))
     return bool(Prometheus(watch.prometheus, watch.token_env).instant(query))
+
+
+def last_served_s(watch: Watch, since_s: float, until_s: float, step_s: int) -> float:
+    """Returns when a server process that ran at `since_s` last served a request.
+
+    Its counters end with it, or fall back. Those under `metrics` may be a gateway's, which do not.
+    """
+    last_s, step_s = since_s, max(step_s, math.ceil((until_s - since_s) / _MOST_POINTS))
+    if until_s > since_s and not any(getattr(watch.metrics, one) for one in LATENCY_SIGNALS):
+        query = " or ".join(_counts(watch))
+        for one in Prometheus(watch.prometheus, watch.token_env).over(
+            query, since_s, until_s, step_s
+        ):
+            points = one.points if one.points[0][0] < since_s + step_s / 2 else []
+            for (_, old), (at_s, new) in itertools.pairwise(points):
+                if new < old:
+                    break
+                if new > old:
+                    last_s = max(last_s, at_s)
+    return last_s
 
 
 def nothing_found(watch: Watch) -> str:

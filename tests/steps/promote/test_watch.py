@@ -73,7 +73,7 @@ def promoted(project, address, monkeypatch):
     (config := project.folder / PATH).parent.mkdir()
     config.write_text(VALUES)
 
-    def promoted(after, *, prefix="vllm:", pods=1, keys=None, promote=None, then=lambda: None):
+    def promoted(after, *, prefix="vllm:", pods=1, keys=None, promote=None, then=bool, late_s=0):
         name, random = f"chat{next(_names)}", np.random.default_rng(0)
         own = {"prometheus": address, "selector": f'model_name="{name}"', "minutes": MINUTES}
         own = {"mode": "apply", "watch": own | (keys or {})} | (promote or {})
@@ -81,9 +81,11 @@ def promoted(project, address, monkeypatch):
         decided_runs.night(project, {"a": 20, "b": 10}, own, goal=goal, workload=workload)
         then()
         at_s, labels = time.time(), {"model_name": name, "job": name}
-        series = scraped(labels | {"instance": "old"}, at_s - 1800, at_s, random, prefix=prefix)
+        old = labels | {"instance": "pod0" if late_s else "old"}  # It may restart in its place.
+        series = scraped(old, at_s - 1800, at_s + late_s, random, prefix=prefix)
+        at_s += late_s
         for pod in range(pods):
-            new = labels | {"instance": f"new{pod}"}
+            new = labels | {"instance": f"pod{pod}"}
             series += scraped(new, at_s + 1, at_s + 800, random, prefix=prefix, **after)
         write_past(address, series)
         return config
@@ -149,11 +151,29 @@ def test_what_prometheus_shows_decides(promoted, later, after, how, result, word
 
 
 @pytest.mark.usefixtures("_no_mlflow")
-def test_an_outage_is_sat_out_for_a_day(promoted, later):
+def test_a_late_rollout_is_waited_for(promoted, later):
+    config = promoted({"slower": 1.3}, late_s=900)
+    later(minutes=12)
+    assert (follow_up(ledger()), ledger().verdict(1)) == ([], None)
+    later(minutes=28)
+    assert (follow_up(ledger()), ledger().verdict(1).result) == ([], "worse")
+    assert config.read_text() == VALUES
+
+
+@pytest.mark.usefixtures("_no_mlflow")
+def test_a_change_that_is_never_deployed_gets_no_verdict(promoted, later, monkeypatch):
+    promoted({}, pods=0, late_s=900)
+    monkeypatch.setattr(watch, "_ROLLOUT_LASTS", timedelta(minutes=10))
+    later(minutes=14)
+    assert (follow_up(ledger()), "is deployed" in ledger().verdict(1).reason) == ([], True)
+
+
+@pytest.mark.usefixtures("_no_mlflow")
+def test_an_outage_is_sat_out_but_not_forever(promoted, later):
     promoted({}, keys={"prometheus": f"http://127.0.0.1:{free_port()}"})
     later(hours=2)
     assert ("does not answer" in follow_up(ledger())[0], ledger().verdict(1)) == (True, None)
-    later(hours=25)
+    later(hours=49)
     assert (follow_up(ledger()), ledger().verdict(1).result) == ([], "no_verdict")
 
 

@@ -65,8 +65,8 @@ def watch_of(ledger: Ledger, entry: Promotion) -> WatchState | None:
     if verdict := ledger.verdict(entry.number):
         return WatchState(verdict.result, ledger.watch_summary(entry.number) or "", verdict.figures)
     reason = (
-        f"Production is watched until {times[1]:%Y-%m-%d %H:%M} UTC. The DAG follow_up or "
-        f"'enginesweep follow {ledger.sweep}' gives the verdict."
+        f"Production is watched until {times[1]:%Y-%m-%d %H:%M} UTC, or longer after a late "
+        f"rollout. The DAG follow_up or 'enginesweep follow {ledger.sweep}' gives the verdict."
     )
     return WatchState("watching", reason, {})
 

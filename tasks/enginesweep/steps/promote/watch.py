@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 
 _WINDOWS_BEFORE = 24
 """So that a watch of an hour finds the same hour of the day before."""
+_REPLACED = "the champion changed before its end"
 _OUTAGE_LASTS = timedelta(hours=24)
+_ROLLOUT_LASTS = timedelta(hours=24)
 _ACTS_WITHIN = timedelta(days=3)
 """After that the team has lived with the champion, and a rollback would be a surprise."""
 
@@ -43,12 +45,28 @@ def _step_s(watch: Watch) -> int:
 
 
 def window(ledger: Ledger, entry: Promotion) -> tuple[datetime, datetime] | None:
-    """Returns the time that is watched, if the promotion has a watch."""
+    """Returns the time that is watched if the rollout is on time, or None without a watch."""
     if (watch := _settings(entry)) is None:
         return None
     settled = None if entry.pull_request else ledger.settlement(entry.number)
     start = (settled or entry).created_at + timedelta(seconds=watch.delay_s)
     return start, start + timedelta(minutes=watch.minutes)
+
+
+def _waits_for_rollout(entry: Promotion) -> bool:
+    """Whether something other than the promotion takes its change to the servers."""
+    assert entry.plan
+    servers = () if entry.pull_request else entry.plan.sweep.promote.servers
+    return not (entry.endpoints or any(server.reload or server.check for server in servers))
+
+
+def _lateness(entry: Promotion, watch: Watch, start: datetime) -> timedelta:
+    """Returns by how much the watch is put off, because servers from before the change served."""
+    if not _waits_for_rollout(entry):
+        return timedelta()
+    since_s, until = entry.created_at.timestamp(), min(now(), start + 2 * _ROLLOUT_LASTS)
+    last_s = production_metrics.last_served_s(watch, since_s, until.timestamp(), _step_s(watch))
+    return timedelta(seconds=last_s - since_s if last_s > start.timestamp() else 0)
 
 
 def _foreseen(run: Run, winner: Trial) -> dict[str, float]:
@@ -103,11 +121,20 @@ def _verdict(ledger: Ledger, entry: Promotion) -> WatchVerdict | None:
         return None
     later = list(itertools.takewhile(lambda e: e.number > entry.number, ledger.committed()))
     if later and later[-1].created_at < times[1]:
-        return _no_verdict("the champion changed before its end")
+        return _no_verdict(_REPLACED)
     try:
+        late = _lateness(entry, watch, times[0])
+        times = times[0] + late, times[1] + late
+        if later and later[-1].created_at < times[1]:
+            return _no_verdict(_REPLACED)
+        if late > _ROLLOUT_LASTS + timedelta(seconds=watch.delay_s):
+            return _no_verdict(
+                "a server from before the change still served a day later. Check that the change "
+                "is deployed, and that 'selector' matches no other deployment"
+            )
         return _judge(ledger, entry, watch, *times)
     except (BadInput, Unavailable) as error:
-        if now() < times[1] + _OUTAGE_LASTS:
+        if now() < times[1] + _OUTAGE_LASTS + _ROLLOUT_LASTS * _waits_for_rollout(entry):
             raise
         return _no_verdict(f"Prometheus could not be asked: {redact(str(error)).rstrip('.')}")
 
