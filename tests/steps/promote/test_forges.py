@@ -19,13 +19,14 @@ from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.follow_up import follow_up, news
+from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import set_freeze
 from enginesweep.store.objects import Store
 from standins.forges import TOKEN, Forge
 from standins.webhook import Webhook
-from support import decided_runs
+from support import decided_runs, llama
 from support.decided_runs import PATH, VALUES
 from support.nightly_sweep import approve, ledger
 
@@ -154,6 +155,25 @@ def test_settings_that_the_branch_has_already_need_no_request(project, forge):
     assert "No file" in decided_runs.night(project, SPEEDS, forge.promote).reason
     assert (ledger().champion(), approve().decision, forge.pulls) == (None, "promoted", [])
     assert ledger().champion().trial.label == "tag=b"
+
+
+@pytest.mark.slow
+@pytest.mark.llama
+def test_a_request_that_names_an_engine_is_merged_and_reverted(project, forge, tmp_path):
+    llama.write_checkpoint(model := tmp_path / "llama")
+    forge.write("prod/models.ini", before := "[other]\nmodel = /other.gguf\n")
+    server = {"kind": "llama-server", "path": "prod/models.ini", "engines": "engines"}
+    space = {"backend": "llama-cpp", "options": {"threads": 1}}
+    promote = forge.promote | {"servers": [server]}
+    outcome = project.write(space, model=str(model), promote=promote).sweep().outcome()
+    assert outcome.pull_request, outcome
+    forge.squash(forge.pulls[0])
+    (engine,) = (project.folder / "engines").rglob("*.gguf")
+    assert (follow_up(ledger()), str(engine) in forge.read("prod/models.ini")) == ([], True)
+    roll_back(ledger())
+    forge.squash(forge.pulls[1])
+    assert (follow_up(ledger()), forge.read("prod/models.ini")) == ([], before)
+    assert (ledger().champion(), len(ledger().holds())) == (None, 1)
 
 
 HOUSEKEEPING = """
