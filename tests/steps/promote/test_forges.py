@@ -2,7 +2,8 @@
 
 import itertools
 import subprocess
-import time
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,18 +13,20 @@ from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.core.records.decisions import Freeze
 from enginesweep.core.records.run import now
 from enginesweep.host import settings, three_way_merge
-from enginesweep.host.forges import forge_of
+from enginesweep.host.forges import forge_of, interface
 from enginesweep.host.forges.interface import Forge as Client
 from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.follow_up import follow_up, news
+from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import set_freeze
 from enginesweep.store.objects import Store
 from standins.forges import TOKEN, Forge
-from support import decided_runs
+from standins.webhook import Webhook
+from support import decided_runs, llama
 from support.decided_runs import PATH, VALUES
 from support.nightly_sweep import approve, ledger
 
@@ -75,21 +78,30 @@ def test_a_request_is_opened_closed_and_squashed(project, forge, monkeypatch):
 @both
 def test_paging_forks_and_rate_limits(forge, monkeypatch):
     client, waits = forge_of(Git(**forge.promote["git"])), []
-    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr(interface, "time", SimpleNamespace(sleep=waits.append, time=lambda: 1000))
     for repo in (1, 2, 2, 2):
         forge.add("x", repo=repo)
-    spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3000)}
+    spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "4000"}
     forge.faults = [
         ("GET", 429, {"Retry-After": "7"}, False),
         ("GET", 403, {"Retry-After": "9"}, False),
+        ("GET", 429, {"RateLimit-Reset": "1030"}, False),
     ]
     assert client.find("x", now()).number == 1
-    assert [wait for wait in waits if wait > 1] == [7, 9]
+    assert waits == [7, 9, 30]
     forge.faults = [("GET", 403, spent, False), ("GET", 403, {}, False)]
     with pytest.raises(Unavailable, match="rate limit"):
         client.get(1)
     with pytest.raises(BadInput, match=r"Not now, \*\*\*.*FORGE_LOGIN may write"):
         client.get(1)
+
+
+def test_a_rate_limit_that_lasts_is_not_pressed(project, forge, monkeypatch):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.faults, waits = [("GET", 429, {}, False)] * 3, []
+    monkeypatch.setattr(interface, "time", SimpleNamespace(sleep=waits.append))
+    assert "lasts for 120 s" in follow_up(ledger())[0]
+    assert (waits, len(forge.faults)) == ([60], 1)
 
 
 def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):
@@ -101,6 +113,33 @@ def test_an_outage_and_a_lost_answer_lose_nothing(project, forge):
     forge.is_down, forge.faults = False, [("POST", 502, {}, True)]
     assert (follow_up(ledger()), follow_up(ledger()), len(forge.pulls)) == ([], [], 1)
     assert [one.notice.status for one in news(ledger())] == ["awaiting_approval"]
+
+
+@pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
+def test_a_deleted_request_is_a_rejection(project, forge):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.faults = [("GET", 404, {}, False)] * 2  # The token has lost its rights.
+    assert ("404" in follow_up(ledger())[0], news(ledger())) == (True, [])
+    forge.pulls[0]["state"] = "deleted"
+    assert "It was rejected" in decided_runs.night(project, SPEEDS, forge.promote).reason
+    assert approve().pull_request.endswith("/2")
+
+
+def test_an_open_request_does_not_block_a_new_token_or_repository(
+    project, forge, monkeypatch, tmp_path
+):
+    first = decided_runs.night(project, SPEEDS, forge.promote).pull_request
+    monkeypatch.delenv("FORGE_LOGIN")
+    monkeypatch.setenv("NEW_LOGIN", TOKEN)
+    forge.promote["git"]["token_env"] = "NEW_LOGIN"
+    assert decided_runs.night(project, SPEEDS, forge.promote).pull_request == first
+
+    forge.faults = [("GET", 301, {}, False)] * 9
+    with Forge("github", tmp_path / "moved", {PATH: VALUES}) as moved:
+        forge.promote["git"]["url"] = moved.url
+        assert decided_runs.night(project, SPEEDS, forge.promote).pull_request.startswith(
+            moved.site
+        )
 
 
 def test_a_freeze_closes_the_request(project, forge):
@@ -116,6 +155,55 @@ def test_settings_that_the_branch_has_already_need_no_request(project, forge):
     assert "No file" in decided_runs.night(project, SPEEDS, forge.promote).reason
     assert (ledger().champion(), approve().decision, forge.pulls) == (None, "promoted", [])
     assert ledger().champion().trial.label == "tag=b"
+
+
+@pytest.mark.slow
+@pytest.mark.llama
+def test_a_request_that_names_an_engine_is_merged_and_reverted(project, forge, tmp_path):
+    llama.write_checkpoint(model := tmp_path / "llama")
+    forge.write("prod/models.ini", before := "[other]\nmodel = /other.gguf\n")
+    server = {"kind": "llama-server", "path": "prod/models.ini", "engines": "engines"}
+    space = {"backend": "llama-cpp", "options": {"threads": 1}}
+    promote = forge.promote | {"servers": [server]}
+    outcome = project.write(space, model=str(model), promote=promote).sweep().outcome()
+    assert outcome.pull_request, outcome
+    forge.squash(forge.pulls[0])
+    (engine,) = (project.folder / "engines").rglob("*.gguf")
+    assert (follow_up(ledger()), str(engine) in forge.read("prod/models.ini")) == ([], True)
+    roll_back(ledger())
+    forge.squash(forge.pulls[1])
+    assert (follow_up(ledger()), forge.read("prod/models.ini")) == ([], before)
+    assert (ledger().champion(), len(ledger().holds())) == (None, 1)
+
+
+HOUSEKEEPING = """
+from unittest import mock
+from enginesweep import tracking
+from enginesweep.airflow import service_tasks
+from enginesweep.core.errors import Unavailable
+from enginesweep.store.objects import Store
+service_tasks.get_current_context, tracking.catch_up = dict, lambda *_: None
+with mock.patch("enginesweep.airflow.notifiers.send", return_value=False):
+    service_tasks.prune.function()
+with mock.patch.object(Store, "create", side_effect=Unavailable("No space left on device")):
+    service_tasks.prune.function()
+service_tasks.prune.function()
+"""
+
+
+@pytest.mark.slow
+def test_housekeeping_notices_a_merge_and_prunes_a_full_disk(project, forge, monkeypatch, tmp_path):
+    decided_runs.night(project, SPEEDS, forge.promote)
+    forge.squash(forge.pulls[0])
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    with Webhook() as webhook:
+        monkeypatch.setenv("ENGINESWEEP_WEBHOOK_URL", webhook.url)
+        child = project.spawn(sys.executable, "-c", HOUSEKEEPING)
+        _, errors = child.communicate(timeout=300)
+        webhook.shutdown()
+    assert child.returncode == 0, errors
+    assert [entry.trial.label for entry in ledger().committed()] == ["tag=b"]
+    assert [notice["status"] for notice in webhook.received] == ["promoted"]
 
 
 class Killed(BaseException):
@@ -174,6 +262,8 @@ def test_a_kill_after_any_write_doubles_nothing(project, forge, monkeypatch, tmp
     ("git", "server", "message"),
     [
         ({"url": "git@example.com:team/deploy.git"}, {}, "needs an HTTPS address"),
+        ({"url": "https://127.0.0.1:team/ml/deploy.git"}, {}, "needs an HTTPS address"),
+        ({"api": "https://a..b/api/v3"}, {}, "needs an HTTPS address"),
         ({"url": "https://me:secret123@example.com/a/b"}, {}, "needs the address alone"),
         ({"forge": None}, {}, "needs 'forge'"),
         ({"branch": "--force"}, {}, "allows no branch"),
