@@ -22,6 +22,7 @@ from enginesweep.steps.promote.follow_up import follow_up, news
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.publish import task as publish_task
+from enginesweep.steps.upkeep.prune import prune_store
 from enginesweep.store.ledger import set_freeze
 from enginesweep.store.objects import Store
 from standins.forges import TOKEN, Forge
@@ -167,6 +168,8 @@ def test_a_request_that_names_an_engine_is_merged_and_reverted(project, forge, t
     promote = forge.promote | {"servers": [server]}
     outcome = project.write(space, model=str(model), promote=promote).sweep().outcome()
     assert outcome.pull_request, outcome
+    (spared,) = (one for one in prune_store(Store(), 0).kept if one.kept_because)
+    assert spared.kept_because == "in a pull request of chat"
     forge.squash(forge.pulls[0])
     (engine,) = (project.folder / "engines").rglob("*.gguf")
     assert (follow_up(ledger()), str(engine) in forge.read("prod/models.ini")) == ([], True)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from enginesweep.core.prompt import whole_text_of
 from enginesweep.formats.traces import files, times
 from enginesweep.formats.traces.entries import MAX_TOKENS, Entry, EntryReader
 from enginesweep.formats.traces.files import BadRow, Batch
+
+T = TypeVar("T", np.int32, np.float64)
 
 UNKNOWN = -1
 _FIRST_ROWS = 200
@@ -47,6 +50,10 @@ class Table:
     @property
     def has_text(self) -> bool:
         return bool(self.reader.paths.keys() & {"prompt", "messages", "turns"})
+
+    def kept(self, column: NDArray[T]) -> NDArray[T]:
+        """Returns a copy of one of its columns, without the rows that are left out."""
+        return column[~np.isnan(self.time_s)]
 
     def leave_out(self, rows: NDArray[np.bool_], why: str) -> None:
         if count := int(np.count_nonzero(rows & ~np.isnan(self.time_s))):

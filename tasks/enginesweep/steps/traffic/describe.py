@@ -44,7 +44,7 @@ def describe(path: Path, workload: Workload) -> TraceDescription:
         conversation_share=turns / len(log.requests),
         stretches_s=[(start_s, end_s) for start_s, end_s in trace.stretches],
         rates=(edges.tolist(), rates.tolist()),
-        input_tokens=_lengths(trace.kept(trace.table.input_tokens)),
-        output_tokens=_lengths(trace.kept(trace.table.output_tokens)),
+        input_tokens=_lengths(trace.table.kept(trace.table.input_tokens)),
+        output_tokens=_lengths(trace.table.kept(trace.table.output_tokens)),
         warnings=warnings,
     )

@@ -24,7 +24,7 @@ MOST_REQUESTS = 100_000
 _AUTO_REQUESTS = (200, 1000)
 """The fewest and the most in a window that is replayed at several speeds to find the highest."""
 _FEWEST_REQUESTS = 20
-_MOST_COMPARED = 100_000
+_MOST_COMPARED = 50_000
 _MOST_BLOCKS = 2_000_000
 """Prefixes are compared among so many requests and blocks around the peak."""
 _TRIES = 4
@@ -76,6 +76,8 @@ class Trace:
     table: Table
     workload: Workload
     context: Context
+    lengths: list[TokenCounts]
+    """Of the prompts, and of the replies."""
 
     @classmethod
     def read(cls, path: Path, workload: Workload, context: Context) -> "Trace":
@@ -98,12 +100,14 @@ class Trace:
             why = " ".join(requests.left_out(path, table.left_out, sum(table.left_out.values())))
             raise BadInput(f"{why} Too few remain to replay.")
         table.time_s -= np.nanmin(table.time_s)
-        return cls(table, workload, context)
+        # Before the times are copied, so that the two copies are not in memory together.
+        lengths = [token_counts(table.kept(c)) for c in (table.input_tokens, table.output_tokens)]
+        return cls(table, workload, context, lengths)
 
     @functools.cached_property
     def times_s(self) -> Floats:
         """Of the requests that are replayed, rising."""
-        times_s = self.table.time_s[~np.isnan(self.table.time_s)]
+        times_s = self.table.kept(self.table.time_s)
         times_s.sort()
         return times_s
 
@@ -112,20 +116,11 @@ class Trace:
         """With a usual gap after the last request, so that it can be replayed twice in a row."""
         return float(self.times_s[-1]) * len(self.times_s) / (len(self.times_s) - 1)
 
-    def kept(self, column: NDArray[np.int32]) -> NDArray[np.int32]:
-        return column[~np.isnan(self.table.time_s)]
-
     def rows_in(self, stretches: Sequence[Stretch]) -> NDArray[np.int64]:
         """Returns the rows within these in the order of time, and else in that of the file."""
         time_s = self.table.time_s
         rows = np.concatenate([np.flatnonzero((time_s >= a) & (time_s < b)) for a, b in stretches])
         return rows[np.argsort(time_s[rows], kind="stable")]
-
-    @functools.cached_property
-    def _lengths(self) -> list[TokenCounts]:
-        return [
-            token_counts(self.kept(c)) for c in (self.table.input_tokens, self.table.output_tokens)
-        ]
 
     @functools.cached_property
     def window_span_s(self) -> float:
@@ -139,12 +134,12 @@ class Trace:
             counts = (_FEWEST_REQUESTS, len(times_s))
         least_s, most_s = (window.shortest_span_s(times_s, count) for count in counts)
         # Many requests may have one time. A window has at least the pause after such a burst.
-        gaps_s = np.diff(np.unique(times_s[: 10 * _MOST_COMPARED]))
+        gaps_s = np.diff(np.unique(times_s[: 2 * _MOST_COMPARED]))
         return max(min(span_s, most_s), least_s, float(np.median(gaps_s)) if len(gaps_s) else 1)
 
     @functools.cached_property
     def compared(self) -> _Compared:
-        lengths, table, stretch = self._lengths, self.table, Stretch(0, np.inf)
+        lengths, table, stretch = self.lengths, self.table, Stretch(0, np.inf)
         block_tokens = 512 if "hash_ids" in table.reader.paths else prefixes.TEXT_BLOCK_BYTES / 4
         is_plain = not table.has_text and "hash_ids" not in table.reader.paths
         most = min(_MOST_COMPARED, int(_MOST_BLOCKS * block_tokens / lengths[0].mean))
@@ -163,7 +158,7 @@ class Trace:
 
     @functools.cached_property
     def whole(self) -> TrafficSummary:
-        return summary(self.times_s, self.span_s, self._lengths, self.compared.share)
+        return summary(self.times_s, self.span_s, self.lengths, self.compared.share)
 
     def primed(self, rows: NDArray[np.int64]) -> tuple[dict[int, int], float]:
         """Returns for each row the one outside the window that first had its prefix, and the share
@@ -188,7 +183,7 @@ class Trace:
         """The parts of the trace that are replayed, one right after the other."""
         if self.window_span_s >= self.span_s:
             return [Stretch(0, self.span_s)]
-        table, known, lengths = self.table, self.compared, self._lengths
+        table, known, lengths = self.table, self.compared, self.lengths
         share = aim = known.share or 0
         among = window.choice(
             window.Columns(table.time_s, table.input_tokens, table.output_tokens),

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 BUSY_S = 60
 _OTHER_STRETCHES = 8
 _MOST_COMPARED = 4096
-_CHUNK = 1 << 19
+_CHUNK = 1 << 17
 _ROUNDS = 3
 
 

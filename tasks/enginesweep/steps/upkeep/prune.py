@@ -17,6 +17,7 @@ from enginesweep.store import claims, engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.listing import Entry
 from enginesweep.store.objects import Store
+from enginesweep.store.pull_requests import RequestLog
 from enginesweep.store.runs import Run, newest_first, sweep_names
 
 KEEP_ROLLBACKS = 3
@@ -66,6 +67,8 @@ def _needed_by(store: Store, sweep: str, keep_rollbacks: int) -> Iterator[tuple[
         yield entry.trial, f"for a rollback of {sweep}" if depth else f"live in {sweep}"
     if unsettled := ledger.unsettled():
         yield unsettled.trial, f"being promoted in {sweep}"
+    if request := RequestLog(store, sweep).active():
+        yield request.entry.trial, f"in a pull request of {sweep}"
     for run in newest_first(store, sweep):
         outcome = run.outcome()
         if outcome is None and now() - run.plan.created_at < _ABANDONED_AFTER:
