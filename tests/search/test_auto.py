@@ -47,6 +47,7 @@ def planned(model, backend, hardware, goal=None, space=None, **load):
         hardware=[catalogue.hardware_of(sweep.spaces[0])],
         prompt_tokens={"w1": prompt},
         longest_request_tokens=prompt + load["output_tokens"],
+        real_text_workloads=["w1"] if "prompts" in load else [],
         slots={},
     )
     return auto_options.work_out(plan)

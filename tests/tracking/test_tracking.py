@@ -120,7 +120,7 @@ def assert_names(run, **wanted):
         found = {
             name for name in getattr(run.data, kind) if not name.startswith(("mlflow.", "w1/"))
         }
-        assert found - {"tpot", *METRIC_NAMES} == set(names.split()), kind
+        assert found - {"tpot", "server_cache_hit_rate", *METRIC_NAMES} == set(names.split()), kind
         assert not pages.unnamed("mlflow.md", [n for n in names.split() if n[:6] != "limit."])
 
 
