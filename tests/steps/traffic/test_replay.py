@@ -139,10 +139,10 @@ def test_a_turn_waits_for_the_reply_before_it(project, form):
 
 
 def test_turns_that_wait_are_no_backlog_and_rows_without_text_join_the_chats(project):
-    rows = [{"timestamp": 0, "input_length": 40, "output_length": 2}]
+    rows = [{"timestamp": 0, "input_length": 40, "output_length": 1}]
     for turn in range(4):
         when = {"delay": 1} if turn else {"timestamp": 0}
-        rows += [when | {"session_id": n, "output_length": 2} | chat(f"q{turn}") for n in range(4)]
+        rows += [when | {"session_id": n, "output_length": 1} | chat(f"q{turn}") for n in range(4)]
     space = traces.space(project, "--ttft-ms", 700)
     (trial,) = traces.write(project, rows, space, workload={"time_unit": "ms"}).sweep().trials()
     (level,) = trial.measurements

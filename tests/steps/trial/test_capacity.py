@@ -20,7 +20,7 @@ spec = importlib.util.spec_from_file_location("simulated", ROOT / "benchmarks/ca
 spec.loader.exec_module(simulated := importlib.util.module_from_spec(spec))
 
 CAPACITY = {"objective": "capacity", "limits": {"ttft_p95_ms": 150}}
-AUTO = {"concurrency": None, "request_rate": "auto", "output_tokens": 2, "requests": 96}
+AUTO = {"concurrency": None, "request_rate": "auto", "output_tokens": 1, "requests": 96}
 
 
 @pytest.mark.parametrize(("queue", "true"), [(2, 13.1), (6, 29.7)])
@@ -47,14 +47,15 @@ def test_a_limit_that_no_load_meets_ends_the_search_soon():
 
 
 def queues(project, slots, *flags, **keys):
-    """Each slot takes 20 requests a second."""
-    flags = ("--slots={slots}", "--ttft-ms", 48, "--tpot-ms", 1, *flags)
+    """Each slot takes 20 requests a second. Replies have one token: two that a late timer sent
+    together would count as buffered, and so as far slower."""
+    flags = ("--slots={slots}", "--ttft-ms", 49, *flags)
     return traces.space(project, *flags, options={"slots": slots}, **keys)
 
 
 @pytest.mark.timing
 def test_a_trace_gives_each_candidates_capacity_the_replicas_and_the_cause(project):
-    rows = [{"timestamp": 5 * n, "input_length": 20, "output_length": 2} for n in range(60)]
+    rows = [{"timestamp": 5 * n, "input_length": 20, "output_length": 1} for n in range(60)]
     space = queues(project, [2, 4], baseline={"slots": 2}, usd_per_hour=1)
     keys = {"goal": CAPACITY, "workload": {"speed": "auto", "time_unit": "ms"}}
     run = project.run_trials(traces.write(project, rows, space, **keys).start())
@@ -84,13 +85,13 @@ def test_a_full_queue_is_a_miss_and_cost_is_that_at_the_capacity(project):
     run = project.write(space, workload=AUTO, goal={"objective": "cost"}).sweep()
     scored = score_trial(run.trial(1), run.plan.sweep)
     assert any(level.is_overloaded for level in scored.trial.measurements)
-    assert scored.score == pytest.approx(1000 / (2 * 76), rel=0.15)
+    assert scored.score == pytest.approx(1000 / 76, rel=0.15)
 
 
 def test_goodput_counts_the_requests_that_each_met_the_limits(project):
     """One slot, and three at once: the first tokens come after 0.3, 0.6 and 0.9 s."""
     space = traces.space(project, "--slots", 1, "--ttft-ms", 300)
-    rows = [{"timestamp": n, "input_length": 20, "output_length": 2} for n in range(3)]
+    rows = [{"timestamp": n, "input_length": 20, "output_length": 1} for n in range(3)]
     goal = {"limits": {"ttft_min_ms": 1, "ttft_mean_ms": 880}}
     (trial,) = (
         traces.write(project, rows, space, goal=goal, workload={"time_unit": "ms"}).sweep().trials()
