@@ -40,10 +40,9 @@ test: .venv/.group-test .venv/.extras
 test-slow: .venv/.group-test .venv/.extras
 	$(PYTEST_PARALLEL) -m slow $(patsubst %,--ignore tests/e2e/test_%.py,installed deployment images managed_airflow)
 
-# Its tests install Kubernetes, Gitea and Prometheus from conda-forge on first use. One worker runs
-# them, so that they share those servers.
+# Its tests install Kubernetes, Gitea and Prometheus from conda-forge on first use.
 test-services: .venv/.group-test .venv/.extras
-	$(BIN)/pytest --numprocesses 1 -m services
+	$(PYTEST_PARALLEL) -m services
 
 test-install: .venv/.group-test .venv/.extras
 	$(BIN)/pytest tests/e2e/test_installed.py

@@ -16,7 +16,12 @@ def _engine_as_json(stored: StoredEngine) -> dict[str, Any]:
 
 
 def prune(
-    quota: str | None, keep_rollbacks: int | None, *, prompts: bool, dry_run: bool, as_json: bool
+    quota: str | None,
+    keep_rollbacks: int | None,
+    *,
+    dry_run: bool,
+    as_json: bool,
+    prompts: bool = False,
 ) -> int:
     with terminal.command(as_json=as_json, results="removed"), terminal.progress():
         quota_bytes = disk.parse_size(quota, "--quota") if quota else settings.quota_bytes()
