@@ -87,7 +87,11 @@ class Start:
 
     def serve(self, requests: Iterable[Request], users: int, finish: Finish) -> Load:
         """Serves a closed loop wave after wave, and takes a request only once a user is free."""
-        pace, waiting, samples = pace_at(self.known, users), iter(requests), list[Sample]()
+        pace, samples = pace_at(self.known, users), list[Sample]()
+        # The load generator looks one request ahead, for the end of a conversation.
+        waiting = (
+            one for _, g in itertools.groupby(requests, lambda _: object()) for one in list(g)
+        )
         wave = self._send(itertools.islice(waiting, users), pace)
         while wave:
             self.now_s += pace.cycle * self._factor()

@@ -49,6 +49,7 @@ add("--prefix-cache", action="store_true", help="no prefill time for an opening 
 add("--claims-cached", type=int, default=0)
 add("--cold-ms", type=float, default=0, help="a stall for each new prompt length or batch size")
 add("--fault", choices=["503", "event", "cut", "unfinished", "empty", "hang", "die"])
+add("--dies-above", type=int, default=10**9, help="out of memory with more requests open")
 add("--fault-every", type=int, default=1)
 add("--healthy-probes", action="store_true", help="spare the short requests of the start-up")
 add("--exit-at-start", metavar="LAST_WORDS")
@@ -136,7 +137,7 @@ async def answer(request, body, tokens, chat):
     if fault == "hang" or len(tokens) > args.token_budget or (not is_probe and must_hang()):
         record(hanging=True)
         await asyncio.sleep(600)
-    if fault == "die":
+    if fault == "die" or open_requests > args.dies_above:
         print("RuntimeError: CUDA out of memory", flush=True)
         os._exit(1)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

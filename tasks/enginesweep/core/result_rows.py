@@ -43,6 +43,8 @@ class Setup:
     price: Price | None = None
     role: Role | None = None
     """For what is live, or was when its run began."""
+    is_cut_short: bool = False
+    """Whether its trial ended once it could not catch the leader under its own sweep's goal."""
     stopped_normally: bool = False
     """Whether its replies ended by themselves, so that a row's `output_tokens` is only a cap."""
 

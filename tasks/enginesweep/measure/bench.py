@@ -14,10 +14,12 @@ from functools import partial
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.config.workload import Level
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.metrics import Metrics
+from enginesweep.core.records.run import EarlyEnd, Measurement
 from enginesweep.measure import (
     counters,
     doubts,
+    early_end,
     metrics,
     replay,
     reply_length,
@@ -51,6 +53,9 @@ class Bench:
     scrub: Callable[[str], str] = str
     """Takes the user's text out of what the server says."""
 
+    def derive(self, load: Load) -> Metrics:
+        return metrics.derive(load, self.devices, self.usd_per_hour, self.goal.limits)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -70,6 +75,7 @@ def _send(
     text_of_every: int = 1,
     *,
     reads_counters: bool = False,
+    watch: early_end.Watch | None = None,
 ) -> Load:
     uncounted: deque[tuple[Sample, str]] = deque()
     uncounted_chars = 0
@@ -94,6 +100,8 @@ def _send(
                 uncounted_chars -= count_oldest()
         if position % text_of_every:
             sample.pieces.clear()
+        if watch:
+            watch.finish(position, sample)
 
     dialect, load = traffic.dialect, None
     for is_primer, some in itertools.groupby(requests, lambda request: request.is_primer):
@@ -102,7 +110,8 @@ def _send(
             continue
         with ExitStack() as watched:
             said = watched.enter_context(counters.watching(dialect)) if reads_counters else {}
-            load = generate(dialect, some, pace, bench.timeouts, bench.require_alive, finish)
+            needed = watch.while_needed(some) if watch else some  # noqa: B031
+            load = generate(dialect, needed, pace, bench.timeouts, bench.require_alive, finish)
     assert load
     while uncounted:
         count_oldest()
@@ -129,7 +138,9 @@ def _warm_up(bench: Bench, traffic: Traffic, level: Level) -> tuple[Load, int]:
     return _send(bench, traffic, users, traffic.warm_up(level, users)), users
 
 
-def measure(bench: Bench, traffic: Traffic, level: Level) -> Result:
+def measure(
+    bench: Bench, traffic: Traffic, level: Level, may_end: early_end.Rules | None = None
+) -> Result:
     """Measures one level. It starts again with other requests if `ignore_eos` does not work."""
     if traffic.workload.stopping == "normal":
         traffic = reply_length.with_normal_stopping(traffic, "the workload asks for it")
@@ -143,23 +154,29 @@ def measure(bench: Bench, traffic: Traffic, level: Level) -> Result:
     rate = level.request_rate
     pace = users if rate is None else traffic.pace(level)
     if adapted := reply_length.adapted(traffic, warm_up.samples, try_out):
-        return measure(bench, adapted, level)
+        return measure(bench, adapted, level, may_end)
     every = math.ceil(level.requests / reply_text.MOST_REPLIES)
-    load = _send(bench, traffic, pace, traffic.measured(level), every, reads_counters=True)
+    watch = None
+    if may_end and rate is None:
+        watch = early_end.Watch(may_end, bench.goal, users, level.requests, bench.derive)
+    requests = traffic.measured(level)
+    load = _send(bench, traffic, pace, requests, every, reads_counters=True, watch=watch)
     if adapted := reply_length.adapted(traffic, load.samples, try_out):
-        return measure(bench, adapted, level)
+        return measure(bench, adapted, level, may_end)
     load = replace(load, offered_s=level.requests / rate if rate else 0)
     if level.is_auto:
         load = replace(load, sustained_s=steadiness.sustained_s(load.samples, load.offered_s))
     first = load.samples[: max(users, replay.FEWEST_REQUESTS)]
     opening_pace = pace if isinstance(pace, int) else pace[: len(first)]
     again = Replay(traffic, level, first, partial(_send, bench, traffic, opening_pace))
-    return _judge(bench, again, warm_up, load)
+    return _judge(bench, again, warm_up, load, watch.reason if watch else None)
 
 
-def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
+def _judge(
+    bench: Bench, again: Replay, warm_up: Load, load: Load, ended_early: EarlyEnd | None
+) -> Result:
     traffic, level = again.traffic, again.level
-    allows_errors = "error_rate" in bench.goal.limits
+    allows_errors = bench.goal.allows_errors
     shed = None if allows_errors else doubts.about_shedding(load, level)
     against_server = doubts.about_server(load, traffic, allows_errors or bool(shed))
     against_client = doubts.about_client(load)
@@ -183,7 +200,7 @@ def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
         request_rate=rate,
         requests=len(load.samples),
         duration_s=load.duration_s,
-        metrics=metrics.derive(load, bench.devices, bench.usd_per_hour, bench.goal.limits),
+        metrics=bench.derive(load),
         measured_by=MEASURED_BY,
         api=traffic.dialect.form,
         token_source=succeeded[0].token_source if succeeded else None,
@@ -205,6 +222,8 @@ def _judge(bench: Bench, again: Replay, warm_up: Load, load: Load) -> Result:
         is_auto=level.is_auto,
         send_delay_p99_ms=1000 * delays_s[len(delays_s) * 99 // 100] if delays_s else None,
         goodput_limits=bench.goal.limits,
+        ended_early=ended_early,
+        planned_requests=level.requests if ended_early else None,
     )
     rejection = None
     if against_server:

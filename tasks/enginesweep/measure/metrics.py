@@ -39,6 +39,15 @@ def _statistics(name: str, seconds: Sequence[float]) -> Metrics:
     return {f"{name}_{statistic}_ms": float(value) for statistic, value in values.items()}
 
 
+def latencies_s(samples: Sequence[Sample]) -> dict[str, list[float]]:
+    """Returns each latency of the requests that have it."""
+    return {
+        "ttft": [s.first_token_s - s.sent_s for s in samples if s.first_token_s is not None],
+        "tpot": [seconds for seconds in map(tpot_s, samples) if seconds is not None],
+        "e2e": [s.output_end_s - s.sent_s for s in samples if s.output_end_s is not None],
+    }
+
+
 def pause_ms(samples: Sequence[Sample]) -> float | None:
     """Returns the gap that a quarter of the streams reach. One mishap moves the maximum, not it."""
     longest = [sample.longest_gap_ms for sample in samples if sample.longest_gap_ms is not None]
@@ -88,9 +97,7 @@ def derive(
         metrics["output_tokens_per_s"] = rate
         metrics["output_tokens_per_s_per_device"] = rate / devices
         metrics["usd_per_million_tokens"] = usd_per_million_tokens(usd_per_hour, rate)
-    ttft = [s.first_token_s - s.sent_s for s in succeeded if s.first_token_s is not None]
-    e2e = [s.output_end_s - s.sent_s for s in succeeded if s.output_end_s is not None]
-    tpot = [seconds for seconds in map(tpot_s, succeeded) if seconds is not None]
+    for name, seconds in latencies_s(succeeded).items():
+        metrics |= _statistics(name, seconds)
     gaps_s = load.gaps.statistics_s(PERCENTILES)
-    metrics |= {f"itl_{statistic}_ms": 1000 * gap_s for statistic, gap_s in gaps_s.items()}
-    return metrics | _statistics("ttft", ttft) | _statistics("tpot", tpot) | _statistics("e2e", e2e)
+    return metrics | {f"itl_{statistic}_ms": 1000 * gap_s for statistic, gap_s in gaps_s.items()}

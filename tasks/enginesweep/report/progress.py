@@ -17,4 +17,6 @@ def trial_line(plan: Plan, trial: Trial) -> str:
         result = f"{figure(scored.score)} {plan.sweep.goal.metric}"
     else:
         result = f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
+    if trial.cut_short:
+        result = f"{result if scored.score else 'no score'}, cut short: {trial.cut_short}"
     return f"[{trial.number}/{sum(plan.slots.values())}] {trial.label}: {result}"

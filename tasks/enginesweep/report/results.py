@@ -89,7 +89,7 @@ class Results:
 def _trial_as_json(plan: Plan, scored: ScoredTrial, reused_from: str | None) -> dict[str, Any]:
     trial = scored.trial
     own = {"number", "label", "status", "reason", "failure", "engine_reused", "build_s"}
-    own |= {"start_s", "settings", "toolchain", "device", "drift", "rejection"}
+    own |= {"start_s", "settings", "toolchain", "device", "drift", "rejection", "cut_short"}
     left_out: dict[str, Any] = {"metrics": True, "replies": True, "real_text": {"replies"}}
     left_out["goodput_limits"] = True
     return {
@@ -158,7 +158,8 @@ def _table(results: Results) -> Table:
 
     def loads(scored: ScoredTrial) -> str:
         names = (f"{m.workload} {m.level}" if several else m.level for m in scored.levels)
-        return "\n".join(names) or scored.trial.status
+        cut = ["cut short"] if scored.trial.cut_short else []
+        return "\n".join([*names, *cut]) or scored.trial.status
 
     columns = {}
     if several or any(scored.samples > 1 for scored in scored_trials):

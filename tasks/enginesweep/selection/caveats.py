@@ -86,6 +86,16 @@ def _stopping_warnings(ranking: Ranking) -> list[str]:
     return [f"measured with normal stopping, so replies may be shorter than stated: {labels}."]
 
 
+def _cut_short_warnings(ranking: Ranking) -> list[str]:
+    setups = (ranked.row.setup for ranked in ranking.ranked_rows)
+    if not (labels := _listed(setup.label for setup in setups if setup.is_cut_short)):
+        return []
+    return [
+        "cut short once they could not lead under their sweep's own goal, so they may do better "
+        f"under another, or at loads that they lack: {labels}."
+    ]
+
+
 def _range(row: Row, metric: str) -> str:
     low, high = row.spread(metric) or (row.metrics.get(metric) or 0,) * 2
     return f"{low:,.6g} to {high:,.6g}" if low < high else f"{low:,.6g}"
@@ -142,6 +152,7 @@ def warnings_about(rankings: Sequence[Ranking]) -> list[str]:
         _load_warnings,
         tool_warnings,
         _stopping_warnings,
+        _cut_short_warnings,
         _gaps,
         _repeat_warnings,
         _twin_warnings,

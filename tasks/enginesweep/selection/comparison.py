@@ -75,7 +75,8 @@ class Ranking:
         if not ranked.score or not winner or not winner.score or ranked is winner:
             return self.why_not(ranked)
         lead = gain(winner.score, ranked.score, self.goal)
-        return None if lead < 0 else f"against the best, it {falls_behind(lead, self.goal)}"
+        cut = ", and was cut short" if ranked.row.setup.is_cut_short else ""
+        return None if lead < 0 else f"against the best, it {falls_behind(lead, self.goal)}{cut}"
 
 
 @dataclass(frozen=True)

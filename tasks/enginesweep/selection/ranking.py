@@ -92,7 +92,8 @@ def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
     for workload in sweep.workloads:
         own = [m for m in trial.measurements if m.workload == workload.name]
         if not any(map(_is_rankable, capacity.scoring(own, goal))):
-            return ScoredTrial(trial, None, why_not=f"no trusted measurement under {workload.name}")
+            lacking = f"no trusted measurement under {workload.name}"
+            return ScoredTrial(trial, None, why_not=(not own and trial.cut_short) or lacking)
         chosen.append(best_level(own, goal))
     levels = tuple(level for level, _ in chosen)
     worst, excess = max(chosen, key=lambda pair: pair[1])
@@ -102,6 +103,7 @@ def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
         )
         miss = worst.doubts[0] if worst.is_overloaded else describe_miss(worst.metrics, goal)
         why_not = f"{miss} ({worst.workload} at {worst.level})"
+        why_not += ". It was cut short, and a lighter load may do" if trial.cut_short else ""
         return ScoredTrial(trial, None, levels, why_not, excess, known)
     values = [objective(level.metrics, goal) or 0 for level in levels]
     weights = [workload.weight for workload in sweep.workloads]

@@ -61,6 +61,12 @@ def flaw(ours: Sequence[Trial], theirs: Sequence[Trial]) -> str | None:
     for workload in dict.fromkeys(name for name, _ in own):
         prose = tuple(_prose(levels, workload) for levels in (own, other))
         groups[f" ({workload} on real text)"] = prose
+        if all(name != workload for name, _ in pairs):  # In rounds, each has only its best level.
+            sides = (
+                [m for t in s for m in t.measurements if m.workload == workload]
+                for s in (ours, theirs)
+            )
+            groups[f" ({workload})"] = tuple(map(_forced, sides))
     groups = {where: pair for where, pair in groups.items() if all(pair)}
     groups[""] = tuple([r for pair in groups.values() for r in pair[side]] for side in (0, 1))
     broken = (found + where for where, pair in groups.items() if (found := _broken_text(*pair)))

@@ -120,6 +120,7 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         "status": trial.status,
         "reason": trial.reason,
         "why_no_score": score_trial(trial, plan.sweep).why_not,
+        "cut_short": trial.cut_short,
         "failure": trial.failure.kind if trial.failure else None,
         "engine_key": trial.engine_key,
         "stopping": ("normal" if trial.stopped_normally else "forced")

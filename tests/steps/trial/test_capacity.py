@@ -10,7 +10,7 @@ from enginesweep.core.errors import BadInput
 from enginesweep.report import results
 from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.publish import task as publish_task
-from enginesweep.steps.reuse import validity
+from enginesweep.steps.reuse import stored_levels
 from enginesweep.steps.trial import capacity_search
 from enginesweep.tracking import fields
 from support import traces
@@ -76,7 +76,7 @@ def test_a_trace_gives_each_candidates_capacity_the_replicas_and_the_cause(proje
     logged = fields.of_trial(run.plan, run.trial(2)).metrics
     assert logged["server_running_max"] == 4
     assert logged["goodput_requests_per_s"] >= 0.95 * logged["score"]
-    assert validity.levels_needed(run.plan, run.trial(2)) == run.trial(2).measurements
+    assert stored_levels.as_whole(run.plan, run.trial(2), run.plan.sweep.goal) == run.trial(2)
 
 
 @pytest.mark.timing

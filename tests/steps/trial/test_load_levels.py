@@ -7,7 +7,7 @@ import pytest
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.records.run import Measurement
-from enginesweep.steps.trial.load_levels import next_level
+from enginesweep.steps.trial.load_levels import Progress
 
 BY_OPTION = {"concurrency": ["max_num_seqs"]}
 
@@ -23,7 +23,7 @@ def test_levels_rise_until_one_breaks_a_limit(project, full_ladder, expected):
     sweep = project.write(batches(project, [4]), workload=workload, **keys).request().sweep
     figures = {"request_rate": None, "doubts": (), "metrics": {"tpot_p50_ms": 9}}
     measured = [Measurement.model_construct(workload="another", concurrency=1, **figures)]
-    while level := next_level(sweep, sweep.workloads[0], {"max_num_seqs": 4}, measured):
+    while level := Progress(sweep, {"max_num_seqs": 4}, measured).next_level(sweep.workloads[0]):
         figures["metrics"] = {"tpot_p50_ms": level.concurrency}
         own = {"workload": "w1", "concurrency": level.concurrency}
         measured.append(Measurement.model_construct(**own, **figures))

@@ -66,6 +66,11 @@ class Goal(Section):
         return {k: v for k, v in self.limits.items() if k != "usd_per_million_tokens"}
 
     @property
+    def allows_errors(self) -> bool:
+        """Without a limit on them, one failed request or probe rejects a trial."""
+        return "error_rate" in self.limits
+
+    @property
     def samples_needed(self) -> int:
         return max(samples_needed(metric) for metric in self.metrics)
 

@@ -31,4 +31,4 @@ class Search(Section):
     max_second_looks: Annotated[Integer, Field(ge=0)] = 2
     """How many results that are old, or may be one-offs, a run measures again on each queue."""
     full_ladder: bool = False
-    """Measure every load level, also those above one that breaks the limits."""
+    """Measure every load level in full, also those above one that breaks the limits."""

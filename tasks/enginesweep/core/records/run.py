@@ -37,6 +37,9 @@ DoubtKind = Literal[
     "too_short",
 ]
 """Why a level's figures cannot be ranked."""
+EarlyEnd = Literal["missed", "steady", "behind"]
+"""Why a level needed no more requests: it had broken a limit for certain, its figures had settled,
+or they were far below the leader's."""
 RejectionKind = Literal[DoubtKind, "probe_errors", "quality", "evaluator", "settings"]
 PASSING_REJECTIONS: tuple[RejectionKind, ...] = (
     "errors",
@@ -300,6 +303,9 @@ class Measurement(Part):
     """How long after their time the requests of an open loop left."""
     goodput_limits: dict[str, float] = {}
     """The limits by which `goodput_requests_per_s` was counted."""
+    ended_early: EarlyEnd | None = None
+    planned_requests: int | None = None
+    """How many it would have had, if it ended early."""
 
     @property
     def level(self) -> str:
@@ -405,6 +411,8 @@ class Trial(Record):
     settings: Options = {}
     """The options with the backend's defaults filled in: what was really in force."""
     measurements: tuple[Measurement, ...] = ()
+    cut_short: str | None = None
+    """Why it lacks some levels, or has only a rough score. Under another goal it may be better."""
     drift: Drift | None = None
     probe_itl_ms: float | None = None
     """The gap between events in the answers to the gate's short probes: their lower median."""

@@ -63,6 +63,8 @@ def of_run(
         return trial.model_copy(update={"measurements": levels})
 
     trials, repeats = run.all_trials(), [*run.earlier_repeats(), *run.repeats()]
+    if goal != plan.sweep.goal:  # A round has only the levels that decided under the run's own.
+        repeats = [again for again in repeats if not again.cut_short]
     if prices:
         trials, repeats = list(map(repriced, trials)), list(map(repriced, repeats))
     rows, scored_trials = [], {}
@@ -79,6 +81,7 @@ def of_run(
             measured_by=next((m.measured_by for m in trial.measurements), "nothing"),
             devices=pricing.devices_of(trial),
             price=price(trial),
+            is_cut_short=bool(trial.cut_short),
             stopped_normally=trial.stopped_normally,
         )
         scored_trials[setup] = scored

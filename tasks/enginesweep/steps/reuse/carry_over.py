@@ -4,16 +4,27 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.records.reuse import Inheritance, Reused
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.selection import shortlist
 from enginesweep.selection.ranking import ScoredTrial, rank
-from enginesweep.steps.reuse import earlier_trials, second_look, validity
-from enginesweep.steps.reuse.earlier_trials import EarlierTrial
+from enginesweep.steps.reuse import earlier_trials, second_look, stored_levels, validity
+from enginesweep.steps.reuse.earlier_trials import EarlierTrial, is_listed
 from enginesweep.steps.reuse.validity import Worker
 from enginesweep.steps.server_configs import render
+from enginesweep.steps.trial import shortcuts
 from enginesweep.store import engines
 from enginesweep.store.runs import Run
+
+
+def _for_today(plan: Plan, trial: Trial, then: Goal) -> Trial | None:
+    """Returns it with the levels that count today, or None if they are too few."""
+    if trial.status != "ok":
+        return trial
+    return stored_levels.as_whole(plan, trial, then) or stored_levels.as_cut_short(
+        plan, trial, then
+    )
 
 
 def _repeats(
@@ -33,10 +44,7 @@ def _repeats(
                 levels = earlier_trials.renamed(again, old.workloads)
                 update = {"candidate": trial.candidate, "label": trial.label}
                 again = again.model_copy(update=update | {"measurements": levels})
-                if again.status != "ok":
-                    found.append(again)
-                elif needed := validity.levels_needed(plan, again):
-                    found.append(again.model_copy(update={"measurements": needed}))
+                found += filter(None, [_for_today(plan, again, past.plan.sweep.goal)])
     return found
 
 
@@ -66,15 +74,14 @@ def sort_earlier_trials(
     # A build alone is no measurement. If it has a slot to itself, the store is simply asked again.
     all_get_slots = plan.sweep.search.strategy == "grid" and not plan.has_untried
     for key, trials in current.items():
-        trial = trials[0].trial
-        levels = validity.levels_needed(plan, trial) if trial.status == "ok" else trial.measurements
-        if key in picked or levels is None:
+        trial = _for_today(plan, trials[0].trial, trials[0].run.plan.sweep.goal)
+        if key in picked or trial is None:
             continue
         if trial.status == "built" and (all_get_slots or is_gone(run, trial)):
             continue
         alike = [old for old in trials if old.trial.status == trial.status]
         if second_look.is_settled(plan, alike, others_work):
-            valid.append(trial.model_copy(update={"measurements": levels}))
+            valid.append(trial)
         elif trial.status != "ok":
             unsettled.append(trial)
 
@@ -89,6 +96,9 @@ def sort_earlier_trials(
             trial=trial, run=origin.run.id, number=origin.trial.number, repeats=(*repeats,)
         )
         results.append(result)
+    results = _still_behind(
+        run, results, [old for old in found if old.trial.candidate.space != position]
+    )
     leader, reused = next((scored.trial for scored in _contenders(plan, results)), None), []
     for result in results:
         trial = result.trial
@@ -107,6 +117,29 @@ def sort_earlier_trials(
         unsettled=tuple(unsettled),
         warnings=tuple(run.store.damaged.values()),
     )
+
+
+def _still_behind(
+    run: Run, results: list[Reused], elsewhere: Sequence[EarlierTrial]
+) -> list[Reused]:
+    """Leaves out those that were cut short for a leader who is no longer that far ahead.
+
+    The leader may be of another space, whose own worker has yet to say if its result still holds.
+    """
+    plan = run.plan
+    if not any(old.trial.cut_short for old in results):
+        return results
+    trials = [old.trial for old in results]
+    for number, old in enumerate(earlier_trials.newest(elsewhere), 1):
+        counts = validity.has_same_inputs(plan, old) and is_listed(plan, old.trial.candidate)
+        if counts and (trial := _for_today(plan, old.trial, old.run.plan.sweep.goal)):
+            trials.append(trial.model_copy(update={"number": -number}))
+    leader = shortcuts.leader_of(run, trials, [again for old in results for again in old.repeats])
+    return [
+        old
+        for old in results
+        if not old.trial.cut_short or stored_levels.is_still_behind(plan, old.trial, leader)
+    ]
 
 
 def is_gone(run: Run, trial: Trial) -> bool:

@@ -105,6 +105,6 @@ def is_due(
         # One missed limit would count against what is live every night, and start new rounds.
         has_missed = not all(score_trial(again, sweep).score for again in repeats)
         return times == 1 or (trial.candidate == plan.incumbent and has_missed)
-    if score_trial(trial, sweep).score is None:
+    if score_trial(trial, sweep).score is None and not trial.cut_short:
         return sum(score_trial(earlier, sweep).score is None for earlier, _ in alike) == 1
     return len(alike) == 1 and leader is not None and _had_stragglers(trial, leader)

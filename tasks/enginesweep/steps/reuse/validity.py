@@ -1,7 +1,6 @@
 """Whether a trial of today would be built, served, checked and measured as an earlier one was."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
@@ -10,44 +9,15 @@ from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.reuse import PastRun
-from enginesweep.core.records.run import UNKNOWN_VERSION, Measurement, Plan, Toolchain, Trial
+from enginesweep.core.records.run import UNKNOWN_VERSION, Plan, Toolchain, Trial
 from enginesweep.steps import recipes
-from enginesweep.steps.compare import pricing
 from enginesweep.steps.reuse.earlier_trials import EarlierTrial, is_listed
 from enginesweep.steps.reuse.second_look import days_since
-from enginesweep.steps.trial import build, load_levels
+from enginesweep.steps.trial import build
 from enginesweep.store.runs import Run
 
 MAX_DAYS_WITHOUT_VERSION = 7
 """A server can change behind the same command, as a container's `latest` does."""
-
-
-def _allows_errors(plan: Plan) -> bool:
-    """Without a limit on them, one failed request or probe rejects a trial."""
-    return "error_rate" in plan.sweep.goal.limits
-
-
-def levels_needed(plan: Plan, trial: Trial) -> tuple[Measurement, ...] | None:
-    """Returns the measurements that a trial of today needs, or None if it lacks some."""
-    sweep, kept = plan.sweep, list[Measurement]()
-    for workload in sweep.workloads:
-        own = [m for m in trial.measurements if m.workload == workload.name]
-        measured = {(m.concurrency, m.request_rate): m for m in own}
-        first_rate = partial(float, own[0].request_rate or 1 if own else 1)
-        while level := load_levels.next_level(sweep, workload, trial.settings, kept, first_rate):
-            found = measured.get((level.concurrency, level.request_rate))
-            if found is None or found.requests < level.requests or found.is_auto != level.is_auto:
-                return None
-            was_shed = found.is_auto and found.is_overloaded
-            if found.metrics.get("error_rate") and not (_allows_errors(plan) or was_shed):
-                return None
-            if found.goodput_limits != sweep.goal.limits:
-                unknown = found.metrics | {"goodput_requests_per_s": None}
-                found = found.model_copy(update={"metrics": unknown})
-            kept.append(found)
-    hardware = plan.hardware_of(trial.candidate, trial.device)
-    price = pricing.price_of(hardware, pricing.devices_of(trial))
-    return tuple(pricing.repriced(level, price) for level in kept)
 
 
 @dataclass(frozen=True)
@@ -121,17 +91,21 @@ def _same_gate(plan: Plan, old: EarlierTrial, worker: Worker) -> bool:
         return not then.sweep.quality or old.trial.status != "rejected"
     return (
         then.sweep.quality == plan.sweep.quality
-        and _allows_errors(then) == _allows_errors(plan)
+        and then.sweep.goal.allows_errors == plan.sweep.goal.allows_errors
         and (old.space == space or worker.reference(old.space) == worker.reference(space))
     )
+
+
+def has_same_inputs(plan: Plan, old: EarlierTrial) -> bool:
+    """Tells whether it had today's model and requests, whatever its worker was."""
+    is_whole = len(old.workloads) == len(plan.sweep.workloads)
+    return plan.model.commit is not None and _pins(old.run.plan) == _pins(plan) and is_whole
 
 
 def is_still_valid(run: Run, old: EarlierTrial, worker: Worker) -> bool:
     plan, trial = run.plan, old.trial
     return (
-        plan.model.commit is not None
-        and _pins(old.run.plan) == _pins(plan)
-        and len(old.workloads) == len(plan.sweep.workloads)
+        has_same_inputs(plan, old)
         and worker.ran(trial)
         and is_listed(plan, trial.candidate)
         # What was rolled back would lead every night, and keep the runner-up from its turn.

@@ -99,6 +99,17 @@ def _up(held: Sequence[Measurement], goal: Goal, estimate: float | None) -> floa
     return max(rate * (4 if len(held) > 1 and not estimate else 2), one_at_a_time)
 
 
+def at_most(measured: Sequence[Measurement], goal: Goal) -> float:
+    """Returns a rate above which the capacity cannot lie."""
+    top = max(map(_rate, capacity.held(measured, goal)), default=0)
+    misses = (
+        m for m in measured if m.is_overloaded or (not m.doubts and not capacity.holds(m, goal))
+    )
+    # The first level is short, so its miss is less sure.
+    bounds = [_bound(m) * (_CLOSE if m is measured[0] else 1) for m in misses if _rate(m) > top]
+    return max(top, min(bounds, default=math.inf))
+
+
 def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     """Returns the rate to measure next, or None once the capacity is known or there is none."""
     last, held, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)

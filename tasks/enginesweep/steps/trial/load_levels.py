@@ -1,14 +1,32 @@
-"""The load levels of a trial, as they are measured one after another."""
+"""Which load level a trial measures next, and when it has measured enough."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+from enginesweep.core import capacity
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.config.workload import Level, Workload
+from enginesweep.core.config.workload import FEWEST_REQUESTS, Level, Workload
 from enginesweep.core.records.run import Measurement, Trial
-from enginesweep.selection.ranking import rank
-from enginesweep.steps.trial import capacity_search
+from enginesweep.measure import early_end
+from enginesweep.report.progress import figure
+from enginesweep.selection.ranking import ScoredTrial, rank
+from enginesweep.steps.trial import capacity_search, score_bounds
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
+from enginesweep.steps.trial.score_bounds import load_of, merit
+from enginesweep.steps.trial.shortcuts import Shortcuts
+
+NEAR = math.log(1.05)
+"""A trial that comes so near to the leader counts as one, since noise may have put it behind."""
+_FAR = math.log(1.2)
+"""A level that is so far behind shows it with a few requests."""
+_ELSEWHERE = math.log(2)
+"""How much better than the leader a trial is taken to be at most, under a later workload."""
+_CLEAR_MISS = 1.15
+_LONGEST_STEP = 4
+_NO_SHORTCUTS = Shortcuts()
 
 
 def _doubt(measurement: Measurement) -> str:
@@ -25,28 +43,218 @@ def ends_ladder(sweep: Sweep, level: Measurement) -> bool:
     )
 
 
-def next_level(
-    sweep: Sweep,
-    workload: Workload,
-    settings: Options,
-    measured: Sequence[Measurement],
-    first_rate: Callable[[], float] = lambda: 1,
-) -> Level | None:
-    """Returns the workload's level to measure next, given a trial's measurements so far.
+@dataclass(frozen=True)
+class Ladder:
+    """One workload's levels, as far as a trial has measured them."""
 
-    None ends the workload. Trials, vendors' benchmarks and the check for reuse all follow this.
-    A search for the capacity begins at `first_rate`.
-    """
-    own = [level for level in measured if level.workload == workload.name]
-    if workload.is_auto and not own:
-        return capacity_search.level_at(first_rate(), workload, sweep.goal, own)
-    if workload.is_auto:
-        return capacity_search.next_level(workload, sweep.goal, own)
-    if own and ends_ladder(sweep, own[-1]):
-        return None
-    done = {(level.concurrency, level.request_rate) for level in own}
-    levels = sweep.levels(workload, settings)
-    return next((one for one in levels if (one.concurrency, one.request_rate) not in done), None)
+    sweep: Sweep
+    workload: Workload
+    settings: Options
+    measured: Sequence[Measurement]
+    shortcuts: Shortcuts
+
+    @cached_property
+    def lightest_miss(self) -> Measurement | None:
+        misses = (level for level in self.measured if ends_ladder(self.sweep, level))
+        return min(misses, key=load_of, default=None)
+
+    @cached_property
+    def left(self) -> list[Level]:
+        """The levels that the whole curve still lacks, rising."""
+        if self.workload.is_auto and self.measured:
+            level = capacity_search.next_level(self.workload, self.sweep.goal, self.measured)
+            return [level] if level else []
+        done = set(map(load_of, self.measured))
+        end = load_of(self.lightest_miss) if self.lightest_miss else math.inf
+        levels = self.sweep.levels(self.workload, self.settings)
+        return [level for level in levels if load_of(level) < end and load_of(level) not in done]
+
+    @cached_property
+    def reached(self) -> float:
+        return score_bounds.reached(self.measured, self.sweep.goal)
+
+    def at_most(self, level: Level) -> float:
+        goal, load = self.sweep.goal, load_of(level)
+        if not self.measured:
+            leader = self.shortcuts.leader
+            own = (m for m in (leader.levels if leader else ()) if m.workload == self.workload.name)
+            return next((merit(m.metrics, goal) + _ELSEWHERE for m in own), math.inf)
+        if self.workload.is_auto:
+            load = capacity_search.at_most(self.measured, goal)
+        return score_bounds.at_most(load, self.measured, goal)
+
+    @cached_property
+    def ceiling(self) -> float:
+        return max([self.reached, *map(self.at_most, self.left)])
+
+    @property
+    def peak_users(self) -> int:
+        """The most users at a level that a climb from the bottom would have reached."""
+        levels = capacity.scoring(self.measured, self.sweep.goal) or self.measured
+        miss = None if self.workload.is_auto else self.lightest_miss
+        return max((m.users for m in levels if not miss or load_of(m) <= load_of(miss)), default=0)
+
+    def is_leap(self, level: Level) -> bool:
+        """Tells whether a trial goes to it past a level that might have ended the ladder."""
+        can_end = self.sweep.goal.load_limits or level.request_rate
+        heaviest = max(
+            (load_of(m) for m in self.measured if load_of(m) < load_of(level)), default=0
+        )
+        skipped = any(heaviest < load_of(other) < load_of(level) for other in self.left)
+        return bool(can_end and skipped and not level.is_auto and not self.shortcuts.earlier)
+
+    def first(self) -> Level:
+        wanted = self.shortcuts.first_loads.get(str(self.workload.name))
+        if not wanted or not (
+            self.shortcuts.earlier or score_bounds.gains_from_load(self.sweep.goal)
+        ):
+            return self.left[0]
+        return min(self.left, key=lambda level: abs(math.log(load_of(level) / wanted)))
+
+    def choose(self, levels: Sequence[Level]) -> Level | None:
+        """Goes up from the heaviest level that held, and then down."""
+        miss = self.lightest_miss
+        held = [load_of(m) for m in self.measured if not miss or load_of(m) < load_of(miss)]
+        if held or not miss:
+            heavier = (level for level in levels if load_of(level) > max(held))
+            return next(heavier, levels[-1] if levels else None)
+        # Beyond its limit, a latency seldom falls faster than the load.
+        step = min(max(capacity.pressure(miss, self.sweep.goal), 1), _LONGEST_STEP)
+        likely = [level for level in levels if load_of(level) <= load_of(miss) / step]
+        return likely[-1] if likely else next(iter(levels), None)
+
+    def is_ruled_out(self, level: Level) -> bool:
+        """Tells whether a round may leave out a level, once another has scored.
+
+        One mishap in its trial must not keep what is live from its best level, so that takes two.
+        """
+        goal, load = self.sweep.goal, load_of(level)
+        is_lighter = load < min(map(load_of, self.measured))
+        if not self.shortcuts.is_live or (is_lighter and score_bounds.gains_from_load(goal)):
+            return True
+        clearly = 0
+        for start in self.shortcuts.earlier:
+            own = [m for m in start.measurements if m.workload == self.workload.name]
+            best = score_bounds.reached(own, goal)
+            clearly += any(
+                (
+                    load_of(m) <= load
+                    and (m.is_overloaded or capacity.pressure(m, goal) > _CLEAR_MISS)
+                )
+                or (load_of(m) == load and merit(m.metrics, goal) < best - NEAR)
+                for m in own
+            )
+        return clearly >= 2
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a trial stands against the leader. Trials, vendors' benchmarks and reuse ask this."""
+
+    sweep: Sweep
+    settings: Options
+    measured: Sequence[Measurement]
+    shortcuts: Shortcuts = _NO_SHORTCUTS
+
+    @cached_property
+    def ladders(self) -> dict[str | None, Ladder]:
+        def ladder(workload: Workload) -> Ladder:
+            own = [level for level in self.measured if level.workload == workload.name]
+            return Ladder(self.sweep, workload, self.settings, own, self.shortcuts)
+
+        return {workload.name: ladder(workload) for workload in self.sweep.workloads}
+
+    def _merit(self, scored: ScoredTrial | None) -> float:
+        return (
+            merit({self.sweep.goal.metric: scored.score}, self.sweep.goal) if scored else -math.inf
+        )
+
+    def _mean(self, of: Callable[[Ladder], float]) -> float:
+        terms = [ladder.workload.weight * of(ladder) for ladder in self.ladders.values()]
+        weights = sum(workload.weight for workload in self.sweep.workloads)
+        return -math.inf if -math.inf in terms else sum(terms) / weights
+
+    def _could_reach(self, ladder: Ladder, value: float, target: float) -> bool:
+        """Tells whether it could, with this merit under one workload and luck under the others."""
+        return self._mean(lambda one: value if one is ladder else one.ceiling) >= target
+
+    @property
+    def leads(self) -> bool:
+        return self._mean(lambda one: one.reached) >= self._merit(self.shortcuts.leader) - NEAR
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether no level that is left could make it the leader."""
+        return self._mean(lambda one: one.ceiling) < self._merit(self.shortcuts.leader)
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self._mean(lambda one: one.ceiling) < self._merit(self.shortcuts.leader) - _FAR
+
+    def next_level(
+        self, workload: Workload, first_rate: Callable[[], float] = lambda: 1
+    ) -> Level | None:
+        """Returns the workload's level to measure next. None ends it, until another has gone on.
+
+        A search for the capacity begins at `first_rate`.
+        """
+        ladder, shortcuts = self.ladders[workload.name], self.shortcuts
+        levels = ladder.left
+        if shortcuts.earlier and ladder.reached > -math.inf and not workload.is_auto:
+            better = (level for level in levels if ladder.at_most(level) > ladder.reached)
+            levels = [level for level in better if not ladder.is_ruled_out(level)]
+        elif shortcuts.leader and not self.leads:
+            lacks_score = ladder.reached == -math.inf
+            target = self._merit((lacks_score and shortcuts.live) or shortcuts.leader) - NEAR
+            bounds = ((level, ladder.at_most(level)) for level in levels)
+            levels = [
+                level
+                for level, bound in bounds
+                if bound > ladder.reached and self._could_reach(ladder, bound, target)
+            ]
+        if not levels or ladder.measured:
+            return next(iter(levels), None) if workload.is_auto else ladder.choose(levels)
+        if workload.is_auto:
+            return capacity_search.level_at(first_rate(), workload, self.sweep.goal, ())
+        return ladder.first()
+
+    def early_end(self, workload: Workload) -> early_end.Rules | None:
+        """Returns the rules by which the workload's next level may end early."""
+        ladder, goal = self.ladders[workload.name], self.sweep.goal
+        if not self.shortcuts.ends_levels:
+            return None
+        if workload.has_own_requests:  # The first few need not be like the rest.
+            return early_end.Rules()
+        # Broken text shows only in so many replies, so each candidate gives them once.
+        before = (*self.measured, *(m for t in self.shortcuts.earlier for m in t.measurements))
+        has_replies = any(
+            m.workload == workload.name and m.requests >= FEWEST_REQUESTS for m in before
+        )
+        fewest = early_end.FEWEST_REQUESTS if has_replies else FEWEST_REQUESTS
+        is_stated = workload.requests or workload.requests_per_user != Workload().requests_per_user
+        target = self._merit(self.shortcuts.leader) - _FAR
+        return early_end.Rules(
+            math.inf if is_stated else fewest,
+            lambda figures: (
+                not self.leads and not self._could_reach(ladder, merit(figures, goal), target)
+            ),
+        )
+
+    def cut_short(self) -> str | None:
+        """Says why the trial lacks some of its curve, or has only a rough score, if so."""
+        is_partial = any(ladder.left for ladder in self.ladders.values())
+        if self.shortcuts.earlier:
+            return "a round measures only the levels that decide" if is_partial else None
+        is_rough = any(level.ended_early == "behind" for level in self.measured)
+        if not (leader := self.shortcuts.leader) or self.leads or not (is_partial or is_rough):
+            return None
+        score = f"{figure(leader.score)} {self.sweep.goal.metric}"
+        return f"it could not catch {leader.trial.label}, which has {score}"
+
+
+def progress(running: RunningTrial, shortcuts: Shortcuts) -> Progress:
+    trial = running.trial
+    return Progress(running.run.plan.sweep, trial.settings, trial.measurements, shortcuts)
 
 
 def expected_rate(running: RunningTrial, workload: Workload) -> float | None:
@@ -63,8 +271,16 @@ def expected_rate(running: RunningTrial, workload: Workload) -> float | None:
 
 
 def record(running: RunningTrial, measurement: Measurement) -> None:
-    """Adds the measurement to the trial, with a warning if the client limited it."""
-    running.note(measurements=(*running.trial.measurements, measurement))
+    """Adds the measurement to the trial, with a warning if the client limited it.
+
+    A ladder's levels are kept rising, and those of a search for the capacity in their order.
+    """
+    names = [workload.name for workload in running.run.plan.sweep.workloads]
+    levels = sorted(
+        (*running.trial.measurements, measurement),
+        key=lambda m: (names.index(m.workload), 0 if m.is_auto else load_of(m)),
+    )
+    running.note(measurements=tuple(levels))
     if measurement.client_limited:
         running.warn(f"{running.trial.label}: {_doubt(measurement)}")
 

@@ -5,12 +5,10 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from enginesweep.backends import command_line, symptoms
 from enginesweep.backends.interface import CommandContext, Recipe
-from enginesweep.core import capacity
 from enginesweep.core.config.space import Space
 from enginesweep.core.config.workload import Workload, level_name
 from enginesweep.core.errors import EnginesweepError, TrialFailure
@@ -35,6 +33,8 @@ from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.trial import load_levels
 from enginesweep.steps.trial.quality_gate import Gate
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
+from enginesweep.steps.trial.score_bounds import load_of
+from enginesweep.steps.trial.shortcuts import Shortcuts
 
 _START_S = 600
 """A cold vLLM compiles and captures graphs for minutes, however small its model is."""
@@ -178,9 +178,11 @@ def _end_tokens(model: Model) -> tuple[int, ...]:
     return ()
 
 
-def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> Rejection | None:
+def examine(
+    running: RunningTrial, served: RunningServer, gate: Gate | None, shortcuts: Shortcuts
+) -> Rejection | None:
     """Measures, and applies the gate. Returns why the trial is rejected, if it is."""
-    rejection = _examine(running, served, gate)
+    rejection = _examine(running, served, gate, shortcuts)
     has_errors = rejection and rejection.kind in ("errors", "probe_errors")
     if rejection and has_errors and (said := served.server.explain_errors()):
         return rejection._replace(
@@ -189,45 +191,70 @@ def examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> 
     return rejection
 
 
-def _examine(running: RunningTrial, served: RunningServer, gate: Gate | None) -> Rejection | None:
+@dataclass
+class _Climb:
+    """What one workload has had so far."""
+
+    traffic: Traffic
+    replays: dict[str, Replay] = field(default_factory=dict)
+    """By level, until it has been timed on real text."""
+    gated_users: int = 0
+
+
+def _examine(
+    running: RunningTrial, served: RunningServer, gate: Gate | None, shortcuts: Shortcuts
+) -> Rejection | None:
     sweep = running.run.plan.sweep
     if gate and (rejection := gate.before_load()):
         return rejection
     ends = _end_tokens(running.run.plan.model)
     logs = {w: running.run.request_log(w) for w in sweep.workloads}
     _keep_private(served, [log for workload, log in logs.items() if workload.private])
-    for workload, log in logs.items():
-        dialect, kind = served.connect(_forms(log)), LoggedTraffic if log.requests else Traffic
-        traffic = kind(workload, dialect, served.prompts, log, sweep.search.seed, ends)
-        if rejection := _climb(running, served, traffic):
-            return rejection
-        own = [m for m in running.trial.measurements if m.workload == workload.name]
-        peak = max(m.users for m in capacity.scoring(own, sweep.goal) or own)
-        if gate and (rejection := gate.under_load(str(workload.name), peak)):
-            return rejection
+    climbs: dict[Workload, _Climb] = {}
+    measured = None
+    # Only the last workload may show that the trial leads, and so needs the others' whole curves.
+    while measured != (measured := len(running.trial.measurements)):
+        for workload, log in logs.items():
+            if workload not in climbs:
+                kind = LoggedTraffic if log.requests else Traffic
+                dialect, seed = served.connect(_forms(log)), sweep.search.seed
+                climbs[workload] = _Climb(kind(workload, dialect, served.prompts, log, seed, ends))
+            climb = climbs[workload]
+            if rejection := _climb(running, served, climb, shortcuts):
+                return rejection
+            peak = load_levels.progress(running, shortcuts).ladders[workload.name].peak_users
+            if gate and peak > climb.gated_users:
+                climb.gated_users = peak
+                if rejection := gate.under_load(str(workload.name), peak):
+                    return rejection
+    running.note(cut_short=load_levels.progress(running, shortcuts).cut_short())
     return gate.evaluate() if gate else None
 
 
-def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> Rejection | None:
-    """Measures each level of one workload. Returns why the trial cannot be trusted, if so."""
-    workload, server = traffic.workload, served.server
+def _climb(
+    running: RunningTrial, served: RunningServer, climb: _Climb, shortcuts: Shortcuts
+) -> Rejection | None:
+    """Measures the levels that one workload needs. Returns why the trial cannot be trusted."""
+    workload, server, is_new = (
+        climb.traffic.workload,
+        served.server,
+        not climb.traffic.why_not_forced,
+    )
 
     def first_rate() -> float:
         expected = load_levels.expected_rate(running, workload)
-        return expected or bench.probe_rate(served.bench, traffic)
+        return expected or bench.probe_rate(served.bench, climb.traffic)
 
-    upcoming = partial(load_levels.next_level, running.run.plan.sweep, workload)
-    replays: dict[str, Replay] = {}
-    while level := upcoming(running.trial.settings, running.trial.measurements, first_rate):
-        speed = traffic.speed(level)
+    progress = load_levels.progress(running, shortcuts)
+    while level := progress.next_level(workload, first_rate):
+        speed = climb.traffic.speed(level)
         load = level_name(level.concurrency, level.request_rate, speed)
         running.enter("measure", f"measuring {workload.name} at {load}")
-        result = bench.measure(served.bench, traffic, level)
-        measurement, traffic, replays[load] = (
-            result.measurement,
-            result.replay.traffic,
-            result.replay,
-        )
+        is_leap = progress.ladders[workload.name].is_leap(level)
+        running.leap = (str(workload.name), load_of(level)) if is_leap else None
+        result = bench.measure(served.bench, climb.traffic, level, progress.early_end(workload))
+        measurement = result.measurement
+        climb.traffic, climb.replays[load] = result.replay.traffic, result.replay
         with (running.artifacts / f"samples-{workload.name}-{load}.jsonl").open("w") as file:
             file.writelines(bench.raw_samples(result.load))
         # A dying server drops its connections a moment before its process ends.
@@ -239,16 +266,19 @@ def _climb(running: RunningTrial, served: RunningServer, traffic: Traffic) -> Re
         if result.rejection:
             kind, text = result.rejection
             return Rejection(kind, f"{text} ({workload.name} at {load})")
-    if traffic.why_not_forced:
-        running.warn(_normal_stopping(running.trial, traffic))
+        running.leap, progress = None, load_levels.progress(running, shortcuts)
+    if is_new and climb.traffic.why_not_forced:
+        running.warn(_normal_stopping(running.trial, climb.traffic))
     if rejection := load_levels.distrust(running.trial, str(workload.name)):
         return rejection
-    is_real = workload.name in running.run.plan.real_text_workloads
-    return None if is_real else _time_real_text(running, served, workload, replays)
+    if workload.name in running.run.plan.real_text_workloads or progress.is_far_behind:
+        return None
+    return _time_real_text(running, served, workload, climb.replays)
 
 
 def _normal_stopping(trial: Trial, traffic: Traffic) -> str:
-    workload, last = traffic.workload, trial.measurements[-1]
+    workload = traffic.workload
+    *_, last = (level for level in trial.measurements if level.workload == workload.name)
     return (
         f"{trial.label} was measured with normal stopping, because {traffic.why_not_forced}. Its "
         f"replies had {last.output_tokens_mean or 0:.1f} tokens on average, of at most "
@@ -265,8 +295,10 @@ def _time_real_text(
     if scored.score is None:
         return None  # It cannot win.
     (best,) = scored.levels
+    if (replay := replays.pop(best.level, None)) is None:
+        return None
     running.enter("measure", f"timing {workload.name} on real text")
-    found = replays[best.level].on_real_text()
+    found = replay.on_real_text()
     if isinstance(found, RealText):
         timed = best.model_copy(update={"real_text": found})
         running.note(measurements=tuple(timed if m is best else m for m in measurements))

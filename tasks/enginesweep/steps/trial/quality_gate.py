@@ -188,7 +188,7 @@ class Gate:
                 row |= reply.model_dump(include={"stopped", "error"})
                 print(redact(json.dumps({"format_version": 1, **row})), file=file)
         answered = [reply for reply in replies if reply.error is None]
-        if len(answered) < (1 if "error_rate" in plan.sweep.goal.limits else len(replies)):
+        if len(answered) < (1 if plan.sweep.goal.allows_errors else len(replies)):
             error = next(reply.error for reply in replies if reply.error)
             return Rejection("probe_errors", f"quality: {where}, errors: {error}")
         expected = self.reference.replies[name] if self.reference else None

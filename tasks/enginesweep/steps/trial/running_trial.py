@@ -54,6 +54,7 @@ class Findings(TypedDict, total=False):
     start_s: float
     settings: Options
     measurements: tuple[Measurement, ...]
+    cut_short: str | None
     drift: Drift
     probe_itl_ms: float
     artifacts: tuple[str, ...]
@@ -71,6 +72,10 @@ class RunningTrial:
     stage: TrialStage = "prepare"
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
+    is_round: bool = False
+    """Whether it repeats a trial, to confirm it."""
+    leap: tuple[str, float] | None = None
+    """The workload and the load being measured, if a lighter one might have ended its ladder."""
 
     def note(self, **findings: Unpack[Findings]) -> None:
         self.trial = self.trial.model_copy(update=findings)

@@ -31,9 +31,12 @@ from enginesweep.steps.trial import (
     quality_gate,
     quality_reference,
     read_back,
+    restart,
+    shortcuts,
     vendor_benchmark,
 )
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
+from enginesweep.steps.trial.shortcuts import Shortcuts
 from enginesweep.store import claims
 from enginesweep.store.runs import Run
 
@@ -104,7 +107,7 @@ def measure_once(
     """
     with ownership.scratch() as artifacts, disk_space.keeping_cached():
         running = _begin(run, number, candidate, artifacts, repeat)
-        label = running.trial.label
+        label, running.is_round = running.trial.label, bool(repeat)
         try:
             _work(running, (run.plan.sweep.quality or None) if gate or not repeat else None)
         except TrialFailure as failure:
@@ -193,20 +196,15 @@ def _examine_server(
     recipe = BACKENDS[job.space.backend].recipe(job)
     with _leased(running, count), _built(running, job) as context:
 
-        def examine() -> Rejection | None:
+        def examine(known: Shortcuts) -> Rejection | None:
             with load_test.serve(running, recipe, context, job.hardware) as served:
                 if not_as_asked := read_back.check(running, job, served.server):
                     return not_as_asked
                 check = _gate(source, served, expected) if source else None
-                return load_test.examine(running, served, check)
+                return load_test.examine(running, served, check, known)
 
-        unmeasured, rejection = running.trial, examine()
-        if rejection and rejection.kind == "unsteady":
-            # An engine that wears out does so again. A machine that has just got busy does not.
-            log.info("%s: %s. Starting it once more.", running.title, rejection.reason)
-            running.trial = unmeasured
-            return examine()
-        return rejection
+        find = shortcuts.for_round if running.is_round else shortcuts.for_trial
+        return restart.examine_fairly(running, examine, find(running.run, running.trial))
 
 
 def _gate(

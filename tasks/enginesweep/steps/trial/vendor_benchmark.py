@@ -21,6 +21,7 @@ from enginesweep.measure.prompts import Prompts
 from enginesweep.measure.requests import Request, Traffic
 from enginesweep.steps.trial import build, load_levels
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
+from enginesweep.steps.trial.shortcuts import Shortcuts, for_round
 from enginesweep.store import engines, objects
 
 _FILE = "memo.json"
@@ -83,12 +84,17 @@ def examine(
             measurement = measurement.model_copy(update=update)
         load_levels.record(running, measurement.model_copy(update={"is_auto": workload.is_auto}))
 
+    # A trial takes no shortcuts here, since it could not go back for an earlier workload's curve.
+    shortcuts = for_round(running.run, running.trial) if running.is_round else Shortcuts()
+
     def next_level(workload: Workload, settings: Options) -> Level | None:
         def first_rate() -> float:
             return load_levels.expected_rate(running, workload) or 1
 
         measured = running.trial.measurements
-        return load_levels.next_level(plan.sweep, workload, settings, measured, first_rate)
+        progress = load_levels.Progress(plan.sweep, settings, measured, shortcuts)
+        running.note(cut_short=progress.cut_short())
+        return progress.next_level(workload, first_rate)
 
     running.enter("measure", "measuring")
     bench = BenchmarkContext(

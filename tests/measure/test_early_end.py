@@ -1,0 +1,69 @@
+"""A level ends once more requests would change nothing."""
+
+import math
+import random
+
+import pytest
+
+from enginesweep.core.config.goal import Goal
+from enginesweep.measure import early_end, metrics
+from enginesweep.measure.stream import Sample
+
+STEADY = early_end.Rules(steady_from=5)
+
+
+def level(rules, seconds, users=4, planned=40, limits=None, error=None):
+    """Returns how many requests were sent, and why no more. `seconds` takes their position."""
+    watch = early_end.Watch(rules, Goal(limits=limits or {}), users, planned, metrics.derive)
+    free_at, flying, sent = [0.0] * users, {}, 0
+    for position, _ in enumerate(watch.while_needed(range(planned))):
+        start_s = free_at.pop(free_at.index(min(free_at)))
+        free_at.append(end_s := start_s + seconds(position))
+        times = {"sent_s": start_s, "first_token_s": start_s, "last_token_s": end_s}
+        flying[position] = Sample(8, 11, **times, ended_s=end_s, events=11, output_tokens=11)
+        flying[position].error = error
+        for ended in [p for p, sample in flying.items() if sample.ended_s <= min(free_at)]:
+            watch.finish(ended, flying.pop(ended))
+        sent += 1
+    return sent, watch.reason
+
+
+def test_steady_figures_end_it_after_a_whole_wave():
+    assert level(STEADY, lambda _: 2) == (8, "steady")
+    assert level(early_end.Rules(steady_from=18), lambda _: 2) == (20, "steady")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"seconds": lambda _: 0.05},
+        {"seconds": lambda position: 2 * 1.03**position},
+        {"seconds": lambda position: random.Random(position).uniform(1, 3)},
+        {"seconds": lambda _: 2, "limits": {"e2e_p50_ms": 2100}},
+        {"seconds": lambda _: 2, "limits": {"e2e_p99_ms": 9000}},
+        {"seconds": lambda _: 2, "limits": {"itl_max_ms": 9000}},
+        {"seconds": lambda _: 2, "limits": {"error_rate": 0.1}},
+        {"seconds": lambda _: 2, "error": "503"},
+    ],
+    ids=["short", "slowing", "uneven", "near a limit", "p99", "gaps", "error rate", "errors"],
+)
+def test_what_more_requests_could_change_runs_to_its_end(case):
+    assert level(STEADY, **case) == (40, None)
+
+
+@pytest.mark.parametrize(("name", "sent"), [("e2e_p95_ms", 8), ("e2e_p50_ms", 24)])
+def test_a_miss_ends_it_only_once_the_rest_could_not_make_up_for_it(name, sent):
+    assert level(early_end.Rules(), lambda _: 2, limits={name: 1000}) == (sent, "missed")
+
+
+def test_a_slow_opening_is_no_miss():
+    def seconds(position):
+        return 9 if position < 12 else 1
+
+    assert level(early_end.Rules(), seconds, limits={"e2e_p50_ms": 2000}) == (40, None)
+
+
+@pytest.mark.parametrize(("needed", "expected"), [(30, (8, "behind")), (20, (40, None))])
+def test_it_ends_when_its_figures_are_of_no_use(needed, expected):
+    rules = early_end.Rules(math.inf, lambda figures: figures["output_tokens_per_s"] < needed)
+    assert level(rules, lambda _: 2) == expected
