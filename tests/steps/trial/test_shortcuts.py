@@ -194,7 +194,7 @@ def test_a_run_cuts_a_loser_short_and_reuses_it_only_under_the_same_goal(project
     assert ([m.level for m in live.measurements], live.cut_short) == (["c1", "c2", "c4"], None)
     assert loser.cut_short.startswith("it could not catch tpot=4")
     assert len(loser.measurements) < 3
-    assert "cut short" in project.cli("compare", "chat", "--objective", "latency").stdout
+    assert "cut short" in project.cli("compare", "chat", "--objective", "latency").stderr
 
     assert project.sweep().trials() == []
     (again,) = ladder_sweep(project, space, limits={"e2e_p50_ms": 9e3}, reuse=True).sweep().trials()

@@ -31,7 +31,7 @@ def _repeats(
     plan: Plan, old: EarlierTrial, newer: EarlierTrial | None, worker: Worker
 ) -> list[Trial]:
     """The rounds of confirmation that a trial has played, until a newer one took its place."""
-    trial, found = old.trial, []
+    trial, found = old.trial, list[Trial]()
     for past in reversed(old.later_runs[len(newer.later_runs) if newer else 0 :]):
         for again in past.repeats:
             if (
