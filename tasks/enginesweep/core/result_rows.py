@@ -123,3 +123,7 @@ class Sheet:
     rows: list[Row]
     readings: list[ColumnReading]
     warnings: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    """What a tool recorded alike for all rows. It is an option where another sheet's differs."""
+    run_number: str | None = None
+    """Of its first row, if a column numbers repeats."""
