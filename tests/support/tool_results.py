@@ -53,6 +53,11 @@ def aiperf_run(users=64, **more):
     } | more
 
 
+AIPERF_RECORDS = {
+    "output_token_throughput": {"unit": "tokens/sec", "avg": 4000.0},
+    "ttft": {"tag": "ttft", "unit": "ms", "p50": 47.0},
+    "inter_token_latency": {"unit": "ms", "p50": 14.5},
+}
 AIPERF_CSV = """\
 Metric,avg,min,max,p50,p99
 Inter Token Latency (ms),14.6,9.0,40.0,14.5,17.0
@@ -106,6 +111,17 @@ Total Token Throughput (tokens/sec):              2880.0000
 Total Latency (ms):                               50000.0000
 [TPOT] P99    : 25.5000
 [Latency] P50    : 380.5000
+"""
+TRTLLM_LATENCY_PRINTED = """\
+Model:\t\t\torg/m
+Average request latency (ms):\t4000.0000
+= THROUGHPUT OVERVIEW
+Request Throughput (req/sec):\t\t  0.2500
+Total Token Throughput (tokens/sec):\t  32.0000
+Generation Token Throughput (tokens/sec): 33.3000
+= LATENCY OVERVIEW
+Average time-to-first-token (ms): 150.0000
+Average inter-token latency (ms): 30.0000
 """
 VLLM_PRINTED = """\
 Traffic request rate: inf

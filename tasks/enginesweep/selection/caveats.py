@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from enginesweep.core.metrics import LATENCIES
 from enginesweep.core.result_rows import UNNAMED_MODEL, Row
@@ -127,12 +128,15 @@ def _twin_warnings(ranking: Ranking) -> list[str]:
     others = (ranked.row.setup for ranked in ranking.leaders[1:])
     alike = {s for s in others if s.source != best.setup.source and s.traits == best.setup.traits}
     rows = (ranked.row for ranked in ranking.ranked_rows if alike)
-    twins = [row.setup.source for row in rows if row.setup in alike and row.is_at_load_of(best)]
+    twins = [row for row in rows if row.setup in alike and row.is_at_load_of(best)]
     if not twins or not (best.load or best.setup.options):
         return []
+    metric, spread = ranking.goal.metric, replace(best, repeats=(best, *twins))
     return [
-        f"the winner's setup and load are also those of {_listed(twins)}. Sheets are ranked apart, "
-        "so if these are repeats, the luckiest has won: join them into one sheet to pool them."
+        f"the winner's setup and load are also those of {_listed(r.setup.source for r in twins)}, "
+        f"with a spread of {_range(spread, metric)} in {metric}. If these are repeats, the "
+        "luckiest has won: to pool them, join them into one sheet, or name them NAME-run1, "
+        "NAME-run2 and so on."
     ]
 
 

@@ -59,7 +59,31 @@ OLD_CONFIG = {"endpoint": {"model_names": ["org/m"]}, "loadgen": {"request_rate"
 AGGREGATE = {"output_token_throughput_avg": 4000.0, "time_to_first_token_p50": 47.0}
 AGGREGATE |= {"inter_token_latency_p50": 14.5, "request_count_avg": 99.67}
 OVER_RUNS = {tag: {"mean": mean, "min": 1.0} for tag, mean in AGGREGATE.items()}
+SWEPT = {"phases.profiling.concurrency": 64}
+ABOUT_RUNS = {"model": "org/m", "variation_values": SWEPT, "failed_runs": []}
 FILES = {
+    "aiperf-rates.csv": (
+        "rate,output_token_throughput_mean,request_count_mean,request_error_rate_mean\n2,9,98,2\n",
+        {"tool": "AIPerf", "rate": 2, "error_rate": 0.02, "options": {}},
+    ),
+    "vllm-probed.json": (
+        vllm_run(900.0, **{"max-concurrency": 32}) | {"probe_median_e2el_ms": 5.0},
+        OF_VLLM | {"e2e_p50_ms": None},
+    ),
+    "vllm-throughput.json": (
+        {"elapsed_time": 5.0, "num_requests": 100, "total_num_tokens": 64000}
+        | {"requests_per_second": 20.0, "tokens_per_second": 12800.0},
+        {REQUESTS: 20, RATE: None, "options": {}},
+    ),
+    "sglang-offline.jsonl": (
+        {"successful_requests": 100, "total_latency": 8.0, "total_output_tokens": 6400}
+        | {"output_throughput": 800.0, "total_throughput": 4000.0, "last_gen_throughput": 950.5},
+        {RATE: 800, "output": 64, "options": {}},
+    ),
+    "trtllm-latency.log": (
+        samples.TRTLLM_LATENCY_PRINTED,
+        {RATE: 32, "ttft_mean_ms": 150, "tpot_mean_ms": 30, "e2e_mean_ms": 4000},
+    ),
     "aiperf.json": (
         aiperf_run(),
         OF_AIPERF | {"model": "org/m", "users": 64, "itl_p99_ms": 31.5, "error_rate": 0},
@@ -69,11 +93,19 @@ FILES = {
         aiperf_run(time_to_first_token={"unit": "sec", "p50": 0.047}),
         OF_AIPERF,
     ),
+    "aiperf-0.1.json": (
+        {"records": samples.AIPERF_RECORDS, "input_config": OLD_CONFIG},
+        OF_AIPERF | {"model": "org/m", "rate": 16},
+    ),
     "aiperf.csv": (samples.AIPERF_CSV, OF_AIPERF | {REQUESTS: 16, "error_rate": 0.05}),
-    "aiperf-aggregate.json": ({"aiperf_version": "0.9.0", "metrics": OVER_RUNS}, OF_AIPERF),
+    "aiperf-aggregate.json": (
+        {"aiperf_version": "0.9.0", "metrics": OVER_RUNS, "metadata": ABOUT_RUNS},
+        OF_AIPERF | {"model": "org/m", "users": 64, "error_rate": 0},
+    ),
     "aiperf-aggregate.csv": (
-        as_csv({"metric": t} | own for t, own in OVER_RUNS.items()),
-        OF_AIPERF,
+        as_csv({"metric": t} | own for t, own in OVER_RUNS.items())
+        + f"\nTotal Runs,2\nSuccessful Runs,2\nVariation Values,{SWEPT}\nModel,org/m\n",
+        OF_AIPERF | {"model": "org/m", "users": 64, "error_rate": 0},
     ),
     "aiperf-sweep.csv": (samples.AIPERF_SWEEP_CSV, {"tool": "AIPerf", "users": 128, RATE: 4800}),
     "aiperf-sweep.json": (
@@ -219,6 +251,37 @@ def test_a_log_of_several_runs_has_a_row_for_each(compared):
     ]
 
 
+def test_a_load_that_is_printed_first_belongs_to_the_report_below(compared):
+    unstated = samples.VLLM_PRINTED.split("\n", 2)[2].replace("900.", "950.")
+    found = rows(compared(unstated + samples.VLLM_PRINTED))
+    assert [(row.concurrency, row.metrics[RATE]) for row in found] == [(None, 950), (32, 900)]
+
+
+def test_trtllms_total_rate_counts_the_prompt_in_its_later_reports(compared):
+    found = rows(compared(samples.TRTLLM_LATENCY_PRINTED + samples.TRTLLM_PRINTED))
+    assert [row.metrics[RATE] for row in found] == [320, 32]
+
+
+def test_two_builds_of_one_model_are_no_repeats(compared):
+    log = "".join(f"Engine Directory:\t/{name}\n{samples.TRTLLM_PRINTED}" for name in "ab")
+    assert [row.setup.options["engine_dir"] for row in rows(compared(log))] == ["/a", "/b"]
+    table = "model,size,test,t/s\nm Q4_0,4.1 GiB,tg128,50\nm Q4_0,4.4 GiB,tg128,40\n"
+    assert [row.setup.options["size"] for row in rows(compared(table))] == ["4.1 GiB", "4.4 GiB"]
+
+
+def test_llama_benchs_depth_is_another_workload(compared):
+    comparison = compared("fa,test,t/s\n0,tg128,50\n1,tg128 @ d4096,40\n1,pp512 (warm),900\n")
+    assert [row.input_tokens for row in rows(comparison)] == [0, 4096, None]
+    assert "whether the rate is of the output" in rows(comparison)[2].doubt
+    assert any("the workloads differ" in warning for warning in comparison.warnings)
+
+
+def test_a_rate_that_the_user_picks_among_llama_benchs_is_still_read_by_its_test(compared):
+    table = "Test,t/s old,t/s new,Speedup\npp512,900,950,1.06\ntg128,50,56,1.12\n"
+    hints = Hints.of({"t/s new": RATE}, {}, None)
+    assert [row.metrics[RATE] for row in rows(compared(table, hints=hints))] == [56, None]
+
+
 def test_a_page_that_quotes_a_report_is_read_by_its_table(compared):
     page = f"| GPU | tokens/s |\n|---|---|\n| L4 | 7 |\n\n{samples.VLLM_PRINTED}"
     assert [row.metrics[RATE] for row in rows(compared(page))] == [7]
@@ -248,6 +311,9 @@ def test_one_users_rate_never_stands_in_for_the_servers(compared):
 
 def test_a_cancelled_run_cannot_win(compared):
     assert "did not finish" in rows(compared(aiperf_run(was_cancelled=True)))[0].doubt
+    runs = FILES["aiperf-aggregate.json"][0] | {"metadata": {"failed_runs": [{"label": "2"}]}}
+    lines = FILES["aiperf-aggregate.csv"][0].replace("Successful Runs,2", "Successful Runs,1")
+    assert all("did not finish" in rows(compared(content))[0].doubt for content in (runs, lines))
 
 
 @pytest.mark.parametrize(
@@ -257,8 +323,11 @@ def test_a_cancelled_run_cannot_win(compared):
         (samples.AIPERF_CSV * 2, "is not AIPerf's export of one run"),
         ({"per_combination_metrics": [{"metrics": 3}]}, "looks like a tool's result file"),
         (aiperf_run(time_to_first_token={"unit": "weeks", "avg": 1}), "has a unit that ttft_mean"),
+        ([{"ttft_s": 0.2, "request_output_throughput_token_per_s": 9}], "single requests"),
+        ("Timeslice,Metric,Unit,Stat,Value\n0,Request Count,,avg,4\n", "slices of time"),
+        ("Request throughput (tokens/s)\n9\n", "its unit is of tokens"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_a_refusal_names_its_cause(compared, content, message):
     with pytest.raises(BadInput, match=message):
@@ -281,7 +350,7 @@ FOLDERS = {
             "profile_export_aiperf.json": aiperf_run(),
             "profile_export_aiperf.csv": samples.AIPERF_CSV,
         }
-        | dict.fromkeys(["inputs.json", "profile_export.jsonl"], NO_RESULT),
+        | dict.fromkeys(["inputs.json", "profile_export.jsonl", "run_config.json"], NO_RESULT),
         ["64 users"],
     ),
     "inference-perf": (
@@ -302,7 +371,11 @@ FOLDERS = {
         | {"experiment_counts.csv": "experiment_name,count\nm,1\n"},
         ["4 users"],
     ),
-    "vllm": ({"bench.json": vllm_run(900.0), "bench.pytorch.json": [NO_RESULT]}, ["32 users"]),
+    "vllm": (
+        {"bench.json": vllm_run(900.0), "warmup.json": vllm_run(999.0, -1, num_prompts=5)}
+        | dict.fromkeys(["bench.pytorch.json", "run=1.failure.json"], NO_RESULT),
+        ["32 users"],
+    ),
 }
 
 
@@ -326,7 +399,7 @@ def test_files_of_one_name_and_setup_are_told_apart_and_warned_of(compared):
     comparison = compared(None, files={f"{run}/export.json": aiperf_run() for run in "ab"})
     labels = [row.setup.label for row in rows(comparison)]
     assert labels == ["export (a/export.json)", "export (b/export.json)"]
-    assert "if these are repeats, the luckiest has won" in comparison.warnings[0]
+    assert "spread of 4,000 in output_tokens_per_s. If these are repeats" in comparison.warnings[0]
 
 
 def test_mlflow_knows_a_vllm_result_with_or_without_its_gaps(compared):

@@ -13,9 +13,10 @@ from typing import Any
 from enginesweep.core import text
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.result_rows import Sheet
-from enginesweep.formats.sheets import records, rows, tables, tools, workbooks
+from enginesweep.formats.sheets import folders, records, rows, tables, tools, workbooks
 from enginesweep.formats.sheets.columns import Hints
-from enginesweep.formats.sheets.ladders import join_ladders
+from enginesweep.formats.sheets.folders import without_companions
+from enginesweep.formats.sheets.joining import join, join_ladders
 from enginesweep.formats.sheets.tables import Table
 from enginesweep.formats.sheets.tools import guidellm
 from enginesweep.host import input_limits, settings
@@ -25,10 +26,12 @@ __all__ = [
     "check_hints",
     "examples",
     "is_tools_yaml",
+    "join",
     "join_ladders",
     "locate",
     "path_of",
     "read",
+    "without_companions",
 ]
 
 MAX_BYTES = 100_000_000
@@ -40,7 +43,6 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _BOX_WALLS, _BOX_LINES = re.compile("[\u2502\u2503\u2551]"), re.compile("[\u2500-\u257f]")
 _WEB_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|meta|table)\b", re.IGNORECASE)
 _MARKDOWN_RULE = re.compile(r"--:? ?\| ?:?--")
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl")
 _MISSHAPEN = (
     LookupError,
     TypeError,
@@ -66,8 +68,7 @@ def locate(reference: str) -> list[str]:
     """The sheets that a reference stands for: a file, FILE#WORKSHEET, a folder or an example."""
     path = path_of(reference)
     if path.is_dir():
-        files = tools.without_companions(sorted(path.glob("[!.~]*")))
-        return [str(file) for file in files if file.suffix.lower() in _SUFFIXES and file.is_file()]
+        return list(map(str, folders.results_in(path)))
     if reference == STANDARD_INPUT or path.exists():
         return [str(path)]
     if path_of(reference.rpartition("#")[0]).is_file():

@@ -23,6 +23,7 @@ BASES = {
 }
 """How a tool's figure may stand to the field that it gives."""
 NUMBERS_REPEATS = "it numbers repeats"
+ONLY_TELLS_APART = "no rows differ in it alone"
 
 _SYNONYMS = {
     "model": "model, model id, model name, llm, checkpoint, hf model, modell, modele, modelo,"
@@ -182,6 +183,9 @@ def _throughput(text: str) -> Meaning | None:
         )
     unit = "k/s" if in_thousands else unit
     if re.search(rf"\b({_REQUEST}|[qr]p[sm])\b", text):
+        if rate and rate[1] and not re.search(rf"\b[qr]p[sm]\b|\b{_REQUEST}{_PER}", text):
+            remark = "it names requests, and its unit is of tokens"
+            return Meaning(None, remark=remark, choices=("output_tokens_per_s",))
         if re.fullmatch("[qr]ps", text):  # Beside a measured rate, it is the load.
             return Meaning("requests_per_s", is_weak=True, otherwise="request_rate")
         return Meaning("requests_per_s", unit)

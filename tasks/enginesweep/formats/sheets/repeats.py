@@ -20,11 +20,14 @@ _NAMES = ("label", "source")
 Cells = Sequence[Sequence[str]]
 
 
-def _counts_repeats(header: str, cells: Sequence[str]) -> bool:
+def _counts_repeats(table: Table, header: str, cells: Sequence[str]) -> bool:
     if not _COUNTING_HEADER.fullmatch(words(header)):
         return False
     values = set(map(str.strip, set(cells)))
-    return len(values) > 1 and all(map(_COUNTING_CELL.fullmatch, values))
+    # A tool writes a file for each run, which then has one number.
+    return (len(values) > 1 or bool(table.measured_by)) and all(
+        map(_COUNTING_CELL.fullmatch, values)
+    )
 
 
 def _splits_repeats(keys: Sequence[object], cells: Sequence[str]) -> bool:
@@ -56,12 +59,14 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
     ]
     for n in guessed:
         is_asked_for = str(meanings[n].target).removeprefix(OPTION) in hints.filters
-        if not is_asked_for and _counts_repeats(table.header[n], cells[n]):
+        if not is_asked_for and _counts_repeats(table, table.header[n], cells[n]):
             meanings[n] = Meaning(IGNORE, remark=headers.NUMBERS_REPEATS)
     unread = [n for n in guessed if meanings[n] in (Meaning(IGNORE), columns.LIKE_A_RESULT)]
     rates = [n for n in guessed if meanings[n].otherwise == "request_rate"]
     counters = [n for n, own in enumerate(meanings) if own.remark == headers.NUMBERS_REPEATS]
-    if not unread and not rates and not counters:
+    names = [n for n in unread if table.header[n].lower() in _NAMES]
+    names += [n for n, own in enumerate(meanings) if own.remark == headers.ONLY_TELLS_APART]
+    if not (unread or rates or counters or names):
         return
     traits = (*_OF_SETUP, *_LOADS, "input_tokens", "output_tokens")
     telling = [
@@ -77,10 +82,9 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
         if is_round and _splits_repeats(keys, cells[n]):
             why = "it could be the load that was offered, or the rate that was reached"
             raise BadInput(columns.ambiguity(table, n, why, ("request_rate", "requests_per_s")))
-    for n in unread:
-        header = table.header[n]
-        if header.lower() in _NAMES and _splits_repeats(keys, cells[n]):
-            meanings[n] = headers.option(header)
+    for n in names:
+        if _splits_repeats(keys, cells[n]):
+            meanings[n] = headers.option(table.header[n])
             keys = list(zip(keys, cells[n], strict=True))
     if differing := [
         n for n in unread if meanings[n].target == IGNORE and _splits_repeats(keys, cells[n])

@@ -237,7 +237,9 @@ def read(table: Table, hints: Hints) -> Sheet:
             "time. It may not compare with throughput that was counted."
         )
     warnings += contradictions.warnings(table.name, figures, line_numbers)
-    return Sheet(table.name, rows, readings, warnings)
+    counters = (n for n, own in enumerate(meanings) if own.remark == headers.NUMBERS_REPEATS)
+    run_number = " ".join(cells[n][0] for n in counters) or None
+    return Sheet(table.name, rows, readings, warnings, table.settings, run_number)
 
 
 def _is_derived(row: Row) -> bool:

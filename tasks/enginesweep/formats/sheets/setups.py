@@ -19,7 +19,7 @@ _SHORT_NAMES = {f"{kind}_parallel_size": f"{kind[0]}p" for kind in ("tensor", "p
 
 
 @functools.lru_cache(maxsize=4096)
-def _scalar(cell: str) -> Scalar:
+def scalar(cell: str) -> Scalar:
     if re.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]0)?", cell):
         return int(re.split("[.,]", cell)[0])
     if re.fullmatch(r"-?0[.,]\d*[1-9]", cell):  # Others may be versions, such as 1.10.
@@ -55,7 +55,7 @@ def of_rows(table: Table, traits: Mapping[str, Sequence[Any]], count: int) -> li
     machine, setups = functools.cache(_machine), {}
     for key in dict.fromkeys(keys):
         model, name, backend, tool, stated_devices, replicas, usd_per_hour, *cells = key
-        own = {n: _scalar(cell) for n, cell in zip(options, cells, strict=True) if cell}
+        own = {n: scalar(cell) for n, cell in zip(options, cells, strict=True) if cell}
         hardware, devices = machine(name, stated_devices)
         if not devices and (sizes := [own[degree] for degree in degrees if degree in own]):
             whole = [size if type(size) is int and size > 0 else 0 for size in sizes]

@@ -40,6 +40,8 @@ class Table:
     meanings: dict[str, Meaning] = field(default_factory=dict)
     """By header, where the format settles them."""
     warnings: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    """As a Sheet's."""
 
 
 def limit_rows(name: str, lines: int, *, before_header: int = _HEADER_WITHIN_LINES) -> None:

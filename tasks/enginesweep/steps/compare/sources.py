@@ -67,15 +67,27 @@ def _unknown(reference: str) -> BadInput:
     return BadInput(f"{reference}: no such file, sweep or run. {remedy}")
 
 
-def read_sheets(references: Sequence[str], hints: Hints) -> list[Sheet]:
-    files: dict[object, str] = {}
+def _read(references: Sequence[str], hints: Hints) -> list[Sheet]:
+    files: dict[Path, str] = {}
     for reference in references:
         if not (found := sheets.locate(reference)):
             raise _unknown(reference)
         files |= {Path(file).resolve(): file for file in found}
-    tables = [sheet for file in files.values() for sheet in sheets.read(file, hints)]
+    # A shell's `*.json` also names what a tool writes beside its results.
+    kept = set(sheets.without_companions(list(files)) or files)
+    tables = [sheet for path in files if path in kept for sheet in sheets.read(files[path], hints)]
     sheets.check_hints(hints)
-    sheets.join_ladders(tables)
+    if left_out := [file for path, file in files.items() if path not in kept]:
+        more = f" and {len(left_out) - 1:,} more" * (len(left_out) > 1)
+        tables[0].warnings.append(
+            f"Left out {left_out[0]}{more}, which a tool writes beside the results that are read."
+        )
+    return tables
+
+
+def read_sheets(references: Sequence[str], hints: Hints) -> list[Sheet]:
+    """Returns the sheets for an import, in which no row may depend on the other files."""
+    sheets.join_ladders(tables := _read(references, hints))
     return tables
 
 
@@ -90,7 +102,8 @@ def load(references: Sequence[str], hints: Hints) -> Sources:
         known = {(run.sweep, run.id) for run in sources.runs.values()}
         sources.runs |= {name: r for name, r in runs.items() if (r.sweep, r.id) not in known}
         of_sheets += [] if runs else [reference]
-    sources.sheets = read_sheets(of_sheets, hints)
+    sources.sheets = _read(of_sheets, hints)
+    sources.warnings += sheets.join(sources.sheets)
     for name, run in sources.runs.items():
         if not run.outcome():
             sources.warnings.append(f"{name}: the run {run.id} has not finished.")

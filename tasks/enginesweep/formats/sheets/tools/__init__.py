@@ -4,11 +4,10 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any
 
 from enginesweep.core.config.space import SECRET_NAME
+from enginesweep.core.errors import BadInput
 from enginesweep.core.result_rows import Sheet
 from enginesweep.formats.sheets import headers, layout, records
 from enginesweep.formats.sheets.headers import IGNORE, OPTION, Meaning
@@ -28,7 +27,9 @@ from enginesweep.formats.sheets.tools.interface import Record, Tool, plain
 # SGLang's benchmark began as a copy of vLLM's and has its marks too, so it goes first.
 TOOLS = (
     sglang.TOOL,
+    sglang.OFFLINE,
     vllm.TOOL,
+    vllm.OFFLINE,
     aiperf.TOOL,
     aiperf.IN_ROWS,
     trtllm_bench.TOOL,
@@ -41,6 +42,7 @@ TOOLS = (
 _LABELLED = re.compile(r"^[ \t]*([A-Za-z\[][^:\n]{1,70}):[ \t]+(\S.*)$", re.MULTILINE)
 _MEASURED = re.compile(r"\d+[.,]\d{5,}")
 _OF_MACHINE = ("hardware", "backend", "devices", "replicas", "usd_per_hour")
+_DOES_NOT_VARY = Meaning(IGNORE, remark="a setting that does not vary in this file")
 
 
 def of_keys(keys: Collection[str]) -> Tool | None:
@@ -53,14 +55,10 @@ def header_score(cells: Sequence[str]) -> int:
     return max(1, sum(plain(cell) in tool.meanings for cell in cells)) if tool else 0
 
 
-def without_companions(files: Sequence[Path]) -> list[Path]:
-    """Returns a folder's files without those that a tool writes beside its result."""
-    byproducts = [glob for tool in TOOLS for glob in tool.byproducts]
-    kept = [file for file in files if not any(fnmatch(file.name, glob) for glob in byproducts)]
-    for result, others in (pair for tool in TOOLS for pair in tool.companions.items()):
-        if results := {file for file in kept if fnmatch(file.name, result)}:
-            kept = [f for f in kept if f in results or not any(fnmatch(f.name, o) for o in others)]
-    return kept
+def _refuse_byproduct(name: str, keys: Collection[str]) -> None:
+    for pattern, why in (pair for tool in TOOLS for pair in tool.no_results.items()):
+        if any(re.fullmatch(pattern, plain(key)) for key in keys):
+            raise BadInput(f"{name}: {why}")
 
 
 def _flat(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
@@ -97,6 +95,7 @@ def of_records(name: str, documents: Sequence[Mapping[str, Any]]) -> list[Table]
     tool = None
     for line, record in enumerate(map(_flat, documents), 1):
         if not (tool := of_keys(record) or tool):
+            _refuse_byproduct(name, record)
             return []
         results.setdefault(tool, {})[line] = tool.unpack(record)
     return [_table(name, tool, own) for tool, own in results.items()]
@@ -104,18 +103,25 @@ def of_records(name: str, documents: Sequence[Mapping[str, Any]]) -> list[Table]
 
 def of_printed(name: str, text: str) -> list[Table]:
     """Returns the tables of the reports that tools print, with a `Label: value` in each line."""
-    if not (tools := [tool for tool in TOOLS if tool.banner and tool.banner in text]):
+    if not (tools := [tool for tool in TOOLS if tool.banner and re.search(tool.banner, text)]):
         return []
     keys = {label: key for tool in tools for label, key in tool.printed.items()}
-    known = {key for tool in tools for key in tool.meanings} | set(map(plain, keys.values()))
+    meanings = {key: meaning for tool in tools for key, meaning in tool.meanings.items()}
+    known = meanings.keys() | map(plain, keys.values())
     reports: list[dict[str, str]] = [{}]
     for label, value in _LABELLED.findall(text.replace("\r", "\n")):
         snake = "_".join(re.findall(r"[a-z0-9]+", label.lower()))
         if plain(key := keys.get(snake, snake)) in known:
-            if key in reports[-1] and of_keys(reports[-1]):
+            # A report ends with its figures, so a setting after them belongs to the next one.
+            is_setting = not re.search(r"_ms|per_s|throughput", meanings.get(plain(key), key))
+            if (is_setting or key in reports[-1]) and of_keys(reports[-1]):
                 reports.append({})
             reports[-1][key] = value.strip()
     return of_records(name, list(filter(of_keys, reports)))
+
+
+def _varied(key: str) -> Meaning:
+    return headers.option(key.partition(".")[2] or key)
 
 
 def _meaning(tool: Tool, key: str, values: Collection[str], *, is_swept: bool) -> Meaning | None:
@@ -127,7 +133,7 @@ def _meaning(tool: Tool, key: str, values: Collection[str], *, is_swept: bool) -
     if SECRET_NAME.search(plain(key).replace("-", "_")) and any(len(v) > 7 for v in values):
         return Meaning(IGNORE, remark="it may be a secret")
     if key and re.fullmatch(tool.varied, plain(key)):
-        return headers.option(key.partition(".")[2] or key) if len(values) > 1 else Meaning(IGNORE)
+        return _varied(key) if len(values) > 1 else _DOES_NOT_VARY
     guess = headers.meaning_of(key).target
     if is_swept and guess not in _OF_MACHINE:
         return headers.option(key)
@@ -145,20 +151,25 @@ def _declared(tool: Tool, table: Table) -> Table:
         lines = [(n, ["" if is_unknown(c.strip()) else c for c in cells]) for n, cells in lines]
     body = [cells for _, cells in layout.body_of(replace(table, lines=layout.filled(lines)), [])]
     swept, meanings, taken = tool.swept(header), dict[str, Meaning](), set[str | None]()
+    settings = dict[str, str]()
     order = {key: rank for rank, key in enumerate(tool.meanings)}
     for position, key in sorted(enumerate(header), key=lambda pair: order.get(plain(pair[1]), 0)):
         values = {tidy(cell).casefold() for cell in {cells[position] for cells in body}}
+        meaning = _meaning(tool, key, values, is_swept=key in swept)
+        if meaning is _DOES_NOT_VARY and body:
+            settings[str(_varied(key).target).removeprefix(OPTION)] = tidy(body[0][position])
         if values <= {""}:
             meanings[key] = Meaning(IGNORE, remark="empty")
-        elif meaning := _meaning(tool, key, values, is_swept=key in swept):
+        elif meaning:
             meanings[key] = replace(meaning, is_weak=meaning.target in taken)
             taken.add(meaning.target)
-    return replace(table, lines=lines, measured_by=tool.name, meanings=meanings)
+    return replace(table, lines=lines, measured_by=tool.name, meanings=meanings, settings=settings)
 
 
 def of_table(table: Table) -> Table:
     """Returns a table of text or of a workbook as its tool declares it, or else as it is."""
     if not (tool := of_keys(table.header)) or not (reshaped := tool.reshape(table)):
+        _refuse_byproduct(table.name, table.header)
         return table
     # A result has figures. What stands before the first is a line of units or a note.
     lines = itertools.dropwhile(

@@ -11,7 +11,8 @@ from enginesweep.formats.sheets.tools.interface import PERCENTILES, Tool, latenc
 
 _LATENCIES = {"latency": "e2e", "TTFT": "ttft", "TPOT": "tpot"}
 _FILES = (
-    *("all_metrics*.csv", "summary_metrics_*.csv", "per_inference_request_results.csv"),
+    *("all_metrics.csv", "all_metrics_summary.csv", "summary_metrics_*.csv"),
+    "per_inference_request_results.csv",
     *("error_rates.csv", "experiment_counts.csv", "instance_pricing_per_hour.csv"),
     *("endpoint_per_instance_per_run_costs.csv", "EC2_system_metrics.csv"),
 )

@@ -44,10 +44,10 @@ TOOL = Tool(
     },
     byproducts=[
         "*_prometheus_metrics.json",
-        *(f"{part}_lifecycle_metrics.json" for part in ("per_request", "*session", "adapter_*")),
+        *(f"*{part}_lifecycle_metrics.json" for part in ("per_request", "session", "adapter_*")),
     ],
     companions={
-        "stage_*_lifecycle_metrics.json": ["summary_lifecycle_metrics.json"],
+        "*stage_*_lifecycle_metrics.json": ["*summary_lifecycle_metrics.json"],
         "*_lifecycle_metrics.json": ["config.json"],
     },
     unpack=_unpack,

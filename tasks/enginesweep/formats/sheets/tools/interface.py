@@ -16,8 +16,8 @@ PERCENTILES = {name: name for name in ("p50", "p90", "p95", "p99")}
 
 
 def plain(key: str) -> str:
-    """Returns the spelling in which keys are matched, so that a CSV's `a_b` is a JSON's `a.b`."""
-    return key.strip().lower().replace(".", "_")
+    """Returns the spelling in which keys are matched, so that `a_b`, `a.b` and `a-b` are one."""
+    return key.strip().lower().replace(".", "_").replace("-", "_")
 
 
 def latencies(
@@ -49,15 +49,19 @@ class Tool:
     unread: Mapping[str, str] = field(default_factory=dict)
     """By pattern: its other keys, and why one that looks like a metric is none of ours."""
     varied: str = ""
-    """A pattern of settings that are options only where they differ within the file."""
+    """A pattern of settings that are options only where they differ among what is compared."""
     unknown: str = ""
     """A pattern of what it writes in place of a value."""
     byproducts: Sequence[str] = ()
     """Globs of its files that a folder is read without, since they hold no further result."""
     companions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By a result's file name: more such files, where that one is beside them. All are globs."""
+    summaries: Sequence[str] = ()
+    """Globs of paths in a sweep's folder, of the files that sum up the results in its others."""
+    no_results: Mapping[str, str] = field(default_factory=dict)
+    """By the pattern of a key: the refusal of a file of its own that holds something else."""
     banner: str = ""
-    """A text that its printed report has."""
+    """A pattern that its printed report has."""
     printed: Mapping[str, str] = field(default_factory=dict)
     """The keys of that report's labels, where a label in snake case is not its key."""
     swept: Callable[[Sequence[str]], Collection[str]] = lambda keys: ()

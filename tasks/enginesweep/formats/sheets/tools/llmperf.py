@@ -33,5 +33,9 @@ TOOL = Tool(
         r"results_\w+|version|name|timestamp|stddev_(in|out)put_tokens": "",
     },
     varied=r"additional_sampling_params.*",
+    no_results={
+        "request_output_throughput_token_per_s": "holds LLMPerf's single requests. Name the "
+        "*_summary.json of that run."
+    },
     byproducts=["*_individual_responses.json"],
 )

@@ -1,7 +1,7 @@
 """The JSON Lines of SGLang's `bench_serving`, which also measures other engines.
 
-Checked against sgl-project/sglang at 0033168f: `python/sglang/bench_serving.py`. Its latencies are
-defined as ours are. It counts failed requests only with `--output-details`.
+Checked against sgl-project/sglang at 0033168f (`bench_serving.py`) and 0.5.23 (`benchmark`). Its
+latencies are defined as ours are. It counts failed requests only with `--output-details`.
 """
 
 import math
@@ -54,20 +54,38 @@ TOOL = Tool(
     unread={
         "concurrency": "the mean that it counted, and not a number of users",
         r"(input|total)_throughput\w*|max_output_tokens_per_s": "not the mean rate of output",
+        r"request_goodput|slo_attainment\w*": "it counts by the tool's own limits",
         r"total_\w+|(mean|median|std|max|p[\d_]+)_\w+_ms|accept_length|max_concurrent_requests"
         r"|\w+_retokenized|(random|sharegpt)_(in|out)put_len|errors|(in|out)put_lens|ttfts|itls"
-        r"|generated_texts": "",
+        r"|generated_texts|cached_tokens\w*|cache_report_\w+": "",
         # These change from one start of a server to the next.
         r"server_info_(random_seed|host|\w*port|max_total_num_tokens|max_req_input_len|status"
-        r"|internal_states|last_gen_throughput|avg_spec_accept_length|decode|prefill)": "",
+        r"|internal_states|last_gen_throughput|avg_spec_accept_length|decode|prefill"
+        r"|startup_time\w*|launch_command|kv_event\w+)": "",
     },
     varied=r"server_info_.+|dataset_name|random_range_ratio",
     unknown="trace|not set",
-    banner="Total generated tokens (retokenized)",
+    banner=r"Total generated tokens \(retokenized\)",
     printed=vllm.PRINTED
     | {
         "max_request_concurrency": "max_concurrency",
         "total_generated_tokens_retokenized": "total_output_tokens_retokenized",
     },
     unpack=_unpack,
+)
+OFFLINE = Tool(
+    name="SGLang's bench_offline_throughput",
+    marks=("successful_requests", "total_latency", "output_throughput"),
+    fields={
+        "backend": "option:mode",
+        "successful_requests": "successful_requests",
+        "total_input_tokens": "input_tokens:total",
+        "total_output_tokens": "output_tokens:total",
+        "request_throughput": "requests_per_s",
+        "output_throughput": "output_tokens_per_s",
+    },
+    unread={
+        "(input|total|last_gen)_throughput": "not the mean rate of output",
+        "total_latency": "the time of the whole benchmark",
+    },
 )

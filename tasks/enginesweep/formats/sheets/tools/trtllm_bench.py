@@ -4,7 +4,7 @@ Checked against NVIDIA/TensorRT-LLM at c4dc529f: `bench/dataclasses/reporting.py
 out the first token. It reports the requests that were open on average, and not `--concurrency`.
 """
 
-from enginesweep.formats.sheets.tools.interface import PERCENTILES, Tool, latencies
+from enginesweep.formats.sheets.tools.interface import PERCENTILES, Record, Tool, latencies, plain
 
 _STATISTICS = {"average": "mean", "minimum": "min", **PERCENTILES}
 _DISTRIBUTIONS = {
@@ -13,6 +13,7 @@ _DISTRIBUTIONS = {
     "tpot": ("streaming_metrics.tpot_percentiles", "tpot"),
 }
 _OUTPUT_RATE = "performance.system_output_throughput_tok_s"
+_TOTAL_RATE = "performance.system_total_throughput_tok_s"
 # By key: its meaning, and its label in the printed report.
 _FIELDS = {
     "engine.model": ("model", "model"),
@@ -39,6 +40,20 @@ _FIELDS = {
     "streaming_metrics.avg_ttft_ms": ("ttft_mean_ms", "average_time_to_first_token_ttft_ms"),
     "streaming_metrics.avg_tpot_ms": ("tpot_mean_ms", "average_time_per_output_token_tpot_ms"),
 }
+_OF_ENGINE = {
+    "model_path": "engine.model_path",
+    "engine_directory": "engine.engine_dir",
+    "max_input_length": "engine.max_input_length",
+    "max_sequence_length": "engine.max_sequence_length",
+}
+
+
+def _unpack(record: Record) -> list[Record]:
+    """In the report of `latency` up to 0.17, and only there, the total rate is of the output."""
+    if "generation_throughput" in record:
+        record = {**record, _OUTPUT_RATE: record.get(_TOTAL_RATE)}
+    return [{"backend": "tensorrt-llm", **record}]
+
 
 TOOL = Tool(
     name="trtllm-bench",
@@ -54,14 +69,22 @@ TOOL = Tool(
     },
     unread={
         r"performance_(system_total|output_throughput_per)_\w+"
-        r"|streaming_metrics_token_output_speed_tok_s": "not the output of the whole server",
+        r"|streaming_metrics_token_output_speed_tok_s|generation_throughput": (
+            "not the output of the whole server"
+        ),
         "performance_total_latency_ms": "the time of the whole benchmark",
     },
     unknown="none",
-    banner="PERFORMANCE OVERVIEW",
+    varied="|".join(map(plain, _OF_ENGINE.values())),
+    banner="(PERFORMANCE|THROUGHPUT) OVERVIEW",
     printed={
         **{label: key for key, (_, label) in _FIELDS.items()},
         "token_throughput_tokens_sec": _OUTPUT_RATE,  # As 0.17 calls it.
+        "total_token_throughput_tokens_sec": _TOTAL_RATE,
+        "generation_token_throughput_tokens_sec": "generation_throughput",
+        "average_time_to_first_token_ms": "streaming_metrics.avg_ttft_ms",
+        "average_inter_token_latency_ms": "streaming_metrics.avg_tpot_ms",
+        **_OF_ENGINE,
         "tensorrt_llm_version": "engine.version",
         **{
             f"{label}_{statistic}": f"{key}.{statistic}"
@@ -69,5 +92,5 @@ TOOL = Tool(
             for statistic in _STATISTICS
         },
     },
-    unpack=lambda record: [{"backend": "tensorrt-llm", **record}],
+    unpack=_unpack,
 )

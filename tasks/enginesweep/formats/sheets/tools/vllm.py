@@ -1,7 +1,7 @@
 """The results of `vllm bench serve`, and of `vllm bench sweep`, which runs it many times.
 
-Checked against vLLM 0.32.0: `benchmarks/serve.py` and `benchmarks/sweep/serve.py`. Its tpot leaves
-out the first token, and its itl is over the gaps between events, as ours are.
+Checked against vLLM 0.32.0: `serve.py`, `sweep/serve.py` and `throughput.py` in `benchmarks`. Its
+tpot leaves out the first token, and its itl is over the gaps between events, as ours are.
 """
 
 import re
@@ -46,7 +46,8 @@ TOOL = Tool(
         **latencies("{statistic}_{kind}_ms", _LATENCIES, STATISTICS),
     },
     unread={
-        "run_number": NUMBERS_REPEATS,
+        "run_number|seed": NUMBERS_REPEATS,
+        r"probe_\w+": "it is of the probe's requests",
         r"(input|total_token)_throughput|max_output_tokens_per_s": "not the mean rate of output",
         "request_goodput:?": "it counts by the tool's own limits",
         r"date|duration|endpoint_type|tokenizer_id|max_concurrent_requests|rtfx|errors"
@@ -57,7 +58,7 @@ TOOL = Tool(
     # Its `backend` is the API that the client speaks, and not the engine.
     varied="backend|burstiness|best_of|use_beam_search",
     companions={"summary.json": ["run=*.json"]},
-    byproducts=["*.pytorch.json"],
+    byproducts=["*.pytorch.json", "*.failure.json", "warmup.json"],
     banner="Serving Benchmark Result",
     printed=PRINTED
     | {
@@ -67,4 +68,10 @@ TOOL = Tool(
     },
     unknown="none",
     swept=_swept,
+)
+OFFLINE = Tool(
+    name="vllm bench throughput",
+    marks=("total_num_tokens", "tokens_per_second", "elapsed_time"),
+    fields={"num_requests": "requests", "requests_per_second": "requests_per_s"},
+    unread={"tokens_per_second": "it counts the prompt too", "total_num_tokens|elapsed_time": ""},
 )
