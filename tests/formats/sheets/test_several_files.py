@@ -38,7 +38,7 @@ def figures(rows):
         ("concurrency_{users}/profile_runs/trial_000{n}", "concurrency_{users}/aggregate"),
     ],
 )
-def test_aiperfs_sweep_is_one_curve_of_pooled_runs(compared, of_run, of_load):
+def test_aiperfs_sweep_is_one_curve_of_pooled_runs(compared, tmp_path, of_run, of_load):
     files = dict.fromkeys(["sweep_aggregate/profile_export_aiperf_sweep.json"], "not read")
     for users, rates in {2: (100, 110, 400), 4: (200, 210, 220)}.items():
         files[f"{of_load}/profile_export_aiperf_aggregate.json".format(users=users)] = "not read"
@@ -47,7 +47,7 @@ def test_aiperfs_sweep_is_one_curve_of_pooled_runs(compared, of_run, of_load):
             files[name] = aiperf_run(users, output_token_throughput={"avg": rate})
     rows, _ = compared(files)
     assert figures(rows) == [(210, 3), (110, 3)]
-    assert rows[0].setup is rows[1].setup
+    assert [row.name for row in rows] == [f"{tmp_path.name} at {n} users" for n in (4, 2)]
 
 
 def test_a_vllm_sweep_that_was_cut_off_is_read_from_its_folders(compared):

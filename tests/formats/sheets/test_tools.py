@@ -343,6 +343,15 @@ def test_fmbenchs_batches_of_one_payload_are_repeats(compared):
     assert (row.metrics[RATE], row.output_tokens, len(row.repeats)) == (30, 60, 3)
 
 
+def test_fmbenchs_count_of_a_repeated_prompt_is_warned_of(compared):
+    lines = [
+        samples.fmbench_line(n, prompt_token_count_mean=3000, completion_token_count_mean=tokens)
+        for n, tokens in ((1, 50), (2, 3050))
+    ]
+    warnings = "".join(compared(as_csv(lines)).warnings)
+    assert "just longer than their prompts in line 3." in warnings
+
+
 NO_RESULT = {"data": [{"text": "Hello"}]}
 FOLDERS = {
     "aiperf": (

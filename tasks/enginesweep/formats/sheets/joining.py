@@ -19,6 +19,7 @@ _RUN_NUMBER = re.compile(
 )
 # As AIPerf and `vllm bench sweep` name the folder of each load.
 _LOAD = re.compile(r"(concurrency|rate)[_=]?\d+(\.\d+)?")
+_NAMES_NO_SETUP = re.compile(r"(concurrency|rate|run_|trial_)\*|profile_runs")
 _SAME_USERS = 1.05
 """Counted means of open requests within this ratio are one load."""
 
@@ -105,7 +106,8 @@ def _belong_together(sheets: Sequence[Sheet]) -> bool:
 def _folder(source: str) -> Path:
     """Returns the folder of a file, which the folders of its other loads have in common."""
     parts = Path(source).resolve().parent.parts
-    return Path(*(_LOAD.sub(r"\1*", part) for part in parts))
+    named = (_LOAD.sub(r"\1*", part) for part in parts)
+    return Path(*itertools.filterfalse(_NAMES_NO_SETUP.fullmatch, named))
 
 
 def join_ladders(sheets: Sequence[Sheet]) -> None:

@@ -64,9 +64,9 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
     unread = [n for n in guessed if meanings[n] in (Meaning(IGNORE), columns.LIKE_A_RESULT)]
     rates = [n for n in guessed if meanings[n].otherwise == "request_rate"]
     counters = [n for n, own in enumerate(meanings) if own.remark == headers.NUMBERS_REPEATS]
-    names = [n for n in unread if table.header[n].lower() in _NAMES]
-    names += [n for n, own in enumerate(meanings) if own.remark == headers.ONLY_TELLS_APART]
-    if not (unread or rates or counters or names):
+    naming = [n for n in unread if table.header[n].lower() in _NAMES]
+    naming += [n for n, own in enumerate(meanings) if own.remark == headers.ONLY_TELLS_APART]
+    if not (unread or rates or counters or naming):
         return
     traits = (*_OF_SETUP, *_LOADS, "input_tokens", "output_tokens")
     telling = [
@@ -82,7 +82,7 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
         if is_round and _splits_repeats(keys, cells[n]):
             why = "it could be the load that was offered, or the rate that was reached"
             raise BadInput(columns.ambiguity(table, n, why, ("request_rate", "requests_per_s")))
-    for n in names:
+    for n in naming:
         if _splits_repeats(keys, cells[n]):
             meanings[n] = headers.option(table.header[n])
             keys = list(zip(keys, cells[n], strict=True))

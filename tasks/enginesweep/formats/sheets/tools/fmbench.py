@@ -7,9 +7,11 @@ the inferences and analyse their metrics. A transaction is a request, and its ti
 import statistics
 
 from enginesweep.core.result_rows import Row, Sheet
+from enginesweep.formats.sheets.layout import some_lines
 from enginesweep.formats.sheets.tools.interface import PERCENTILES, Tool, latencies
 
 _LATENCIES = {"latency": "e2e", "TTFT": "ttft", "TPOT": "tpot"}
+_LONG_PROMPT = 500
 _FILES = (
     *("all_metrics.csv", "all_metrics_summary.csv", "summary_metrics_*.csv"),
     "per_inference_request_results.csv",
@@ -29,6 +31,26 @@ def _even_lengths(sheet: Sheet) -> None:
         outputs = statistics.fmean(row.output_tokens or 0 for row in rows)
         for row in rows:
             row.input_tokens, row.output_tokens = inputs, outputs
+
+
+def _warn_of_echoes(sheet: Sheet) -> None:
+    """It counts the text that came back, in which a server may repeat the prompt."""
+    long = (row for row in sheet.rows if (row.input_tokens or 0) >= _LONG_PROMPT)
+    if lines := [
+        row.line or 0
+        for row in long
+        if 1 <= (row.output_tokens or 0) / (row.input_tokens or 1) < 1.2
+    ]:
+        sheet.warnings.append(
+            f"{sheet.name}: the replies are just longer than their prompts in {some_lines(lines)}. "
+            "If the server repeated the prompt, as with return_full_text, FMBench counted it as "
+            "output, and the token rate is too high."
+        )
+
+
+def _finish(sheet: Sheet) -> None:
+    _warn_of_echoes(sheet)
+    _even_lengths(sheet)
 
 
 TOOL = Tool(
@@ -62,5 +84,5 @@ TOOL = Tool(
     # Its placeholder for a gap, a price that is by the token, and the path inside a container.
     unknown=r"[-\u2212]1\D?705\D?338\D?041([.,]0*)?|\[\{.*\}\]|/opt/ml/model",
     companions={"all_metrics_summary.csv": _FILES, "summary_metrics_w_pricing.csv": _FILES},
-    finish=_even_lengths,
+    finish=_finish,
 )
