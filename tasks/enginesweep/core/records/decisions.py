@@ -1,10 +1,30 @@
 """The records of what a run decided, and of the ledger. The rules of `records` hold here too."""
 
 import os
+from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from enginesweep.core.model import Model
-from enginesweep.core.records.run import Part, Plan, Record, Trial
+from enginesweep.core.records.run import Part, Plan, Record, Trial, now
+
+
+class RoundsSoFar(Part):
+    """The rounds that a challenger has played against one champion, over all runs."""
+
+    log_gains: tuple[float, ...]
+    noise: float
+    """Between starts, as the standard deviation of the log of a score."""
+    is_open: bool
+    """Whether more rounds may yet show a gain."""
+    pair: str = ""
+    """A digest of the two candidates and of all else that the rounds depend on."""
+    trials_started_at: tuple[datetime, ...] = ()
+    """Those of the two when they last played, by which a newer trial is told."""
+    max_rounds: int = 0
+    """The setting then. Whoever raises it wants a closed pair to play again."""
+    since: datetime = Field(default_factory=now)
 
 
 class Selection(Record):
@@ -19,6 +39,8 @@ class Selection(Record):
     trials: tuple[int, ...] = ()
     """The trials that had ended, and so take part."""
     gain: float | None = None
+    earlier: dict[int, RoundsSoFar] = {}
+    """By the challenger's number. They are kept here so that later runs change no verdict."""
 
 
 class Round(Record):
@@ -26,7 +48,8 @@ class Round(Record):
 
     challenger: Trial
     rival: Trial | None
-    """None if it runs on other hardware. Its trial's score then stands in."""
+    """None if it runs on other hardware. Its trial's score then stands in. Also None if the
+    challenger went first and had already lost."""
 
 
 class Confirmation(Record):
@@ -35,6 +58,8 @@ class Confirmation(Record):
     gain: float | None = None
     run: str | None = None
     """The earlier run whose rounds these are. They can repeat a proposal, and promote nothing."""
+    so_far: RoundsSoFar | None = None
+    """What later runs add their rounds to."""
 
 
 class FileChange(Part):
