@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from enginesweep.core.records.decisions import RoundsSoFar
 from enginesweep.core.records.run import Part, Plan, Record, Trial
 
 
@@ -26,6 +27,8 @@ class PastRun(Part):
     """The spaces in which a trial was `ok`, or `built`, each with that status."""
     repeats: tuple[Trial, ...]
     rejection: Rejection | None
+    pairs: tuple[RoundsSoFar, ...] = ()
+    """Of its confirmations, but for those that a newer run has added to."""
 
 
 class History(Record):
