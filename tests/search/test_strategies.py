@@ -197,7 +197,7 @@ def test_a_budget_sets_aside_three_rounds_for_a_challenger(project, hours, secon
 
 @pytest.mark.parametrize(("hours", "rounds"), [(1.5, 3), (11, 5), (99, 10)])
 def test_a_budget_ends_a_confirmation_that_stays_unclear(project, monkeypatch, hours, rounds):
-    run, noisy = two_trials(project, hours, 150), itertools.cycle([200, 90])
+    run, noisy = two_trials(project, hours, 150), itertools.cycle([320, 105])
 
     def measure_once(_run, number, candidate, **_):
         return measured(number, candidate, 100 if number == 1 else next(noisy))
@@ -207,6 +207,7 @@ def test_a_budget_ends_a_confirmation_that_stays_unclear(project, monkeypatch, h
     verdict = confirm_task.current(run)
     assert (verdict.verdict, len(run.repeats())) == ("keep", 2 * rounds)
     assert ("the budget ended its confirmation" in verdict.reason) == (rounds < 10)
+    assert ("Raise that" if rounds < 10 else "raise 'promote.max_rounds'") in verdict.reason
 
 
 def test_a_dollar_budget_needs_prices(project):

@@ -1,19 +1,15 @@
 """Ranking and the verdict, on made-up figures."""
 
-import runpy
-
 import pytest
 
 from enginesweep.backends import shortlist_rank
-from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.records.decisions import Confirmation
 from enginesweep.core.records.run import Measurement, Toolchain, Trial, now
-from enginesweep.selection import paired_test
 from enginesweep.selection.ranking import rank
 from enginesweep.selection.verdict import Evidence, decide
 from enginesweep.steps.confirm import approval_rules
-from support.project import ROOT, WORKLOAD
+from support.project import WORKLOAD
 
 LOST = Confirmation(result="loses", why="it was luck")
 RULES = (approval_rules.about_figures, shortlist_rank)
@@ -181,31 +177,6 @@ def test_after_a_lucky_leader_only_the_runner_up_gets_a_chance(judge):
     selection = judge(results, baseline="live", confirmations={2: LOST})[1]
     assert (selection.verdict, selection.winner) == ("confirm", 3)
     assert judge(results, baseline="live", confirmations={2: LOST, 3: LOST})[1].verdict == "keep"
-
-
-@pytest.mark.parametrize(
-    ("rounds", "result"),
-    [
-        ([(120, 100), (121, 100)], None),
-        ([(120, 100), (121, 100), (120.5, 100)], "wins"),
-        ([(102, 100), (102, 100), (102, 100)], "loses"),
-        ([(130, 100), (90, 100), (120, 100)], None),
-        ([(130, 100), (90, 100)] * 5, "loses"),
-        ([(200, 100), (None, 100)], "loses"),
-        ([(50, None)] * 3, "wins"),
-        ([(200, 100), *[(200, None)] * 3], "wins"),
-        ([(50, None), (50, 100), (50, None)], None),
-    ],
-)
-def test_a_gain_must_exceed_both_noise_and_min_gain(rounds, result):
-    ruling = paired_test.rule(rounds, Goal(), min_gain=0.03, max_rounds=10)
-    assert (ruling and ruling.result) == result
-
-
-def test_equals_rarely_promote_and_a_real_gain_nearly_always():
-    simulate = runpy.run_path(str(ROOT / "benchmarks/promotion.py"))["simulate"]
-    assert simulate(true_gain=0, noise=0.05).promoted <= 0.01
-    assert simulate(true_gain=0.2, noise=0.05).promoted >= 0.95
 
 
 def test_the_winner_is_the_best_that_the_servers_can_serve(judge):

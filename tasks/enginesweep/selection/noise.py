@@ -59,3 +59,12 @@ def between_starts(groups: Iterable[Sequence[float | None]]) -> Noise:
             mean = statistics.fmean(logs)
             found += Noise(sum((value - mean) ** 2 for value in logs), len(logs) - 1)
     return found
+
+
+def recent(groups: Iterable[Sequence[float | None]], degrees: float = 30) -> Noise:
+    """Pools groups, newest first, until they have so many degrees. It takes no more of them."""
+    found = Noise()
+    for scores in groups:
+        if (found := found + between_starts([scores])).degrees >= degrees:
+            break
+    return found

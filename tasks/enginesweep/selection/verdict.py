@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.records.decisions import Confirmation, Promotion, Selection
+from enginesweep.core.records.decisions import Confirmation, Promotion, RoundsSoFar, Selection
 from enginesweep.core.records.run import Plan, Trial
-from enginesweep.selection import regressions, shortlist
+from enginesweep.selection import earlier_rounds, regressions, shortlist
 from enginesweep.selection.paired_test import MAX_CHALLENGERS
 from enginesweep.selection.ranking import ScoredTrial, gain, rank
 
@@ -40,6 +40,8 @@ class Evidence:
     """Their rounds of confirmation in those runs."""
     trials_due: int | None = None
     """How many trials this run was to make. Default: one a slot."""
+    earlier: Mapping[int, RoundsSoFar] = field(default_factory=dict)
+    """What challengers have played against what is live in earlier runs, by their numbers."""
 
     @property
     def title(self) -> str:
@@ -139,7 +141,7 @@ def _past_concerns(
     sweep, passed_over = evidence.plan.sweep, list[str]()
     to_beat = live.score if live else None
     for place, scored in enumerate(contenders):
-        lead = gain(scored.score, to_beat, sweep.goal) if scored.score and to_beat else None
+        lead = _lead(evidence.plan, scored, to_beat)
         if scored is live or (lead is not None and lead <= sweep.promote.min_gain):
             break
         if (concern := evidence.concern(scored.trial)) is None:
@@ -151,8 +153,7 @@ def _past_concerns(
 def _among(
     evidence: Evidence, contenders: Sequence[ScoredTrial], live: ScoredTrial | None
 ) -> Selection:
-    sweep, leader = evidence.plan.sweep, contenders[0]
-    name = leader.trial.label
+    sweep = evidence.plan.sweep
     if evidence.champion is None and sweep.baseline is None:
         return _without_rival(
             evidence, contenders, "{} is the best, and there is no champion yet.".format
@@ -161,8 +162,6 @@ def _among(
         why = f": {live.why_not}".rstrip(".") if live else ""
         doubt = f"this run has no trusted measurement of {evidence.title}{why}"
         return _without_rival(evidence, contenders, "{} is the best.".format, doubt)
-    if live is leader:
-        return _keep(evidence, live, f"{name}, {evidence.title}, is still the best.")
     return _challenge(evidence, contenders, live)
 
 
@@ -195,6 +194,25 @@ def _without_rival(
     return Selection(verdict="no_winner", reason=" ".join(lost.values()))
 
 
+def _challengers(
+    evidence: Evidence, contenders: Sequence[ScoredTrial], live: ScoredTrial
+) -> list[ScoredTrial]:
+    """Those that get rounds, best first, and all on the workers of the first."""
+    plan, found = evidence.plan, list[ScoredTrial]()
+    for scored in contenders:
+        lead, so_far = _lead(plan, scored, live.score), evidence.earlier.get(scored.trial.number)
+        if scored is live or (found and not same_workers(plan, scored.trial, found[0].trial)):
+            continue
+        if earlier_rounds.gets_rounds(lead, so_far, plan.sweep.promote.min_gain):
+            found.append(scored)
+    # Rounds move the champion's score, which must not hide the ruling on one that has played.
+    return sorted(found, key=lambda scored: scored.trial.number not in evidence.confirmations)
+
+
+def _lead(plan: Plan, scored: ScoredTrial, to_beat: float | None) -> float | None:
+    return gain(scored.score, to_beat, plan.sweep.goal) if scored.score and to_beat else None
+
+
 def _challenge(
     evidence: Evidence, contenders: Sequence[ScoredTrial], live: ScoredTrial
 ) -> Selection:
@@ -203,39 +221,44 @@ def _challenge(
     rival, to_beat = f"{evidence.title} ({live.trial.label})", live.score
     reasons: dict[int, str] = {}
     margin = None
-    for challenger in contenders:
-        if challenger is live or not evidence.has_chances_after(reasons):
+    for challenger in _challengers(evidence, contenders, live):
+        if not evidence.has_chances_after(reasons):
             break
         name, number = challenger.trial.label, challenger.trial.number
-        lead = (
-            gain(challenger.score, to_beat, plan.sweep.goal)
-            if challenger.score and to_beat
-            else None
-        )
+        lead, so_far = _lead(plan, challenger, to_beat), evidence.earlier.get(number)
+        leads = lead is None or lead > needed
+        claim = f"{name} {'leads' if leads else 'may be better than'} {rival}."
         if (confirmation := evidence.confirmations.get(number)) is None:
-            too_small = lead is not None and lead <= needed
-            elsewhere = not same_workers(plan, challenger.trial, contenders[0].trial)
-            if reasons and (too_small or elsewhere):
-                break
-            if too_small:
-                reason = (
-                    f"{name} leads {rival} by {lead:.1%}, and min_gain asks for over {needed:.1%}."
-                )
-                return _keep(evidence, live, reason, lead)
-            reason = f"{name} leads {rival}."
+            if not earlier_rounds.gets_rounds(lead, so_far, needed):
+                continue
             return Selection(
-                verdict="confirm", winner=number, rival=live.trial.number, gain=lead, reason=reason
+                verdict="confirm", winner=number, rival=live.trial.number, gain=lead, reason=claim
             )
         if confirmation.result == "wins":
             reason = f"{name} beats {rival}: {confirmation.why}."
             return _change(evidence, challenger, reason, confirmation.gain)
         if confirmation.result == "unopposed":
-            return _change(evidence, challenger, f"{name} leads {rival}.", lead, confirmation.why)
-        reasons[number] = f"{name} led {rival}, but {confirmation.why}."
+            return _change(evidence, challenger, claim, lead, confirmation.why)
+        reasons[number] = (
+            f"{name} {'challenged' if so_far else 'led'} {rival}, but {confirmation.why}."
+        )
         margin = confirmation.gain
-        (pooled,) = rank([live.trial], plan.sweep, evidence.repeats)
+        (pooled,) = rank([live.trial], plan.sweep, [*evidence.earlier_repeats, *evidence.repeats])
         to_beat = pooled.score or to_beat
+    if not reasons:
+        return _unchallenged(evidence, contenders[0], live)
     return _keep(evidence, live, " ".join(reasons.values()), margin)
+
+
+def _unchallenged(evidence: Evidence, leader: ScoredTrial, live: ScoredTrial) -> Selection:
+    name, needed = leader.trial.label, evidence.plan.sweep.promote.min_gain
+    if leader is live:
+        return _keep(evidence, live, f"{name}, {evidence.title}, is still the best.")
+    lead, why = _lead(evidence.plan, leader, live.score), f"and min_gain asks for over {needed:.1%}"
+    if (lead or 0) > needed:
+        why = f"but {earlier_rounds.describe(evidence.earlier[leader.trial.number])}"
+    reason = f"{name} leads {evidence.title} ({live.trial.label}) by {lead:.1%}, {why}."
+    return _keep(evidence, live, reason, lead)
 
 
 def _keep(evidence: Evidence, live: ScoredTrial, reason: str, by: float | None = None) -> Selection:

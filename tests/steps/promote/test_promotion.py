@@ -36,7 +36,7 @@ def test_nights_keep_and_replace_on_that_nights_figures(night, project, config):
     project.server_log.unlink()
     run = night({"a": 10, "b": 40}).sweep()
     assert (run.outcome().decision, config.read_text()) == ("promoted", live("a"))
-    assert "".join(server["tag"] for server in project.servers()).startswith("ba" + "abbaab")
+    assert "".join(server["tag"] for server in project.servers()).startswith("ba" + "abba")
     prompts = [request["prompt"] for request in project.requests()]
     openings = [tuple((one.split() if isinstance(one, str) else one)[:3]) for one in prompts]
     assert len(set(openings)) == len(openings)

@@ -121,7 +121,7 @@ def test_leaders_that_crash_in_rounds_use_up_no_chance(nights):
     dead = {tag: [400, "crashed"] for tag in "abc"}
     nights.write({"live": [100], "good": [200], **dead}).run()
     assert nights.live == "good"
-    assert nights.starts["live"] == 4  # No round is spent on the rival of one that has crashed.
+    assert nights.starts["live"] == 3  # No round is spent on the rival of one that has crashed.
 
 
 def test_leaders_that_pass_every_trial_and_no_round_stop_costing(nights):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from enginesweep.core.records.run import Trial
-from enginesweep.selection.paired_test import FEWEST_ROUNDS
-from enginesweep.selection.ranking import gain, rank
+from enginesweep.selection.paired_test import ASSURED_ROUNDS
+from enginesweep.selection.ranking import gain, rank, score_trial
 from enginesweep.selection.verdict import same_workers
 from enginesweep.steps.server_configs import render
 from enginesweep.store.runs import Run
@@ -35,6 +35,13 @@ def _to_confirm(run: Run) -> list[Trial]:
     return [leader.trial, live.trial] if is_present else [leader.trial]
 
 
+def _round_seconds(run: Run, trial: Trial) -> float:
+    """A round builds nothing, and measures only the levels that score."""
+    scoring = score_trial(trial, run.plan.sweep).levels
+    others = sum(level.duration_s for level in trial.measurements if level not in scoring)
+    return max(_seconds(trial) - trial.build_s - others, 0)
+
+
 def _overrun(
     run: Run, spans: Sequence[tuple[Trial, float]], devices_of: DevicesOf, counted: str
 ) -> str | None:
@@ -58,12 +65,12 @@ def _overrun(
 def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
     """Says why no further trial may start. One under way counts as the mean of the finished.
 
-    The fewest rounds of confirmation are set aside, for without them a leader is of no use.
+    The first rounds of confirmation are set aside, for without them a leader is of no use.
     """
     if not _has_budget(run) or not (trials := run.trials()):
         return None
     spans = [(trial, _seconds(trial) * picks / len(trials)) for trial in trials]
-    rounds = [(t, max(_seconds(t) - t.build_s, 0) * FEWEST_ROUNDS) for t in _to_confirm(run)]
+    rounds = [(t, _round_seconds(run, t) * ASSURED_ROUNDS) for t in _to_confirm(run)]
     estimates = ["those under way"] if picks != len(trials) else []
     estimates += ["confirming the leader"] if rounds else []
     counted = f", with an estimate for {' and for '.join(estimates)}" if estimates else ""
@@ -77,4 +84,5 @@ def no_more_rounds(run: Run, devices_of: DevicesOf) -> str | None:
         return None
     spans = [(trial, _seconds(trial)) for trial in (*run.trials(), *run.repeats())]
     overrun = _overrun(run, spans, devices_of, "")
-    return overrun and f"the budget ended its confirmation: trials and rounds have {overrun}"
+    why = f"the budget ended its confirmation: trials and rounds have {overrun}"
+    return overrun and f"{why}. Raise that for more rounds"

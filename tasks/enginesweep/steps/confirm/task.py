@@ -1,21 +1,22 @@
 """The `select` and `confirm` tasks: find the leader, and let it fight the champion fairly."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from enginesweep.backends import shortlist_rank
-from enginesweep.core.records.decisions import Confirmation, Round, Selection
+from enginesweep.core.records.decisions import Confirmation, Round, RoundsSoFar, Selection
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host.processes import cancel
 from enginesweep.report.progress import figure
-from enginesweep.selection import paired_test
-from enginesweep.selection.ranking import score_trial
+from enginesweep.selection import earlier_rounds, paired_test
+from enginesweep.selection.noise import Noise
+from enginesweep.selection.ranking import ScoredTrial, score_trial
 from enginesweep.selection.verdict import Evidence, decide, flaw_of, same_workers
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import budget
-from enginesweep.steps.confirm import approval_rules
+from enginesweep.steps.confirm import approval_rules, past_rounds
 from enginesweep.steps.reuse import carry_over, second_look
 from enginesweep.steps.server_configs import render
 from enginesweep.steps.trial.task import measure_once
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 _ROUNDS_LAST_DAYS = 7
 
 
-def _evidence(run: Run, numbers: Sequence[int]) -> Evidence:
+def _evidence(run: Run, numbers: Sequence[int], earlier: Mapping[int, RoundsSoFar]) -> Evidence:
     champion = Ledger(run.store, run.sweep).entry(run.plan.champion or 0)
     trials = [trial for trial in run.all_trials() if trial.number in numbers]
     # A round would build such an engine anew, and no quality gate would have seen that one.
@@ -49,6 +50,7 @@ def _evidence(run: Run, numbers: Sequence[int]) -> Evidence:
         reused={reused.trial.number for reused in run.reused()},
         earlier_repeats=run.earlier_repeats(),
         trials_due=run.trials_due(),
+        earlier=earlier,
     )
 
 
@@ -97,18 +99,23 @@ def select(run: Run) -> Selection:
     if selection := run.selection():
         return selection
     numbers = tuple(trial.number for trial in run.all_trials())
-    selection = decide(evidence := _evidence(run, numbers))
+    evidence = _evidence(run, numbers, {})
+    earlier = past_rounds.standings(run, evidence)
+    selection = decide(evidence := replace(evidence, earlier=earlier))
     needs_no_worker = selection.verdict == "confirm" and not run.plan.sweep.quality
     if needs_no_worker and (won := _earlier_win(run, evidence, selection)):
         run.add_confirmation(selection.winner or 0, won)
-        selection = decide(_evidence(run, numbers))
+        selection = decide(_evidence(run, numbers, earlier))
     with cancel.shield():
-        return run.add_selection(selection.model_copy(update={"trials": numbers}))
+        return run.add_selection(
+            selection.model_copy(update={"trials": numbers, "earlier": earlier})
+        )
 
 
 def current(run: Run) -> Selection:
     """Returns the verdict with all confirmations so far."""
-    return decide(_evidence(run, select(run).trials))
+    first = select(run)
+    return decide(_evidence(run, first.trials, first.earlier))
 
 
 def queue_to_confirm(run: Run) -> str | None:
@@ -120,14 +127,17 @@ def queue_to_confirm(run: Run) -> str | None:
 
 def confirm(run: Run, *, last_try: bool = True) -> None:
     """Plays rounds until the verdict is final. A reused challenger begins with the quality gate."""
-    numbers = select(run).trials
-    while (selection := decide(evidence := _evidence(run, numbers))).verdict == "confirm":
+    numbers, earlier = (first := select(run)).trials, first.earlier
+    while (selection := decide(evidence := _evidence(run, numbers, earlier))).verdict == "confirm":
         trials = {trial.number: trial for trial in evidence.trials}
         challenger, rival = trials[selection.winner or 0], trials.get(selection.rival or 0)
         # A repeated proposal can be approved, so its winner passes the gate again, alone.
         won = _earlier_win(run, evidence, selection)
-        gate = evidence.needs_the_gate(challenger)
-        confirmation = _run_rounds(run, challenger, None if won else rival, last_try, gate=gate)
+        has_led = selection.gain is None or selection.gain > run.plan.sweep.promote.min_gain
+        is_assured = has_led and not evidence.confirmations
+        confirmation = _run_rounds(
+            run, evidence, challenger, None if won else rival, last_try, is_assured=is_assured
+        )
         if won and confirmation.result == "wins":
             confirmation = won
         with cancel.shield():
@@ -135,51 +145,96 @@ def confirm(run: Run, *, last_try: bool = True) -> None:
 
 
 def _run_rounds(
-    run: Run, challenger: Trial, rival: Trial | None, last_try: bool, *, gate: bool = False
+    run: Run,
+    evidence: Evidence,
+    challenger: Trial,
+    rival: Trial | None,
+    last_try: bool,
+    *,
+    is_assured: bool,
 ) -> Confirmation:
     """Measures the pair again and again, until the result is clear. Finished rounds are kept."""
     sweep, scores = run.plan.sweep, list[paired_test.Round]()
+    goal, min_gain = sweep.goal, sweep.promote.min_gain
     present = rival if rival and same_workers(run.plan, challenger, rival) else None
     own, rivals = [challenger], [rival] if rival else []
-    while True:
+    before, gate = evidence.earlier.get(challenger.number), evidence.needs_the_gate(challenger)
+    is_runner_up = any(other.gain is not None for other in evidence.confirmations.values())
+    known = paired_test.Known(
+        trials=(
+            score_trial(challenger, sweep).score,
+            score_trial(rival or challenger, sweep).score,
+        ),
+        noise=past_rounds.noise_for(run, challenger) if rival else Noise(),
+        earlier=before.log_gains if before else (),
+        is_first_in_line=not is_runner_up and challenger.number not in evidence.reused,
+    )
+    ruling, adds_up = None, present is not None
+    while ruling is None:
         number = len(scores) + 1
         if (played := run.round(challenger.number, number)) is None:
-            is_set_aside = number <= paired_test.FEWEST_ROUNDS and not run.confirmations()
+            is_set_aside = is_assured and number <= paired_test.ASSURED_ROUNDS
             devices_of = partial(recipes.devices_of, run.plan)
             if not is_set_aside and (why := budget.no_more_rounds(run, devices_of)):
-                return Confirmation(result="loses", why=why)
+                ruling = Confirmation(result="loses", why=why)
+                break
             played = _measure_round(
                 run, number, challenger, present, last_try, gate and number == 1
             )
         again = played.challenger
         ours, theirs = score_trial(again, sweep), score_trial(played.rival or rival or again, sweep)
-        against = f", against {figure(theirs.score)}" if rival and ours.is_known else ""
+        mishap = _mishap(run.plan, challenger, again)
+        against = f", against {figure(theirs.score)}" if rival and not mishap else ""
         log.info("[round %d] %s: %s%s", number, challenger.label, figure(ours.score), against)
-        if not ours.is_known:
-            return Confirmation(
-                result="loses", why=f"it failed when measured again: {ours.why_not}"
-            )
-        if (again.toolchain, again.engine_key) != (challenger.toolchain, challenger.engine_key):
-            return Confirmation(result="loses", why="its toolchain has changed since its trial")
-        if _digests(again) != _digests(challenger):
-            return Confirmation(result="loses", why="its engine was built again since its trial")
-        if rival is None and ours.score:
-            return Confirmation(result="wins", why="it still meets the goal")
-        if not theirs.is_known:
-            why = f"what is live failed when measured again: {theirs.why_not}"
-            return Confirmation(result="unopposed", why=why)
-        if rival and theirs.trial.toolchain != rival.toolchain:
-            why = "the toolchain of what is live has changed since its trial"
-            return Confirmation(result="unopposed", why=why)
         own.append(again)
         rivals += [played.rival] if played.rival else []
-        if flaw := flaw_of(own, rivals):
-            return Confirmation(result="loses", why=flaw)
+        if not mishap and (unopposed := _without_a_match(rival, theirs)):
+            return unopposed
+        if why := mishap or flaw_of(own, rivals):
+            closed = None
+            if before and rival:  # Left open, it would play every night.
+                closed = before.model_copy(update={"is_open": False})
+                closed = past_rounds.stamped(run, closed, before, challenger, rival)
+            return Confirmation(result="loses", why=why, so_far=closed)
+        if past_rounds.device_of(again) != past_rounds.device_of(challenger):
+            known, adds_up = replace(known, noise=Noise(), earlier=()), False
         scores.append((ours.score, theirs.score))
-        if ruling := paired_test.rule(
-            scores, sweep.goal, sweep.promote.min_gain, sweep.promote.max_rounds
-        ):
-            return ruling
+        misses = (score_trial(trial, sweep).excess for trial in rivals)
+        are_clear = all(excess >= paired_test.CLEAR_MISS for excess in misses if excess)
+        known = replace(known, misses_are_clear=are_clear)
+        ruling = paired_test.rule(scores, goal, min_gain, sweep.promote.max_rounds, known)
+    so_far = earlier_rounds.added_up(scores, goal, min_gain, known, ruling) if scores else None
+    if not (so_far and present and adds_up):
+        return ruling
+    goes_on = ruling.result == "loses" and so_far.is_open and sweep.search.reuse
+    why = f"{ruling.why}. Later runs add to these rounds" if goes_on else ruling.why
+    so_far = past_rounds.stamped(run, so_far, before, challenger, present)
+    return ruling.model_copy(update={"why": why, "so_far": so_far})
+
+
+def _mishap(plan: Plan, challenger: Trial, again: Trial) -> str | None:
+    """Says why a challenger loses by this measurement, whatever its rival does."""
+    scored = score_trial(again, plan.sweep)
+    if not scored.is_known:
+        return f"it failed when measured again: {scored.why_not}"
+    if (again.toolchain, again.engine_key) != (challenger.toolchain, challenger.engine_key):
+        return "its toolchain has changed since its trial"
+    if _digests(again) != _digests(challenger):
+        return "its engine was built again since its trial"
+    return None if scored.score else f"it broke the limits when measured again: {scored.why_not}"
+
+
+def _without_a_match(rival: Trial | None, theirs: ScoredTrial) -> Confirmation | None:
+    """The ruling on a sound challenger that has nothing to be compared with."""
+    if rival is None:
+        return Confirmation(result="wins", why="it still meets the goal")
+    if not theirs.is_known:
+        why = f"what is live failed when measured again: {theirs.why_not}"
+        return Confirmation(result="unopposed", why=why)
+    if theirs.trial.toolchain != rival.toolchain:
+        why = "the toolchain of what is live has changed since its trial"
+        return Confirmation(result="unopposed", why=why)
+    return None
 
 
 def _digests(trial: Trial) -> dict[str, str]:
@@ -202,7 +257,7 @@ def _measure_round(
             repeat=repeat,
             gate=gate and trial is challenger,
         )
-        if trial is challenger and again[trial.number].status != "ok":
+        if trial is challenger and _mishap(run.plan, challenger, again[trial.number]):
             break  # It has lost, so its rival's turn would be wasted.
     played = Round(
         challenger=again[challenger.number], rival=again.get(rival.number) if rival else None

@@ -8,7 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from enginesweep.core.records.decisions import Refusal
+from enginesweep.core.records.decisions import Refusal, RoundsSoFar
 from enginesweep.core.records.reuse import History, PastRun, Rejection
 from enginesweep.core.records.run import Trial
 from enginesweep.store.runs import Run, run_ids
@@ -19,6 +19,7 @@ MAX_TRIALS = 5000
 TRIALS_A_CANDIDATE = 5
 _ROUNDS_A_CANDIDATE = 20
 _MAX_REJECTIONS = 20
+_MAX_PAIRS = 200
 
 
 def _key(run: Run) -> str:
@@ -55,13 +56,27 @@ def _read(run: Run, known: PastRun | None) -> PastRun | None:
         worked=tuple(sorted(worked)),
         repeats=tuple(run.repeats()),
         rejection=_rejection(run) or (known.rejection if known else None),
+        pairs=tuple(ruling.so_far for ruling in run.confirmations().values() if ruling.so_far),
     )
+
+
+def _newest_pairs(runs: Sequence[PastRun]) -> dict[str, list[RoundsSoFar]]:
+    """Each pair's newest record, which has all its rounds, by the id of its run."""
+    seen, found = set[str](), dict[str, list[RoundsSoFar]]()
+    for past in runs:
+        for so_far in past.pairs:
+            if so_far.pair not in seen and len(seen) < _MAX_PAIRS:
+                seen.add(so_far.pair)
+                found.setdefault(past.id, []).append(so_far)
+        if not past.plan.sweep.search.reuse:  # Something had changed that no record shows.
+            break
+    return found
 
 
 def _trimmed(runs: Sequence[PastRun]) -> list[PastRun]:
     """Keeps each candidate's newest trials and rounds under each model and set of workloads."""
     trials, rounds, kept = Counter[object](), Counter[object](), list[PastRun]()
-    room, rejections = MAX_TRIALS, 0
+    room, rejections, pairs = MAX_TRIALS, 0, _newest_pairs(runs)
 
     def newest(
         past: PastRun, found: Sequence[Trial], seen: Counter[object], most: int
@@ -80,9 +95,9 @@ def _trimmed(runs: Sequence[PastRun]) -> list[PastRun]:
         own = newest(past, past.trials, trials, TRIALS_A_CANDIDATE)[:room]
         repeats = newest(past, past.repeats, rounds, _ROUNDS_A_CANDIDATE) if room else []
         room, rejections = room - len(own), rejections + (past.rejection is not None)
-        if own or repeats or (past.rejection and rejections <= _MAX_REJECTIONS):
+        if own or repeats or past.id in pairs or (past.rejection and rejections <= _MAX_REJECTIONS):
             update = {"trials": tuple(reversed(own)), "repeats": tuple(reversed(repeats))}
-            kept.append(past.model_copy(update=update))
+            kept.append(past.model_copy(update=update | {"pairs": tuple(pairs.get(past.id, ()))}))
     return kept
 
 
