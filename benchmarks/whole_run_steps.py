@@ -80,13 +80,16 @@ def new_run(task: Task, sweep: Sweep, baseline: Candidate, folder: Path) -> Run:
 @contextmanager
 def simulated(task: Task, noise: float, seed: int) -> Iterator[Counter[str]]:
     """Lets the table stand in for servers. Yields the starts and the device-minutes so far."""
-    generator, spent, current = random.Random(f"{task.id}/{seed}"), Counter[str](), []
+    spent, starts, current = Counter[str](), Counter[str](), []
     prompts = SimpleNamespace(prose=lambda *_: "")  # The words make no difference to a table.
     process = SimpleNamespace(require_alive=lambda **_: None, is_ours=lambda: True)
 
     @contextmanager
     def serve(running: RunningTrial, recipe: Recipe, _context, hardware) -> Iterator:
-        known = whole_run_server.paces(task, running.trial.candidate)
+        candidate = running.trial.candidate
+        starts[candidate.key] += 1  # So a candidate's nth start has the same luck in every method.
+        generator = random.Random(f"{task.id}/{seed}/{candidate.key}/{starts[candidate.key]}")
+        known = whole_run_server.paces(task, candidate)
         start = whole_run_server.Start(known, math.exp(generator.gauss(0, noise)), generator)
         sweep, price = running.run.plan.sweep, hardware.usd_per_replica_hour(recipe.devices)
         conditions = bench.Bench(sweep.goal, sweep.timeouts, recipe.devices, price)
@@ -94,7 +97,7 @@ def simulated(task: Task, noise: float, seed: int) -> Iterator[Counter[str]]:
         try:
             if not known:
                 running.enter("start", "starting the server")
-                kind = task.trial(0, running.trial.candidate).failure.kind
+                kind = task.trial(0, candidate).failure.kind
                 raise TrialFailure(kind, "as its row says")
             yield load_test.RunningServer(
                 process, conditions, prompts, ("ids",), lambda _: Dialect("", "", "ids")
