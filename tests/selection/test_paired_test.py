@@ -99,3 +99,13 @@ def test_equals_rarely_promote_and_cost_little_and_a_real_gain_is_found():
     assert simulate(true_gain=0, noise=0.15, history=1 / 3).promoted <= 0.01
     assert simulate(true_gain=0.1, noise=0.05, history=None).promoted >= 0.4
     assert simulate(true_gain=0.2, noise=0.05, history=None).promoted >= 0.95
+
+
+def test_a_rival_whose_score_jumps_at_a_limit_loses_to_one_that_beats_its_luck():
+    rounds, trials = [(100, 76), (101, 51)], (99, 50)
+    jumping = Known(trials=trials)
+    assert rule(rounds, Goal(), 0.03, 10, jumping) is None
+    steady = Known(trials=trials, with_luck=[75, 76, 75])
+    assert rule(rounds, Goal(), 0.03, 10, steady).result == "wins"
+    as_good = Known(trials=trials, with_luck=[99, 98, 100])
+    assert rule(rounds, Goal(), 0.03, 10, as_good) is None

@@ -8,7 +8,7 @@ benchmarks/promotion.py shows what they add up to.
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.records.decisions import Confirmation
@@ -54,6 +54,8 @@ class Known:
     of the risk."""
     misses_are_clear: bool = False
     """Whether every miss of the champion's, in its trial or a round, was a `CLEAR_MISS`."""
+    with_luck: Sequence[float | None] = ()
+    """The champion's scores in its trial and each round, had its narrow misses met the limits."""
 
 
 NOTHING_KNOWN = Known()
@@ -130,6 +132,20 @@ def _is_far_ahead(rounds: Sequence[Round], goal: Goal, known: Known) -> bool:
     return all(1 + gain(a, b, goal) > needed for a in ours for b in theirs if a and b)
 
 
+def _wins_despite_luck(rounds: Sequence[Round], goal: Goal, min_gain: float, known: Known) -> bool:
+    """Whether it would win had the champion met the limits wherever it missed them narrowly.
+
+    Those scores are higher, but they do not jump between load levels.
+    """
+    if not (known.trials and known.with_luck and all(known.with_luck)):
+        return False
+    in_trial, *in_rounds = known.with_luck
+    lucky = [(ours, theirs) for (ours, _), theirs in zip(rounds, in_rounds, strict=True)]
+    known = replace(known, trials=(known.trials[0], in_trial))
+    mean = statistics.fmean(log_gains(lucky, goal))
+    return mean > max(math.log1p(min_gain), _margin(lucky, len(lucky), known))
+
+
 def _adds_up(gains: Sequence[float], min_gain: float) -> bool:
     """Whether the rounds of all runs together pass a paired t-test."""
     margin = _of_gains(gains).margin(_RISK_A_LOOK_OVER_ALL_RUNS, len(gains), len(gains))
@@ -185,7 +201,8 @@ def rule(
         why = f"in {count} rounds its rival met the limits only once, which decides nothing"
         return None if more > 0 else _loses(f"{why}. Raise 'promote.max_rounds' to {count + 1}")
     mean, every = statistics.fmean(gains), [*known.earlier, *gains]
-    if mean > needed and (is_far_ahead or mean > _margin(rounds, len(gains), known)):
+    is_shown = is_far_ahead or _wins_despite_luck(rounds, goal, min_gain, known)
+    if mean > needed and (is_shown or mean > _margin(rounds, len(gains), known)):
         return _wins(gains)
     if mean > needed and len(every) > FEWEST_ROUNDS and _adds_up(every, min_gain):
         return _wins(every, len(known.earlier))

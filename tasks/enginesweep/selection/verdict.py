@@ -183,6 +183,9 @@ def _without_rival(
         is_only_proposed = doubt or plan.sweep.promote.mode == "propose"
         if confirmation and confirmation.result == "loses":
             lost[trial.number] = f"{trial.label} led, but {confirmation.why}."
+        elif trial.cut_short and not confirmation:  # It might fail at a load that it has never had.
+            if can_play:
+                return Selection(verdict="confirm", winner=trial.number, reason=reason)
         elif confirmation or trial.number not in evidence.reused:
             return _change(evidence, leader, reason, doubt=doubt)
         elif not evidence.needs_the_gate(trial) and (is_only_proposed or not can_play):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.decisions import Confirmation, Round, RoundsSoFar, Selection
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host.processes import cancel
@@ -201,7 +202,8 @@ def _run_rounds(
         scores.append((ours.score, theirs.score))
         misses = (score_trial(trial, sweep).excess for trial in rivals)
         are_clear = all(excess >= paired_test.CLEAR_MISS for excess in misses if excess)
-        known = replace(known, misses_are_clear=are_clear)
+        with_luck = [_score_with_luck(trial, sweep) for trial in rivals] if present else []
+        known = replace(known, misses_are_clear=are_clear, with_luck=with_luck)
         ruling = paired_test.rule(scores, goal, min_gain, sweep.promote.max_rounds, known)
     so_far = earlier_rounds.added_up(scores, goal, min_gain, known, ruling) if scores else None
     if not (so_far and present and adds_up):
@@ -210,6 +212,13 @@ def _run_rounds(
     why = f"{ruling.why}. Later runs add to these rounds" if goes_on else ruling.why
     so_far = past_rounds.stamped(run, so_far, before, challenger, present)
     return ruling.model_copy(update={"why": why, "so_far": so_far})
+
+
+def _score_with_luck(trial: Trial, sweep: Sweep) -> float | None:
+    """Returns its score if only a clear miss of a limit counted."""
+    limits = {name: bound * paired_test.CLEAR_MISS for name, bound in sweep.goal.limits.items()}
+    goal = sweep.goal.model_copy(update={"limits": limits})
+    return score_trial(trial, sweep.model_copy(update={"goal": goal})).score
 
 
 def _mishap(plan: Plan, challenger: Trial, again: Trial) -> str | None:

@@ -12,6 +12,7 @@ from enginesweep.core.config.workload import FEWEST_REQUESTS, Level, Workload
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.measure import early_end
 from enginesweep.report.progress import figure
+from enginesweep.selection.paired_test import CLEAR_MISS
 from enginesweep.selection.ranking import ScoredTrial, rank
 from enginesweep.steps.trial import capacity_search, score_bounds
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
@@ -24,7 +25,6 @@ _FAR = math.log(1.2)
 """A level that is so far behind shows it with a few requests."""
 _ELSEWHERE = math.log(2)
 """How much better than the leader a trial is taken to be at most, under a later workload."""
-_CLEAR_MISS = 1.15
 _LONGEST_STEP = 4
 _NO_SHORTCUTS = Shortcuts()
 
@@ -139,7 +139,7 @@ class Ladder:
             clearly += any(
                 (
                     load_of(m) <= load
-                    and (m.is_overloaded or capacity.pressure(m, goal) > _CLEAR_MISS)
+                    and (m.is_overloaded or capacity.pressure(m, goal) > CLEAR_MISS)
                 )
                 or (load_of(m) == load and merit(m.metrics, goal) < best - NEAR)
                 for m in own

@@ -271,7 +271,8 @@ def _climb(
         running.warn(_normal_stopping(running.trial, climb.traffic))
     if rejection := load_levels.distrust(running.trial, str(workload.name)):
         return rejection
-    if workload.name in running.run.plan.real_text_workloads or progress.is_far_behind:
+    is_real = workload.name in running.run.plan.real_text_workloads
+    if is_real or shortcuts.knows_real_text or progress.is_far_behind:
         return None
     return _time_real_text(running, served, workload, climb.replays)
 

@@ -7,6 +7,7 @@ from functools import partial
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
+from enginesweep.measure.steadiness import NOTICEABLE
 from enginesweep.selection.ranking import ScoredTrial, rank
 from enginesweep.selection.verdict import Evidence
 from enginesweep.steps import recipes
@@ -30,6 +31,8 @@ class Shortcuts:
     earlier: Sequence[Trial] = ()
     """For a round of confirmation: the candidate's trial, and its rounds so far."""
     is_live: bool = False
+    knows_real_text: bool = False
+    """Whether an earlier start in this run was no slower on real text than on random tokens."""
 
 
 def is_exhaustive(sweep: Sweep) -> bool:
@@ -82,5 +85,14 @@ def for_round(run: Run, trial: Trial) -> Shortcuts:
     if all(start.cut_short for start in earlier):  # It might fail at a load that it has never had.
         return Shortcuts(ends_levels=not is_exhaustive(sweep))
     (last,) = rank(earlier[-1:], sweep)
-    is_live = trial.candidate == run.plan.incumbent
-    return Shortcuts(not is_exhaustive(sweep), _loads(last), earlier=earlier, is_live=is_live)
+    timed = (
+        m.real_text for t in earlier if t.started_at >= run.plan.created_at for m in t.measurements
+    )
+    slowdowns = [reading.slowdown for reading in timed if reading]
+    return Shortcuts(
+        ends_levels=not is_exhaustive(sweep),
+        first_loads=_loads(last),
+        earlier=earlier,
+        is_live=trial.candidate == run.plan.incumbent,
+        knows_real_text=bool(slowdowns) and not any(s.exceeds(NOTICEABLE) for s in slowdowns),
+    )
