@@ -140,6 +140,7 @@ def serve(
     deadline = readiness.Deadline(_start_deadline_s(running, recipe, context))
     log_file = running.artifacts / "server.log"
     with (
+        running.stopwatch.timing("starts"),
         _withholding(log_file) as started,
         serving.serving(command, deadline, log_file, api_keys.of_space(space)) as server,
     ):
@@ -153,7 +154,8 @@ def serve(
         served.require_alone = lease.watch(running.trial.device, running.env)
         running.note(start_s=time.monotonic() - deadline.began_s)
         running.stage, server.phase = "measure", "serving"
-        yield served
+        with running.stopwatch.timing("measuring"):
+            yield served
 
 
 def _forms(log: RequestLog) -> Sequence[Form]:

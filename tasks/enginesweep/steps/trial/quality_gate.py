@@ -131,12 +131,14 @@ class Gate:
     def before_load(self) -> Rejection | None:
         """Runs the checks that need no load, since a bad engine is not worth measuring."""
         self.running.enter("measure", "checking quality")
-        return self._check_drift() or self._ask(_IDLE, users=1, where=_IDLE)
+        with self.running.stopwatch.timing("quality_gate"):
+            return self._check_drift() or self._ask(_IDLE, users=1, where=_IDLE)
 
     def under_load(self, workload: str, users: int) -> Rejection | None:
         self.running.enter("measure", f"checking quality under {workload}")
         where = f"at the prompt length of {workload} and {users} at a time"
-        return self._ask(workload, users, where)
+        with self.running.stopwatch.timing("quality_gate"):
+            return self._ask(workload, users, where)
 
     def has_drifted(self) -> bool:
         return bool(self.reference and self._excess(self._drift(self.reference)))
@@ -224,7 +226,10 @@ class Gate:
         env = {_KEY_VARIABLE: key} if key else {}
         command = children.Command(arguments, env, folder=Path(plan.folder))
         timeout_s = plan.sweep.timeouts.evaluator_s
-        with children.running(command, self.running.artifacts / "evaluator.log") as child:
+        with (
+            self.running.stopwatch.timing("quality_gate"),
+            children.running(command, self.running.artifacts / "evaluator.log") as child,
+        ):
             if (status := child.wait(timeout_s)) == 0:
                 return None
             self.bench.require_alive()

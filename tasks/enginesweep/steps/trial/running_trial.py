@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from enginesweep.backends.interface import Runner
 from enginesweep.core.config.space import Options
+from enginesweep.core.device_time import Stopwatch
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.run import (
@@ -52,6 +53,7 @@ class Findings(TypedDict, total=False):
     engine_reused: bool
     build_s: float
     start_s: float
+    seconds: dict[str, float]
     settings: Options
     measurements: tuple[Measurement, ...]
     drift: Drift
@@ -71,6 +73,7 @@ class RunningTrial:
     stage: TrialStage = "prepare"
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def note(self, **findings: Unpack[Findings]) -> None:
         self.trial = self.trial.model_copy(update=findings)

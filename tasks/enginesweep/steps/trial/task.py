@@ -125,6 +125,7 @@ def measure_once(
         files = {prefix + file.name: file for file in sorted(artifacts.iterdir())}
         for name, file in files.items():
             run.add_artifact(number, name, file)
+    running.note(seconds=dict(running.stopwatch.seconds))
     running.note(created_at=now(), artifacts=tuple(files))
     return running.trial
 
@@ -174,8 +175,10 @@ def _leased(running: RunningTrial, count: int) -> Iterator[None]:
     trial, plan = running.trial, running.run.plan
     assert trial.device
     assert trial.toolchain
-    with lease.hold(trial.device, count, trial.toolchain, plan.sweep.timeouts.lease_s) as env:
-        running.env = env
+    holding = lease.hold(trial.device, count, trial.toolchain, plan.sweep.timeouts.lease_s)
+    with ExitStack() as held:
+        with running.stopwatch.timing("waiting"):
+            running.env = held.enter_context(holding)
         resolve.require_unchanged(plan.other_checkpoint(trial.candidate.options) or plan.model)
         yield
 
@@ -189,7 +192,8 @@ def _examine_server(
     )
     expected = None
     if source and not source.is_the_trial:
-        expected = _obtain_reference(source, job)
+        with running.stopwatch.timing("reference"):
+            expected = _obtain_reference(source, job)
     recipe = BACKENDS[job.space.backend].recipe(job)
     with _leased(running, count), _built(running, job) as context:
 
@@ -222,10 +226,11 @@ def _gate(
     if not source.is_the_trial:
         return against(expected)
     # If it differs from its own old record, the server has changed in a way that no version shows.
-    old = source.from_an_earlier_run()
-    if old and against(old).has_drifted():
-        source.discard()
-    return against(source.obtain(lambda: _record(source, served)))
+    with source.running.stopwatch.timing("reference"):
+        old = source.from_an_earlier_run()
+        if old and against(old).has_drifted():
+            source.discard()
+        return against(source.obtain(lambda: _record(source, served)))
 
 
 @contextmanager
@@ -235,7 +240,8 @@ def _built(running: RunningTrial, job: Job, *, to_serve: bool = True) -> Iterato
         model_dir = resolve.fetch(job.checkpoint, recipe.model_files if to_serve else ())
         context = CommandContext(running.trial.toolchain, str(model_dir), work_dir=str(work_dir))
         if recipe.stages:
-            engine_dir = build.engine_folder(running, recipe.stages)
+            with running.stopwatch.timing("builds"):
+                engine_dir = build.engine_folder(running, recipe.stages)
             context = replace(context, engine_dir=str(engine_dir))
         if recipe.read_back:
             running.note(settings=recipe.settings | recipe.read_back(context))
@@ -283,7 +289,8 @@ def _obtain_reference(source: quality_reference.ReferenceSource, job: Job) -> Re
         if not source.is_stored:
             recipe = BACKENDS[job.space.backend].recipe(job)
             resolve.fetch(job.checkpoint, recipe.model_files)  # Not while it holds a device.
-            held.enter_context(_leased(aside, recipe.devices))
+            held.enter_context(_leased(owner, recipe.devices))  # The wait is the owner's.
+            aside.env = owner.env
         try:
             return source.obtain(record)
         finally:

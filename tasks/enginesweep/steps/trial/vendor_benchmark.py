@@ -87,6 +87,7 @@ def examine(
         def first_rate() -> float:
             return load_levels.expected_rate(running, workload) or 1
 
+        running.stopwatch.switch("measuring")  # The tool checks quality first.
         measured = running.trial.measurements
         return load_levels.next_level(plan.sweep, workload, settings, measured, first_rate)
 
@@ -106,7 +107,9 @@ def examine(
         requests=partial(_requests, running),
         once=once,
     )
-    if reason := tool.examine(bench):
+    with running.stopwatch.timing("quality_gate" if quality else "measuring"):
+        reason = tool.examine(bench)
+    if reason:
         is_about_a_level = any(m.doubts and not m.is_overloaded for m in running.trial.measurements)
         return Rejection("reply_length" if is_about_a_level else "quality", reason)
     doubts = (load_levels.distrust(running.trial, str(w.name)) for w in plan.sweep.workloads)
