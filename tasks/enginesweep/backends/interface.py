@@ -10,6 +10,7 @@ Start at `Backend`, the last class. tests/backends/test_interface.py tests these
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -17,7 +18,7 @@ from enginesweep.backends.server_flags.read_back import ServerFlags
 from enginesweep.core.auto_options import Advice, Offers, Suggestion
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.quality import Quality
-from enginesweep.core.config.space import Options, Space
+from enginesweep.core.config.space import Candidate, Options, Space
 from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.fields import Section
 from enginesweep.core.hardware import Device, Family, Hardware
@@ -44,6 +45,18 @@ class Job:
     """The most input plus output tokens that a workload asks for."""
     plan: Plan | None = None
     """For rules that depend on the workloads. None outside a run, as in `doctor`."""
+
+    @classmethod
+    def of(cls, plan: Plan, candidate: Candidate, device: Device | None = None) -> Self:
+        return cls(
+            space=plan.sweep.spaces[candidate.space],
+            options=candidate.options,
+            model=plan.model,
+            hardware=plan.hardware_of(candidate, device),
+            folder=Path(plan.folder),
+            longest_request_tokens=plan.longest_request_tokens,
+            plan=plan,
+        )
 
     @property
     def checkpoint(self) -> Model:

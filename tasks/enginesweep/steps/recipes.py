@@ -1,18 +1,19 @@
 """Asks a candidate's backend how it is built and served, and whether it can work."""
 
 from collections import defaultdict
-from pathlib import Path
 
 from enginesweep.backends import BACKENDS, option_types, script_digests
+from enginesweep.backends import devices_of as devices_of
 from enginesweep.backends.interface import Job, Recipe
 from enginesweep.backends.reference import reference_options
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.digest import digest
-from enginesweep.core.hardware import Device
 from enginesweep.core.option_roles import speculation_in
 from enginesweep.core.placeholders import fill_keeping_type
-from enginesweep.core.records.run import Plan, Toolchain, Trial
+from enginesweep.core.records.run import Plan, Toolchain
+
+job_of = Job.of
 
 
 def digests_of_scripts(
@@ -23,18 +24,6 @@ def digests_of_scripts(
     if quality and quality.evaluator:
         found["evaluator"] = digest(script_digests.named(quality.evaluator, job.folder))
     return found
-
-
-def job_of(plan: Plan, candidate: Candidate, device: Device | None = None) -> Job:
-    return Job(
-        space=plan.sweep.spaces[candidate.space],
-        options=candidate.options,
-        model=plan.model,
-        hardware=plan.hardware_of(candidate, device),
-        folder=Path(plan.folder),
-        longest_request_tokens=plan.longest_request_tokens,
-        plan=plan,
-    )
 
 
 def reference(plan: Plan, candidate: Candidate) -> Candidate:
@@ -79,8 +68,3 @@ def speculation(plan: Plan, candidate: Candidate) -> str | None:
     values = defaultdict(lambda: True, candidate.options)  # Such as {engine_dir} will be set.
     filled = {name: fill_keeping_type(value, values) for name, value in fixed.items()}
     return speculation_in(filled | candidate.options)
-
-
-def devices_of(plan: Plan, trial: Trial) -> int:
-    job = job_of(plan, trial.candidate, trial.device)
-    return BACKENDS[trial.candidate.backend].recipe(job).devices
