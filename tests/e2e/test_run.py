@@ -52,6 +52,10 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
         40: "ok",
     }
     assert "out of memory" in trials[-1]["reason"]
+    assert all(
+        sweep["device_time"]["by_result"][of]["device_hours"] for of in ("winner", "failures")
+    )
+    assert sweep["device_time"]["parts"]["confirmation"]["device_hours"] > 0
     assert starts(project, "-1") == 1  # Airflow retries an interruption, but not that.
     (measurement,) = trials[20]["measurements"]
     assert (measurement["concurrency"], measurement["error_rate"]) == (2, 0)

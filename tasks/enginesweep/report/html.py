@@ -15,7 +15,7 @@ from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan
 from enginesweep.core.result_rows import Setup
-from enginesweep.report import charts, wording
+from enginesweep.report import charts, origins, spending, wording
 from enginesweep.report import traffic as traffic_report
 from enginesweep.selection import bottlenecks, sizing
 from enginesweep.selection.comparison import Comparison, RankedRow, Ranking, falls_behind
@@ -46,6 +46,7 @@ class RunDetails:
     nights: Sequence[charts.Night] = ()
     notes: Sequence[str] = ()
     scored_trials: Sequence[ScoredTrial] = ()
+    spent: spending.Spending | None = None
 
 
 @functools.cache
@@ -165,5 +166,7 @@ def of_run(comparison: Comparison, details: RunDetails) -> str:
         verdicts=[(plan.model.id, word, reason, mood)],
         sizing=list(traffic_report.sizing_lines(sizings)),
         traffic_tables={name: traffic_report.rows(one) for name, one in plan.traffic.items()},
+        origins=origins.lines(plan, [scored.trial.candidate for scored in details.scored_trials]),
+        spent=details.spent and spending.for_page(details.spent),
         bottlenecks=[pair for pair in limited if pair[1]][:_MOST_ROWS],
     )

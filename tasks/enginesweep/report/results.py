@@ -15,8 +15,8 @@ from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
+from enginesweep.report import origins, spending, traffic
 from enginesweep.report import shortlist as shortlist_report
-from enginesweep.report import traffic
 from enginesweep.report.progress import figure
 from enginesweep.selection import bottlenecks, sizing
 from enginesweep.selection.ranking import ScoredTrial, rank
@@ -95,6 +95,7 @@ def _trial_as_json(plan: Plan, scored: ScoredTrial, reused_from: str | None) -> 
     return {
         **trial.candidate.model_dump(include={"backend", "hardware", "options"}),
         **trial.model_dump(mode="json", include=own),
+        "origins": origins.of(plan, trial.candidate),
         "engine_bytes": trial.engine.size_bytes if trial.engine else None,
         "engine_facts": trial.engine.facts if trial.engine else {},
         "reused_from": reused_from,
@@ -124,6 +125,7 @@ def as_json(results: Results) -> dict[str, Any]:
         "report": results.report,
         "traffic": traffic.as_json(plan),
         "sizing": list(map(asdict, results.sizings)),
+        "device_time": spending.as_json(spending.of_run(results.run)),
         "picks": shortlist_report.as_json(results.run.all_trials(), plan.sweep),
         "winner": trials[outcome.winner] if outcome.winner else None,
         "trials": [trials[number] for number in sorted(trials) if number not in reused],
@@ -249,6 +251,9 @@ def show(results: Results, console: Console) -> None:
     console.print()
     if results.reused_from:
         console.print("* Reused from an earlier run. 'search.reuse: false' measures it again.")
+    for line in origins.lines(plan, [scored.trial.candidate for scored in results.scored_trials]):
+        console.print(line)
+    console.print(spending.summary(spending.of_run(results.run)))
     for stop in results.run.stops():
         console.print(f"The search on queue {stop.queue} ended: {stop.reason}")
     for scored in results.scored_trials:

@@ -8,7 +8,7 @@ from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.result_rows import Setup
 from enginesweep.host.secrets import redact
-from enginesweep.report import html
+from enginesweep.report import html, spending
 from enginesweep.report.charts import Night
 from enginesweep.selection import shortlist
 from enginesweep.selection.caveats import tool_warnings
@@ -126,6 +126,7 @@ def page(run: Run) -> str:
         _nights(run),
         _notes(run),
         list(own.scored_trials.values()),
+        spent=spending.of_run(run),
     )
     return html.of_run(Comparison(goal, rankings, [run.sweep], warnings=warnings), details)
 
