@@ -126,7 +126,7 @@ def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
 
 def make_plan(request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool) -> Plan:
     """Returns the plan, or raises BadInput for all that is known to fail. It stores nothing."""
-    return _plan_and_requests(request, run_id, ledger, need_model=need_model)[0]
+    return plan_and_requests(request, run_id, ledger, need_model=need_model)[0]
 
 
 def _with_predicted_rates(plan: Plan, examples: list[Candidate]) -> Plan:
@@ -141,9 +141,10 @@ def _with_predicted_rates(plan: Plan, examples: list[Candidate]) -> Plan:
     return plan.model_copy(update={"predicted_rates": predicted})
 
 
-def _plan_and_requests(
+def plan_and_requests(
     request: Request, run_id: str, ledger: Ledger | None, *, need_model: bool
 ) -> tuple[Plan, dict[str, RequestLog]]:
+    """Does as `make_plan`, and also returns each workload's own requests."""
     sweep = request.sweep
     # The head first: if the ledger moves on while it is read, the plan is void and not wrong.
     head, champion, holds = (
@@ -224,7 +225,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
         pull_requests.notice(ledger := Ledger(store, run.sweep))
-        plan, logs = _plan_and_requests(request, run_id, ledger, need_model=True)
+        plan, logs = plan_and_requests(request, run_id, ledger, need_model=True)
         with request.blaming():
             plan = check_promotion(plan)
         # Copied, so that every worker has them and an edit cannot change the run halfway.

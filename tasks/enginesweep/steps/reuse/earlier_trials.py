@@ -7,7 +7,6 @@ from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.fields import as_text
 from enginesweep.core.records.reuse import PastRun
 from enginesweep.core.records.run import Measurement, Plan, Trial
-from enginesweep.steps.reuse import history
 from enginesweep.store.runs import Run, run_ids
 
 MAX_HINTS = 200
@@ -116,6 +115,6 @@ def newest(found: Sequence[EarlierTrial]) -> list[EarlierTrial]:
     return list(newest.values())
 
 
-def hints(run: Run, plan: Plan) -> list[Trial]:
+def hints(found: Sequence[EarlierTrial]) -> list[Trial]:
     """Returns the earlier trials unchecked, for `plan`, which has no worker to check them on."""
-    return [old.trial for old in newest(list(trials(plan, {}, history.load(run))))][:MAX_HINTS]
+    return [old.trial for old in newest(found)][:MAX_HINTS]
