@@ -12,7 +12,8 @@ from rich.table import Table
 from enginesweep.core.config.space import Candidate, as_data
 from enginesweep.core.config.workload import level_name
 from enginesweep.core.records.run import Plan
-from enginesweep.report import traffic
+from enginesweep.report import estimate as estimate_report
+from enginesweep.report import origins, traffic
 from enginesweep.report.progress import figure
 from enginesweep.search.prediction import Forecast
 
@@ -41,6 +42,7 @@ class Preview:
     """By the candidate's key."""
     promising: Sequence[Forecast]
     earlier_results: int
+    estimate: estimate_report.Estimate
 
 
 def _predicted(forecast: Forecast | None) -> dict[str, Any] | None:
@@ -76,7 +78,10 @@ def as_json(preview: Preview) -> dict[str, Any]:
         return shared | {"queue": plan.sweep.spaces[candidate.space].queue}
 
     def with_forecast(candidate: Candidate) -> dict[str, Any]:
-        return describe(candidate) | {"predicted": _predicted(preview.forecasts.get(candidate.key))}
+        return describe(candidate) | {
+            "origins": origins.of(plan, candidate),
+            "predicted": _predicted(preview.forecasts.get(candidate.key)),
+        }
 
     return {
         "name": plan.sweep.name,
@@ -84,6 +89,7 @@ def as_json(preview: Preview) -> dict[str, Any]:
         "commit": plan.model.commit,
         "total": plan.sweep.size,
         "trials": sum(plan.slots.values()),
+        "estimate": estimate_report.as_json(preview.estimate),
         "auto": _auto(plan),
         "traffic": traffic.as_json(plan),
         "references": list(map(describe, preview.references)),
@@ -168,11 +174,14 @@ def show(preview: Preview, console: Console) -> None:
         traffic.show(pinned, console)
         console.print()
     _show_auto(plan, console)
-    for number, planned in enumerate(preview.candidates[: min(trials, _SHOWN)], 1):
-        live = "  (live now)" if planned.candidate == plan.incumbent else ""
-        console.print(f"{number:4}  {sweep.label(planned.candidate)}{live}")
+    shown = [planned.candidate for planned in preview.candidates[: min(trials, _SHOWN)]]
+    for number, candidate in enumerate(shown, 1):
+        live = "  (live now)" if candidate == plan.incumbent else ""
+        console.print(f"{number:4}  {sweep.label(candidate)}{live}")
     if trials > _SHOWN:
         console.print(f"      and {trials - _SHOWN} more")
+    for line in origins.lines(plan, shown):
+        console.print(f"      {line}")
     if sweep.search.strategy in ("heuristic", "vizier") and trials > 1:
         console.print("      These are examples: each pick depends on the results before it.")
     if preview.earlier_results:
@@ -190,5 +199,6 @@ def show(preview: Preview, console: Console) -> None:
     console.print("\nThe first trial runs:", style="bold")
     for command in preview.candidates[0].commands:
         console.print(f"      {shlex.join(command)}")
+    estimate_report.show(preview.estimate, console)
     for warning in plan.warnings:
         console.print(f"\nWarning: {warning}", style="yellow")

@@ -1,11 +1,13 @@
-"""What `enginesweep plan` shows: a plan, and the candidates that it would try and exclude."""
+"""What `enginesweep plan` shows: a plan, its cost, and what it would try and exclude."""
 
+import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from enginesweep.backends.interface import CommandContext, VendorBenchmark
 from enginesweep.core.config.space import Candidate
+from enginesweep.core.prompt import RequestLog
 from enginesweep.core.records.run import Plan
 from enginesweep.report.preview import Planned, Preview
 from enginesweep.search import STRATEGIES
@@ -15,9 +17,12 @@ from enginesweep.search.prediction import Forecast
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
 from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.estimate.earlier_runs import EarlierRuns
+from enginesweep.steps.estimate.task import estimate
 from enginesweep.steps.plan import task as plan_task
 from enginesweep.steps.plan.request import Request
-from enginesweep.steps.reuse import earlier_trials
+from enginesweep.steps.reuse import earlier_trials, history
+from enginesweep.store import prompts
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
@@ -30,10 +35,11 @@ _PROMISING = 5
 def preview(request: Request) -> Preview:
     store = Store.if_present()
     ledger = Ledger(store, request.sweep.name) if store else None
-    plan = plan_task.make_plan(request, "preview", ledger, need_model=False)
-    search, hints = plan.sweep.search, []
-    if ledger and search.reuse:
-        hints = earlier_trials.hints(Run(ledger.store, plan.sweep.name, plan.run), plan)
+    plan, logs = plan_task.plan_and_requests(request, "preview", ledger, need_model=False)
+    past = history.load(Run(store, plan.sweep.name, plan.run)) if store else []
+    found = list(earlier_trials.trials(plan, _digests(plan, logs), past)) if past else []
+    search = plan.sweep.search
+    hints = earlier_trials.hints(found) if search.reuse else []
     states = [replace(order.initial_state(plan, q), stale=hints) for q in plan.slots]
     states = [shortlist_search.narrow(plan, state) for state in states]
     # Vizier is not installed just to list candidates.
@@ -59,16 +65,25 @@ def preview(request: Request) -> Preview:
             references.append(recipes.reference(plan, candidate))
     predicted = _predict(states, [entry.candidate for entry in planned])
     promising = sorted(filter(Forecast.has_speed, predicted), key=lambda one: -one.promise)
+    by_key = {forecast.candidate.key: forecast for forecast in predicted}
+    earlier = EarlierRuns(plan, store, past, found)
     return Preview(
         plan,
         planned,
         excluded[:MAX_LISTED],
         references,
         engine_checks=list(dict.fromkeys(filter(None, checks))),
-        forecasts={forecast.candidate.key: forecast for forecast in predicted},
+        forecasts=by_key,
         promising=promising[:_PROMISING],
         earlier_results=len(hints),
+        estimate=estimate(plan, [candidate for *_, candidate in listed], by_key, earlier),
     )
+
+
+def _digests(plan: Plan, logs: Mapping[str, RequestLog]) -> dict[str, str]:
+    """Those that a run would store for the workloads that have requests of their own."""
+    names = (str(own.name) for own in plan.sweep.workloads if own.has_own_requests)
+    return {name: hashlib.sha256(prompts.dump(logs[name])).hexdigest() for name in names}
 
 
 def _predict(states: Sequence[SearchState], listed: Sequence[Candidate]) -> list[Forecast]:

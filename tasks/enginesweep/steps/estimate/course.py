@@ -1,0 +1,167 @@
+"""The course that a run is likely to take: which trials it makes, and whom it confirms."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.run import Plan, Trial
+from enginesweep.search import STRATEGIES
+from enginesweep.search.heuristic.strategy import MIN_RESULTS
+from enginesweep.search.interface import Converged
+from enginesweep.search.prediction import Forecast
+from enginesweep.selection.paired_test import FEWEST_ROUNDS
+from enginesweep.selection.ranking import gain, rank
+from enginesweep.steps.candidates import order
+from enginesweep.steps.estimate.earlier_runs import EarlierRuns
+from enginesweep.steps.reuse import earlier_trials
+
+_USUAL_TRIALS = 5
+"""After so many `heuristic` stops, in a space of a few options."""
+_FEW_OPTIONS = 3
+_TRIALS_AN_OPTION = 0.75
+_LONG_SEARCH = 2.5
+_LONG_CONFIRMATION = 3
+
+
+class Duel(NamedTuple):
+    """A confirmation."""
+
+    sides: Sequence[Candidate] = ()
+    rounds: int = 0
+    has_gate: bool = False
+    """Whether the challenger is a reused result, which passes the quality gate again."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """`end` is -1 for a short run, 0 for the expected one and 1 for a long one."""
+
+    plan: Plan
+    earlier: EarlierRuns
+    forecasts: Mapping[str, Forecast]
+    reused: Sequence[Trial]
+    trials: Mapping[int, Sequence[Candidate]]
+    """By `end`, in the order of trying, and before any budget ends the search."""
+
+    def _known(self, tried: Sequence[Candidate]) -> tuple[list[Trial], list[Candidate]]:
+        """The results that the run is likely to rank, and the candidates of which none tells."""
+        keys = {candidate.key for candidate in tried}
+        last = [old.trial for old in earlier_trials.newest(self.earlier.found)]
+        known = [trial for trial in last if trial.candidate.key in keys]
+        told = {trial.candidate.key for trial in known}
+        known += [trial for trial in self.reused if trial.candidate.key not in keys]
+        return known, [candidate for candidate in tried if candidate.key not in told]
+
+    def duel(self, tried: Sequence[Candidate], end: int) -> Duel:
+        plan, sweep, live = self.plan, self.plan.sweep, self.plan.incumbent
+        known, unknown = self._known(tried)
+        repeats = [r for part in self.earlier.inheritances for o in part.reused for r in o.repeats]
+        scored = [one for one in rank(known, sweep, repeats) if one.score]
+        leader = scored[0].trial.candidate if scored else None
+        is_reused = leader is not None and leader not in tried
+        if live is None:
+            is_due = is_reused and (sweep.quality or sweep.promote.mode != "propose")
+            return Duel([leader], 1, bool(sweep.quality)) if leader and is_due else Duel()
+
+        to_beat = next((one.score for one in scored if one.trial.candidate == live), None)
+        lead = gain(scored[0].score or 0, to_beat, sweep.goal) if to_beat else math.inf
+        leads = leader not in (None, live) and lead > sweep.promote.min_gain
+        # What has been measured before may still come out ahead by chance.
+        hopefuls = [c for c in (tried if end > 0 else unknown) if c != live]
+        if leads and leader:
+            challenger = leader
+        elif hopefuls and end >= 0:
+            challenger, is_reused = max(hopefuls, key=self._promise), False
+        else:
+            return Duel()
+        has_gate = is_reused and bool(sweep.quality)
+        has_won = is_reused and any(again.candidate == challenger for again in repeats)
+        if has_won and live not in tried and sweep.promote.mode != "apply" and end <= 0:
+            return Duel([challenger], int(has_gate), has_gate)  # The proposal is only repeated.
+        spaces = [sweep.spaces[one.space] for one in (challenger, live)]
+        is_present = len({(space.queue, space.hardware) for space in spaces}) == 1
+        most = min(_LONG_CONFIRMATION * FEWEST_ROUNDS, plan.sweep.promote.max_rounds)
+        rounds = most if end > 0 else FEWEST_ROUNDS
+        return Duel([challenger, live] if is_present else [challenger], rounds, has_gate)
+
+    def _promise(self, candidate: Candidate) -> float:
+        forecast = self.forecasts.get(candidate.key)
+        return forecast.promise if forecast else -math.inf
+
+
+def _usual_trials(plan: Plan, queue: str, earlier: EarlierRuns) -> int:
+    """How many trials `heuristic` needs from scratch. Earlier runs of the same spaces tell."""
+    own = [space for space in plan.sweep.spaces if space.queue == queue]
+    needed = [0]
+    for past in earlier.past:
+        sweep, search = past.plan.sweep, past.plan.sweep.search
+        is_free = search.stop_early and not (search.max_device_hours or search.max_usd)
+        if is_free and search.strategy == "heuristic" and sweep.spaces == plan.sweep.spaces:
+            count = sum(sweep.spaces[trial.candidate.space].queue == queue for trial in past.trials)
+            needed += [count] if MIN_RESULTS <= count < past.plan.slots.get(queue, 0) else []
+    options = max(len(space.swept) for space in own) + (len(own) > 1)
+    return max(needed) or _USUAL_TRIALS + round(_TRIALS_AN_OPTION * max(options - _FEW_OPTIONS, 0))
+
+
+def _has_converged(plan: Plan, queue: str, reused: Sequence[Trial], hints: Sequence[Trial]) -> bool:
+    """Asks the strategy what the run's first slot will ask it."""
+    state = replace(
+        order.initial_state(plan, queue),
+        picked=[trial.candidate for trial in reused],
+        history=lambda: reused,
+        stale=hints,
+        may_stop=True,
+    )
+    try:
+        next(STRATEGIES["heuristic"](state), None)
+    except Converged:
+        return True
+    return False
+
+
+def _on_queue(
+    plan: Plan, queue: str, listed: Sequence[Candidate], earlier: EarlierRuns
+) -> dict[int, list[Candidate]]:
+    sweep, slots, parts = plan.sweep, plan.slots[queue], earlier.inheritances
+
+    def is_here(candidate: Candidate) -> bool:
+        return sweep.spaces[candidate.space].queue == queue
+
+    reused = [old.trial for part in parts for old in part.reused]
+    taken = {trial.candidate.key for trial in reused}
+    own = list(filter(is_here, listed))
+    new = [candidate for candidate in own if candidate.key not in taken]
+    # The list stops at a thousand, and those that it lacks are taken to be like its last.
+    new += new[-1:] * (slots - len(own))
+    due = [old.trial.candidate for part in parts for old in part.reused if old.second_look]
+    second_looks = list(filter(is_here, due))[: sweep.search.max_second_looks]
+    counts = dict.fromkeys((-1, 0, 1), slots)
+    if sweep.search.strategy == "heuristic" and sweep.search.stop_early and new:
+        first = [candidate for candidate in order.first(plan, queue) if candidate in new]
+        usual, had = _usual_trials(plan, queue, earlier), sum(is_here(t.candidate) for t in reused)
+        left = max(usual - had, 1)
+        counts = {-1: max(MIN_RESULTS - had, 1), 0: left, 1: math.ceil(_LONG_SEARCH * max(left, 2))}
+        hints = [trial for part in parts for trial in (*part.unsettled, *part.stale)]
+        if had >= MIN_RESULTS and _has_converged(plan, queue, reused, hints):
+            # A result that is measured again may change its mind.
+            counts = {-1: 0, 0: 0, 1: 2 * bool(first or second_looks)}
+        counts = {end: max(count, len(first)) for end, count in counts.items()}
+    return {end: [*new[:count], *second_looks][:slots] for end, count in counts.items()}
+
+
+def likely(
+    plan: Plan, listed: Sequence[Candidate], forecasts: Mapping[str, Forecast], earlier: EarlierRuns
+) -> Course:
+    """`listed` are the viable candidates, each queue's in the order of trying."""
+    queues = [_on_queue(plan, queue, listed, earlier) for queue in plan.slots]
+    trials = {
+        end: [
+            one for turn in itertools.zip_longest(*(q[end] for q in queues)) for one in turn if one
+        ]
+        for end in (-1, 0, 1)
+    }
+    reused = [old.trial for part in earlier.inheritances for old in part.reused]
+    return Course(plan, earlier, forecasts, reused, trials)

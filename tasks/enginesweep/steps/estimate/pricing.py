@@ -1,0 +1,182 @@
+"""The time and the price of each trial and round that a run is expected to make."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from enginesweep.backends.interface import Stage
+from enginesweep.core import device_time
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.device_time import Cost, Part
+from enginesweep.core.digest import digest
+from enginesweep.core.records.run import Plan
+from enginesweep.report.estimate import Charge, Instance, Scenario
+from enginesweep.steps import recipes
+from enginesweep.steps.estimate import assumed, course, trial_times
+from enginesweep.steps.estimate.corrections import Corrections, Factor
+from enginesweep.steps.estimate.trial_times import LevelTime, TrialTimes
+from enginesweep.steps.reuse import earlier_trials
+
+_ASSUMED, _BY_DATA_SHEET, _BY_GUESS = Factor(1, 2.5), Factor(1.2, 2), Factor(1.2, 5)
+"""For what no run has timed. Data sheets promise a little too much, more often than too little."""
+_ON_A_CPU = Factor(3, 5)
+"""The typical figures are those of a whole CPU, and a server often gets a few of its cores."""
+_LEVELS_OF_A_LOSER = 2
+
+Extent = Literal["ladder", "loser", "round"]
+"""How many of its levels a start measures."""
+
+
+def instances(plan: Plan) -> list[Instance]:
+    """One for each space."""
+    return [
+        Instance(space.hardware, own.accelerator, own.devices, own.usd_per_hour)
+        for space, own in zip(plan.sweep.spaces, plan.hardware, strict=True)
+    ]
+
+
+class Pricing:
+    """`end` is -1 for the low end of a time, 0 for what is expected and 1 for the high end."""
+
+    def __init__(self, likely: course.Course, candidates: Sequence[Candidate]) -> None:
+        self.course, self.plan, self.earlier = likely, likely.plan, likely.earlier
+        self.times = TrialTimes(self.plan, candidates)
+        self.corrections = Corrections(self.plan, self.earlier.runs)
+        self._instances = instances(self.plan)
+        self._stored: dict[str, bool] = {}
+        self._references: dict[int, tuple[Candidate, bool]] = {}
+        self._ended_early = {
+            old.trial.candidate.key: old.trial
+            for old in earlier_trials.newest(self.earlier.found)
+            if old.trial.status in ("rejected", "built") or (old.trial.failure and old.had_company)
+        }
+
+    def _factor(self, what: str, candidate: Candidate, end: int) -> float:
+        plan, unknown = self.plan, _ASSUMED
+        if what in ("measuring", "quality_gate"):
+            has_sheet = trial_times.has_data_sheet(plan.hardware[candidate.space])
+            guess = _ON_A_CPU if assumed.family(plan, candidate.space) == "cpu" else _BY_GUESS
+            unknown = _BY_DATA_SHEET if has_sheet and plan.model.shape else guess
+        elif not (plan.model.shape or plan.model.checkpoint_bytes):
+            unknown = _BY_GUESS
+        return (self.corrections.of(what, candidate) or unknown).at(end)
+
+    def charge(self, candidate: Candidate, part: Part, seconds: float) -> Charge:
+        hardware, devices = (
+            self.plan.hardware[candidate.space],
+            self.times.recipe(candidate).devices,
+        )
+        cost = Cost.of(seconds, hardware, devices)
+        replicas = 1 if hardware.open_count else max(1, hardware.devices // devices)
+        idle = replicas / min(replicas, self.plan.sweep.search.parallel)
+        return Charge(self._instances[candidate.space], part, cost, cost.usd and cost.usd * idle)
+
+    def _to_build(self, candidate: Candidate, built: set[str]) -> list[Stage]:
+        """The stages after the last that is there already. They are added to `built`."""
+        stages, missing = self.times.recipe(candidate).stages, list[Stage]()
+        for count in range(len(stages), 0, -1):
+            inputs = [(stage.name, dict(stage.inputs)) for stage in stages[:count]]
+            key = digest(candidate.backend, candidate.hardware, inputs)
+            if key not in self._stored:
+                self._stored[key] = self.earlier.has_engine(candidate, stages[:count])
+            if key in built or self._stored[key]:
+                break
+            built.add(key)
+            missing.append(stages[count - 1])
+        return missing
+
+    def _build_s(self, candidate: Candidate, stages: Sequence[Stage], end: int) -> float:
+        return sum(
+            assumed.build_s(self.plan, candidate, stage, self.times.weights_gb)
+            * self._factor(f"build {stage.name}", candidate, end)
+            for stage in stages
+        )
+
+    def _levels(self, candidate: Candidate, extent: Extent, end: int) -> list[list[LevelTime]]:
+        sweep, found = self.plan.sweep, []
+        forecast = self.course.forecasts.get(candidate.key)
+        scoring = {level.workload: level for level in (forecast.levels if forecast else ())}
+        for workload, ladder in zip(sweep.workloads, self.times.ladders(candidate), strict=True):
+            loads = [(one.predicted.concurrency, one.predicted.request_rate) for one in ladder]
+            best = scoring.get(str(workload.name))
+            load = best and (best.concurrency, best.request_rate)
+            at = loads.index(load) if load in loads and not workload.is_auto else len(ladder) - 1
+            if extent == "round":
+                found.append([ladder[at]])
+            elif extent == "loser":
+                first = min(at, max(len(ladder) - _LEVELS_OF_A_LOSER, 0))
+                found.append(ladder[first : first + _LEVELS_OF_A_LOSER])
+            else:
+                # A ladder ends at the first level that breaks a limit, if the forecast is right.
+                ends = sweep.goal.load_limits and not sweep.search.full_ladder and end <= 0
+                found.append(ladder[: at + 2] if ends else ladder)
+        return found
+
+    def _measuring_s(self, candidate: Candidate, extent: Extent, end: int) -> float:
+        levels = self._levels(candidate, extent, end)
+        seconds = self.times.measuring_s(candidate, levels)
+        # A guess at the speed says nothing of the time that arrivals take.
+        is_guess = self.corrections.of("measuring", candidate) is None
+        paced_s = min(sum(level.paced_s for own in levels for level in own), seconds) * is_guess
+        return paced_s + (seconds - paced_s) * self._factor("measuring", candidate, end)
+
+    def _start_s(self, candidate: Candidate, end: int) -> float:
+        has_server = callable(self.times.recipe(candidate).serve)
+        return self.times.start_s(candidate) * self._factor("starts", candidate, end) * has_server
+
+    def _gate_s(self, candidate: Candidate, end: int) -> float:
+        return self.times.gate_s(candidate) * self._factor("quality_gate", candidate, end)
+
+    def _reference(self, candidate: Candidate, built: set[str], end: int) -> tuple[float, int]:
+        """The seconds and the builds that it takes to record the gate's reference, once."""
+        if candidate.space not in self._references:
+            own = recipes.reference(self.plan, candidate)
+            self._references[candidate.space] = own, self.earlier.has_reference(own)
+        reference, is_stored = self._references[candidate.space]
+        if is_stored or reference.key in built:
+            return 0, 0
+        built.add(reference.key)
+        if reference.key == candidate.key or recipes.backend_objection(self.plan, reference):
+            return self._gate_s(candidate, end), 0
+        stages = self._to_build(reference, built)
+        serving_s = self._start_s(candidate, end) + self._gate_s(candidate, end)
+        return self._build_s(reference, stages, end) + serving_s, bool(stages)
+
+    def trial(self, candidate: Candidate, place: int, built: set[str], end: int) -> Scenario:
+        """`place` is how many results the run has before it."""
+        search, serve = self.plan.sweep.search, self.times.recipe(candidate).serve
+        reference_s, builds = 0.0, 0
+        if callable(serve) and self.plan.sweep.quality:
+            reference_s, builds = self._reference(candidate, built, end)
+        stages = self._to_build(candidate, built)
+        seconds: dict[Part, float] = {"builds": self._build_s(candidate, stages, end)}
+        seconds["other"] = assumed.PREPARING_S * self._factor("other", candidate, end)
+        if (old := self._ended_early.get(candidate.key)) and end <= 0:
+            took = device_time.activities(old)
+            seconds |= {part: took[part] for part in ("starts", "measuring", "quality_gate")}
+        elif serve:
+            # Of results in no order, the n-th is the best so far once in n times.
+            leads = (0, 1, 2)[end + 1] / (place + 1)
+            is_whole = search.strategy == "grid" or search.full_ladder or not place
+            leads = 1 if is_whole else min(leads, 1)
+            whole_s, short_s = (self._measuring_s(candidate, e, end) for e in ("ladder", "loser"))
+            seconds["measuring"] = leads * whole_s + (1 - leads) * min(short_s, whole_s)
+            seconds["starts"] = self._start_s(candidate, end)
+            seconds["quality_gate"] = self._gate_s(candidate, end)
+        seconds["quality_gate"] = seconds.get("quality_gate", 0) + reference_s
+        if end >= 0 and "model" not in built and not self.earlier.has_model():
+            built.add("model")
+            seconds["other"] += assumed.DOWNLOAD_S_A_GB * self.times.weights_gb * _ASSUMED.at(end)
+        charges = [self.charge(candidate, part, own) for part, own in seconds.items()]
+        return Scenario(charges, trials=1, builds=builds + bool(stages))
+
+    def rounds(self, duel: course.Duel, end: int) -> Iterator[Scenario]:
+        sides = [side for side in duel.sides if self.times.recipe(side).serve]
+        for number in range(duel.rounds if sides else 0):
+            charges = []
+            for side in sides:
+                seconds = self._start_s(side, end) + self._measuring_s(side, "round", end)
+                seconds += assumed.PREPARING_S * self._factor("other", side, end)
+                is_gated = duel.has_gate and not number and side is sides[0]
+                seconds += self._gate_s(side, end) if is_gated else 0
+                charges.append(self.charge(side, "confirmation", seconds))
+            yield Scenario(charges, rounds=1)
