@@ -17,6 +17,7 @@ from enginesweep.host import settings
 from enginesweep.host.locks import locked
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
+from enginesweep.report import estimate as estimate_report
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
 from enginesweep.steps.plan import task as plan_task
@@ -55,6 +56,7 @@ def _print_json(
     requests: Sequence[Request],
     done: Mapping[str, dict[str, Any]],
     errors: Mapping[str, str],
+    beside: Mapping[str, object] | None = None,
     **empty: object,
 ) -> None:
     """`empty` has the fields of a sweep that failed before it had a plan."""
@@ -66,7 +68,7 @@ def _print_json(
         failure = {"error": error, "warnings": [*request.warnings, error]}
         return {"name": sweep.name, "model": sweep.model, **empty, **failure}
 
-    terminal.print_json({"sweeps": [entry(request) for request in requests]})
+    terminal.print_json({"sweeps": [entry(request) for request in requests], **(beside or {})})
 
 
 def _show_errors(errors: Mapping[str, str]) -> None:
@@ -82,14 +84,20 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
     with terminal.command(as_json=as_json):
         requests = [Request.of_file(one, model, max_trials) for one in _load(file, model)]
         previews, errors = _each(requests, preview)
+    estimates = {name: shown.estimate for name, shown in previews.items()}
     if as_json:
         done = {name: preview_report.as_json(shown) for name, shown in previews.items()}
-        _print_json(requests, done, errors, total=0, excluded=[], candidates=[])
+        beside = {"estimate": estimate_report.as_json(estimate_report.total(estimates, errors))}
+        _print_json(
+            requests, done, errors, beside, total=0, excluded=[], candidates=[], estimate=None
+        )
     else:
         for position, shown in enumerate(previews.values()):
             if position:
                 terminal.console().print()
             preview_report.show(shown, terminal.console())
+        if len(requests) > 1:
+            estimate_report.show_total(estimates, errors, terminal.console())
     _show_errors(errors)
     return 0
 
