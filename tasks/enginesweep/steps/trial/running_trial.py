@@ -70,10 +70,10 @@ class RunningTrial:
     """A scratch folder. Its files are stored with the result."""
     title: str
     """How progress lines begin."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     stage: TrialStage = "prepare"
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
-    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def note(self, **findings: Unpack[Findings]) -> None:
         self.trial = self.trial.model_copy(update=findings)
