@@ -51,7 +51,7 @@ class Spending:
 def _devices(plan: Plan, trial: Trial) -> int:
     """A stored run's plugin may be gone, or no longer know its options. Its figures still tell."""
     if trial.candidate.backend in backends.BACKENDS:
-        with suppress(EnginesweepError, ValidationError):
+        with suppress(EnginesweepError, OSError, ValidationError):
             return backends.devices_of(plan, trial)
     for level in trial.measurements:
         if each := level.metrics.get("output_tokens_per_s_per_device"):

@@ -57,6 +57,9 @@ def _notes(pricing: Pricing, is_cut: bool) -> Iterator[str]:
         )
     else:
         yield "The times of builds and starts are assumed. The first run corrects them."
+    if count and untimed:
+        names = ", ".join(dict.fromkeys(f"{c.backend} on {c.hardware}" for c in untimed))
+        yield f"No run has measured {names}, so some of those times are assumed."
     if untimed and not plan.model.shape:
         size = f"{pricing.times.weights_gb:.2g} GB of weights"
         yield f"The model's shape is unknown, so its speed is a guess for {size}."

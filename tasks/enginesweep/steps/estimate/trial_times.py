@@ -19,7 +19,7 @@ from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
 from enginesweep.steps.estimate import assumed
 
-_MOST_PREDICTIONS = 2000
+_MOST_PREDICTIONS = 600
 """Of candidates at levels. Beyond that, neighbours in the order of trying share their speeds."""
 _AUTO_LEVELS = 6
 _AUTO_LEVEL_S = (15, 180)
