@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from enginesweep.backends.interface import Runner
 from enginesweep.core.config.space import Options
+from enginesweep.core.device_time import Stopwatch
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.run import (
@@ -52,6 +53,7 @@ class Findings(TypedDict, total=False):
     engine_reused: bool
     build_s: float
     start_s: float
+    seconds: dict[str, float]
     settings: Options
     measurements: tuple[Measurement, ...]
     cut_short: str | None
@@ -69,6 +71,7 @@ class RunningTrial:
     """A scratch folder. Its files are stored with the result."""
     title: str
     """How progress lines begin."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     stage: TrialStage = "prepare"
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
