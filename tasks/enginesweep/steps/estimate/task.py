@@ -8,7 +8,7 @@ from enginesweep.core.device_time import Cost
 from enginesweep.core.records.run import Plan
 from enginesweep.report.estimate import Estimate, Scenario
 from enginesweep.search.prediction import Forecast
-from enginesweep.selection.paired_test import FEWEST_ROUNDS
+from enginesweep.selection.paired_test import ASSURED_ROUNDS
 from enginesweep.steps.estimate import course, trial_times
 from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.estimate.pricing import Pricing, instances
@@ -28,7 +28,7 @@ def _play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
     """Returns the run, and whether a budget ends its search."""
     plan, likely, built = pricing.plan, pricing.course, set[str]()
     wanted, steps, cost = likely.trials[end], list[Scenario](), Cost()
-    set_aside = list(pricing.rounds(likely.duel(wanted, end), end))[:FEWEST_ROUNDS]
+    set_aside = list(pricing.rounds(likely.duel(wanted, end), end))[:ASSURED_ROUNDS]
     for candidate in wanted:
         place = len(steps) + len(likely.reused)
         # Rounds are set aside once something leads what is live, which is measured in any case.
@@ -39,7 +39,7 @@ def _play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
         cost = _plus(cost, steps[-1])
     tried = wanted[: len(steps)]
     for number, played in enumerate(pricing.rounds(likely.duel(tried, end), end), 1):
-        if number > FEWEST_ROUNDS and _is_spent(plan, cost):
+        if number > ASSURED_ROUNDS and _is_spent(plan, cost):
             break
         steps.append(played)
         cost = _plus(cost, played)
