@@ -41,6 +41,11 @@ class OptionRole(StrEnum):
     """A switch. Without it, a prompt must fit STEP_TOKENS."""
     PREFIX_CACHE = auto()
     SPECULATION = auto()
+    """A switch, a method, a draft model, or a mapping with these and the sizes below."""
+    DRAFT_STEPS = auto()
+    """How many tokens ahead a draft goes. Unset, it is DRAFT_TOKENS."""
+    DRAFT_TOKENS = auto()
+    """The drafted tokens that a step checks. With more than DRAFT_STEPS, they form a tree."""
     CUDA_GRAPHS = auto()
     EAGER = auto()
     """A switch that turns CUDA_GRAPHS off."""
@@ -52,6 +57,8 @@ class OptionRole(StrEnum):
     """The tokens in each event of a stream."""
     POSTPROCESS_WORKERS = auto()
     """The processes that turn tokens into replies. With none, the server's front end does."""
+    THREADS = auto()
+    """The CPU threads that compute."""
 
 
 Roles = Mapping[str, OptionRole]
@@ -61,6 +68,7 @@ _R = OptionRole
 PARALLEL_SIZES = (_R.TENSOR_PARALLEL, _R.PIPELINE_PARALLEL, _R.DATA_PARALLEL)
 NUMBER_FORMATS = (_R.WEIGHT_FORMAT, _R.DTYPE, _R.KV_FORMAT, _R.V_FORMAT)
 PRECISIONS = (*NUMBER_FORMATS, _R.QUANTIZATION_BLOCK, _R.OTHER_PRECISION)
+DRAFTING = (_R.SPECULATION, _R.DRAFT_STEPS, _R.DRAFT_TOKENS)
 
 # The names of the first column are also logged and compared under the first of them. That column
 # must not change, because MLflow knows an imported row by those names. Add to the second.
@@ -75,6 +83,12 @@ _USUAL_NAMES = {
     ),
     _R.DATA_PARALLEL: ("data_parallel_size dp dp_size data_parallel", "cp_size"),
     _R.ATTENTION_DATA_PARALLEL: ("", "enable_attention_dp"),
+    _R.ATTENTION_RANKS: ("", "attention_dp attention_dp_size attn_dp_size"),
+    _R.EXPERT_PARALLEL: (
+        "",
+        "ep ep_size expert_parallel expert_parallel_size enable_expert_parallel moe_ep_size "
+        "moe_expert_parallel_size",
+    ),
     _R.BATCH_SIZE: (
         "max_batch_size max_num_seqs batch_size max_batch",
         "parallel max_running_requests max_seqs",
@@ -98,6 +112,29 @@ _USUAL_NAMES = {
     _R.DTYPE: ("", "dtype torch_dtype"),
     _R.KV_FORMAT: ("", "kv_cache_dtype kv_dtype kv_cache_quant_algo cache_type_k"),
     _R.V_FORMAT: ("", "cache_type_v"),
+    _R.SPECULATION: (
+        "",
+        "speculative speculation speculative_decoding spec_decode speculative_config "
+        "speculative_algorithm speculative_method speculative_model spec_method spec_type "
+        "speculative_decoding_mode draft_model model_draft",
+    ),
+    _R.DRAFT_STEPS: ("", "speculative_num_steps spec_steps"),
+    _R.DRAFT_TOKENS: (
+        "",
+        "num_speculative_tokens speculative_num_draft_tokens spec_tokens num_draft_tokens "
+        "max_draft_len num_nextn_predict_layers draft_max",
+    ),
+    _R.CUDA_GRAPHS: (
+        "",
+        "cuda_graph cuda_graphs use_cuda_graph enable_cuda_graph cuda_graph_mode cudagraph_mode",
+    ),
+    _R.EAGER: ("", "enforce_eager eager disable_cuda_graph"),
+    _R.CUDA_GRAPH_BATCH_SIZE: (
+        "",
+        "cuda_graph_max_bs cuda_graph_max_batch_size max_cudagraph_capture_size",
+    ),
+    _R.STREAM_INTERVAL: ("", "stream_interval"),
+    _R.THREADS: ("", "threads n_threads num_threads omp_num_threads"),
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in " ".join(names).split()}
 _COMMON = {name: names.split()[0] for names, _ in _USUAL_NAMES.values() for name in names.split()}
@@ -115,7 +152,9 @@ LEVEL_OPTIONS = ("max_batch_size", "batch_size", "parallel", "max_num_seqs")
 @functools.cache
 def usual_role(name: str) -> OptionRole | None:
     """Returns the role that an option or a flag of this name has in most servers."""
-    plain = name.lower().lstrip("-").replace("-", "_").rpartition(".")[2]
+    section, _, plain = name.lower().lstrip("-").replace("-", "_").rpartition(".")
+    if section == "speculative_config" and plain in ("method", "decoding_type"):
+        return _R.SPECULATION
     return _ROLES.get(plain) or (_R.OTHER_PRECISION if _ANY_PRECISION.search(name) else None)
 
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from enginesweep.core.config.space import Candidate
 
+Range = tuple[float, float]
+"""The 10th and 90th percentile of what a trial would measure."""
+
 
 @dataclass(frozen=True)
 class PredictedLevel:
@@ -14,6 +17,9 @@ class PredictedLevel:
     ttft_ms: float
     tpot_ms: float
     meets_limits: bool
+    output_tokens_per_s_range: Range | None = None
+    ttft_ms_range: Range | None = None
+    tpot_ms_range: Range | None = None
 
 
 @dataclass(frozen=True)

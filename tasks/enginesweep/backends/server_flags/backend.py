@@ -19,7 +19,13 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.fields import Arguments, Scalar, Section, Word, as_text, refuse_one_text
 from enginesweep.core.model import CHECKPOINT_OPTION, Model
-from enginesweep.core.option_roles import PARALLEL_SIZES, PRECISIONS, OptionRole, usual_role
+from enginesweep.core.option_roles import (
+    DRAFTING,
+    PARALLEL_SIZES,
+    PRECISIONS,
+    OptionRole,
+    usual_role,
+)
 from enginesweep.core.records.run import Toolchain
 from enginesweep.host import settings
 from enginesweep.host.processes.children import Command
@@ -61,7 +67,9 @@ def _role(server: ServerProgram, name: str) -> OptionRole | None:
         return OptionRole.WEIGHT_FORMAT  # A quantized checkpoint's name tells its format.
     role = server.roles.get(option, usual_role(option))
     if "." in option and option not in server.roles:  # It is about a part, such as a draft model.
-        return OptionRole.OTHER_PRECISION if role in PRECISIONS else None
+        if role in PRECISIONS:
+            return OptionRole.OTHER_PRECISION
+        return role if role in DRAFTING else None
     return role
 
 

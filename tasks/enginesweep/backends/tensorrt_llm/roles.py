@@ -2,10 +2,9 @@
 
 from enginesweep.backends.tensorrt_llm import options, yaml_options
 from enginesweep.core.config.space import Space
-from enginesweep.core.option_roles import PRECISIONS, OptionRole, usual_role
+from enginesweep.core.option_roles import DRAFTING, PRECISIONS, OptionRole, usual_role
 
 _SERVE = {
-    "ep_size": OptionRole.EXPERT_PARALLEL,
     "context_parallel_size": OptionRole.DATA_PARALLEL,  # As cp_size, it multiplies the GPUs.
     "enable_chunked_context": OptionRole.CHUNKED_PREFILL,
     "cuda_graph_mode": OptionRole.CUDA_GRAPHS,
@@ -24,7 +23,9 @@ def _of_key(space: Space, name: str) -> OptionRole | None:
     points = (space.point(0) | {name: value} for value in space.grid.values[name])
     others = yaml_options.expanded({n: v for n, v in space.point(0).items() if n != name})
     keys = {name}.union(*(yaml_options.expanded(point).keys() - others.keys() for point in points))
-    return OptionRole.OTHER_PRECISION if any(usual_role(k) in PRECISIONS for k in keys) else None
+    if any(usual_role(key) in PRECISIONS for key in keys):
+        return OptionRole.OTHER_PRECISION
+    return role if (role := usual_role(name)) in DRAFTING else None
 
 
 def of(space: Space) -> dict[str, OptionRole | None]:
@@ -34,4 +35,6 @@ def of(space: Space) -> dict[str, OptionRole | None]:
         for name in filter(yaml_options.is_key, space.options):
             roles[yaml_options.usual_name(name)] = None  # Or its default would count.
             roles[name] = _of_key(space, name)
+    else:
+        roles["cuda_graph_mode"] = None  # An engine launches its kernels from C++, which is quick.
     return roles

@@ -20,11 +20,7 @@ SERVER = ServerProgram(
     variable="ENGINESWEEP_VLLM",
     flags=ServerFlags(SYNTAX, read_back.read_settings, read_back.is_same),
     roles={
-        "enable_expert_parallel": OptionRole.EXPERT_PARALLEL,
         "enable_chunked_prefill": OptionRole.CHUNKED_PREFILL,
-        "enforce_eager": OptionRole.EAGER,
-        "max_cudagraph_capture_size": OptionRole.CUDA_GRAPH_BATCH_SIZE,
-        "stream_interval": OptionRole.STREAM_INTERVAL,
         "moe_backend": OptionRole.OTHER_PRECISION,
     },
     defaults={

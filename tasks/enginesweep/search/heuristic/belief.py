@@ -1,227 +1,205 @@
 """What is believed of every candidate: the roofline model, corrected by the trials so far.
 
-Two things are learned together. Each term of the model has a factor, in part common and in part
-of a program, a device or a precision, so that one slow trial can mean "this server's overhead is
-high" and carry over to other batch sizes. What the factors cannot explain is left to a Gaussian
-process over the options, which is all there is for options that the physics knows nothing of.
+The corrections are the sum of the effects in `effects.py`. For given sizes of the effects that is
+a Gaussian process, seen through the model. The sizes are learned with it, and stay uncertain.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
+from numpy.typing import NDArray
 
-from enginesweep.core.option_roles import OptionRole
-from enginesweep.search.heuristic import evidence, roofline
+from enginesweep.search.heuristic import effect_sizes, evidence, roofline
 from enginesweep.search.heuristic.coding import Ints
+from enginesweep.search.heuristic.effects import Effect, Likeness, effects_of
 from enginesweep.search.heuristic.evidence import Evidence
-from enginesweep.search.heuristic.layout import Layout, Points
+from enginesweep.search.heuristic.layout import Layout
+from enginesweep.search.heuristic.points import Points
 from enginesweep.search.heuristic.roofline import TERMS, Constants, Floats
-from enginesweep.search.heuristic.traits import Trait, closeness
 
-_FORMAT = OptionRole.WEIGHT_FORMAT
-# Standard deviations of logarithms, so 0.1 is about 10%.
-# fmt: off
-FACTOR_SPREADS = {
-    #             all   weights math cache prefill launch host  sync  burst room
-    "common":   (0.10,  0.15, 0.30, 0.30,  0.35,  0.70, 1.00, 0.50, 0.80, 0.15),
-    "program":  (0.05,  0.05, 0.15, 0.15,  0.15,  0.25, 0.50, 0.25, 0.50, 0.10),
-    "hardware": (0.08,  0.10, 0.20, 0.20,  0.25,  0.25, 0.30, 0.30, 0.20, 0.10),
-    _FORMAT:    (0.02,  0.12, 0.20, 0.03,  0.15,  0.10, 0.03, 0.03, 0.05, 0.05),
-    "stale":    (0.10,  0.05, 0.10, 0.10,  0.10,  0.20, 0.20, 0.10, 0.20, 0.05),
-}
-NO_DATA_SHEET =  (1.50,  0.70, 1.00, 0.70,  1.00,  0.70, 0.70, 0.50, 0.20, 0.10)
-# fmt: on
-OFFSET_SPREADS = {"pace": 0.1, "tpot": 0.03, "e2e": 0.03, "ttft": 0.3}
-"""Of a metric as a whole, against the others."""
-OWN_RESIDUALS = {"pace": 0.5, "tpot": 0.4, "e2e": 0.4, "ttft": 4.0}
-"""What a metric does not share with the others, as a multiple of what it does."""
-KNOWN_OPTION, UNKNOWN_OPTION, INTERACTION, NOISE = 0.025, 0.12, 0.04, 0.015
-BEYOND = 0.05
-"""More noise, for each factor of e by which a measurement breaks a limit."""
-_ROUGHNESS = np.array([1, 1.4, 2, 3, 5, 8])
-"""Multiples of the residual's size, among which the trials decide."""
-_ROUGHNESS_SPREAD = 0.6
-_FITS = 5
+_LEVEL_NOISE = {"pace": 0.01, "tpot": 0.01, "e2e": 0.01, "ttft": 0.05, "cache_tokens": 0.02}
+"""Of one figure by itself. What all figures of a start share is an effect, and is learned."""
+_SIZE_DRAWS = (64, 32, 16, 8, 4)
+"""As many as `_WORK` allows. With many figures each costs more, and the sizes are surer."""
+_WORK = 64 * 80**2
+_FITS = 8
+_LONGEST_STEP = 1.0
 _NUDGE = 1e-3
 
 
 class Belief:
-    def __init__(self, layout: Layout, known: Evidence, constants: Constants) -> None:
+    """A correction has a column for each term of the model, and then one for each metric."""
+
+    def __init__(
+        self, layout: Layout, known: Evidence, constants: Constants, generator: np.random.Generator
+    ) -> None:
         self.layout, self.metrics, self._constants = layout, known.metrics, constants
-        self._known = known
+        self._known, self._generator = known.points, generator
+        self._effects = effects = effects_of(layout, known)
         families = list(map(evidence.family, self.metrics))
-        self._offsets = np.diag([OFFSET_SPREADS[name] for name in families])
-        self._mixing = np.linalg.cholesky(1 + np.diag([OWN_RESIDUALS[n] ** 2 for n in families]))
-        self._spreads = self._design(known.points)[1]
-        # Of many options, only a few tend to matter.
-        unknown = sum(not trait.is_physical for trait in layout.traits.values())
-        self._unknown_spread = UNKNOWN_OPTION / max(1, unknown / 4) ** 0.5
-        has_sheets = all(map(layout.has_data_sheet, range(len(layout.spaces))))
-        self._known_spread = KNOWN_OPTION if has_sheets else (KNOWN_OPTION * UNKNOWN_OPTION) ** 0.5
-        self._learned_spreads: dict[str, float] = {}
-        self._fit()
-        if unknown and len(known.figures) > 1:
-            self._learn_spreads()
-            self._fit()
-
-    def _spread(self, trait: Trait) -> float:
-        usual = self._known_spread if trait.is_physical else self._unknown_spread
-        return self._learned_spreads.get(trait.name, usual)
-
-    def _effects(self, trait: Trait) -> Floats:
-        """What each of its values adds to each metric."""
-        pull = self._whiten.T @ (self._whiten @ self._residuals)
-        return (
-            self._spread(trait) ** 2
-            * trait.likeness[:, trait.codes(self._known.points.rows)]
-            @ pull
+        self._spreads = np.array(
+            [[effect.spreads.get(name, 0) for name in (*TERMS, *families)] for effect in effects]
         )
+        self._at, self._metric = np.nonzero(~np.isnan(known.figures))
+        self._measured = known.figures[self._at, self._metric]
+        own = np.array([_LEVEL_NOISE[name] for name in families])[self._metric]
+        # A doubt counts the more for a metric that is the noisier, but not for the cache's size.
+        doubts = known.doubts[self._at] * own / _LEVEL_NOISE["pace"]
+        self._noise = own**2 + doubts**2 * (np.array(families) != "cache_tokens")[self._metric]
+        shared = {one: one(self._known, self._known) for one in {e.likeness for e in effects}}
+        self._likeness = np.array([shared[effect.likeness] for effect in effects])
+        self._hunches = np.array([effect.mean(self._known) for effect in effects])
+        self._pull = np.zeros((len(self._known), self._spreads.shape[1]))
+        self._learn()
 
-    def _learn_spreads(self) -> None:
-        """If the values that were tried differ widely, so may the option's other values."""
-        for trait in self.layout.traits.values():
-            seen = self._effects(trait)[np.unique(trait.codes(self._known.points.rows))]
-            if not trait.is_physical and len(seen) > 1:
-                spread = float(np.sqrt(seen.var(axis=0, ddof=1).min()))
-                self._learned_spreads[trait.name] = max(spread * 1.5, self._unknown_spread)
+    def _learn(self) -> None:
+        """Fits at the sizes that are expected, draws sizes, and does both again with those."""
+        sizes, generator = [effect.sizes for effect in self._effects], self._generator
+        affordable = (n for n in _SIZE_DRAWS if n * len(self._at) ** 2 <= _WORK)
+        count = next(affordable, _SIZE_DRAWS[-1])
+        self._sizes = effect_sizes.from_prior(sizes, 4 * _SIZE_DRAWS[0], generator)
+        state, corrections = np.median(self._sizes, axis=0), np.zeros_like(self._pull)
+        for sweeps in (max(count // 4, 4), count):
+            self._mean_sizes, self._variances = self._sizes.mean(0), (self._sizes**2).mean(0)
+            corrections = self._fit(corrections)
+            if not len(self._at):
+                return
+            proposals = effect_sizes.from_prior(sizes, sweeps, generator)
+            drawn = effect_sizes.from_posterior(
+                proposals,
+                state,
+                self._covariances,
+                self._means,
+                self._noise,
+                self._target,
+                generator,
+            )
+            state, self._sizes = drawn[-1], drawn if sweeps == count > 4 else drawn[sweeps // 2 :]
 
-    def _groups(self, points: Points) -> Iterator[tuple[Floats, Floats]]:
-        """Which points belong to each group, and how far its factors may be from 1."""
-        layout, rows = self.layout, points.rows
-        yield np.ones(len(rows)), np.array(FACTOR_SPREADS["common"])
-        if self._known.points.is_stale.any():
-            yield points.is_stale, np.array(FACTOR_SPREADS["stale"])
-        for name in ("program", "hardware", _FORMAT):
-            if trait := layout.traits.get(name):
-                codes = trait.codes(rows)
-                for code in range(len(trait.numbers)):
-                    yield (codes == code) * 1.0, np.array(FACTOR_SPREADS[name])
-        unknown: dict[object, list[int]] = {}
-        for position, space in enumerate(layout.spaces):
-            if not layout.has_data_sheet(position):
-                unknown.setdefault((space.hardware, space.queue), []).append(position)
-        for positions in unknown.values():
-            yield np.isin(rows[:, 0], positions).astype(float), np.array(NO_DATA_SHEET)
+    def size_of(self, name: str) -> Floats:
+        """Returns the draws of an effect's size."""
+        return self._sizes[:, [effect.name for effect in self._effects].index(name)]
 
-    def _design(self, points: Points) -> tuple[Floats, Floats]:
-        members, spreads = zip(*self._groups(points), strict=True)
-        return np.stack(members, axis=1), np.stack(spreads)
-
-    def _physics(self, points: Points, weights: Floats, nudges: Floats) -> Floats:
+    def _physics(self, setup: roofline.Setup, corrections: Floats, nudges: Floats) -> Floats:
         """For each nudge of the terms, each point and each metric."""
-        count = self._spreads.size
-        by_group = weights[:count].reshape(self._spreads.shape) * self._spreads
-        corrections = (self._design(points)[0] @ by_group).T[:, None, :] + nudges[:, :, None]
-        setup = self.layout.setup(points)
-        figures = roofline.predict(self.layout.shape, setup, self._constants, corrections)
-        return evidence.predicted(figures, self.metrics) + self._offsets @ weights[count:]
+        terms = corrections[:, : len(TERMS)].T[:, None, :] + nudges[:, :, None]
+        figures = roofline.predict(self.layout.shape, setup, self._constants, terms)
+        return evidence.predicted(figures, self.metrics) + corrections[:, len(TERMS) :]
 
-    def _linearised(self, points: Points, weights: Floats) -> tuple[Floats, Floats]:
-        """The figures, and their slopes by each weight."""
-        found = self._physics(points, weights, np.eye(len(TERMS), len(TERMS) + 1, 1) * _NUDGE)
+    def _linearised(self, setup: roofline.Setup, corrections: Floats) -> tuple[Floats, Floats]:
+        """The figures by point and metric, and their slopes by each column of the corrections."""
+        found = self._physics(setup, corrections, np.eye(len(TERMS), len(TERMS) + 1, 1) * _NUDGE)
         by_term = np.moveaxis((found[1:] - found[0]) / _NUDGE, 0, -1)
-        by_group = self._design(points)[0][:, None, :, None] * self._spreads
-        shape = (*found[0].shape, self._spreads.size)
-        slopes = (by_term[:, :, None, :] * by_group).reshape(shape)
-        offsets = np.broadcast_to(self._offsets, (len(slopes), *self._offsets.shape))
-        return found[0], np.concatenate([slopes, offsets], axis=-1)
+        own = np.broadcast_to(np.eye(len(self.metrics)), (*found[0].shape, len(self.metrics)))
+        return found[0], np.concatenate([by_term, own], axis=-1)
 
-    def _kernel(self, a: Points, b: Points) -> Floats:
-        load = closeness(a.load_scale, b.load_scale)
-        load = load * (a.workloads[:, None] == b.workloads[None, :])
-        same_era = a.is_stale[:, None] == b.is_stale[None, :]
-        total, together = self._known_spread**2 * load, (0.3 + 0.7 * load)
-        variance = INTERACTION**2
-        for trait in self.layout.traits.values():
-            likeness = trait.likeness[trait.codes(a.rows)][:, trait.codes(b.rows)]
-            total += self._spread(trait) ** 2 * likeness
-            together *= 0.5 + 0.5 * likeness
-            variance += 0 if trait.is_physical else (self._unknown_spread / 3) ** 2
-        covariance: Floats = (total + variance * together) * np.where(same_era, 1, 0.8)
-        return covariance
-
-    def _noise(self) -> Floats:
-        """Far beyond the limits a server thrashes, which says little about how it runs within."""
-        known = self._known
-        _, excess = evidence.judge(
-            self.layout, known.points.rows, self.metrics, known.figures[:, None, :]
-        )
-        beyond: Floats = np.max([np.zeros((len(known.figures), 1)), *excess.values()], axis=0)[:, 0]
-        if len(beyond):
-            beyond = beyond - beyond.min()
-        return NOISE**2 + (BEYOND * beyond) ** 2
-
-    def _fit(self) -> None:
+    def _fit(self, corrections: Floats) -> Floats:
         """Gauss-Newton, since a factor far from 1 changes which term matters."""
-        points, measured = self._known.points, self._known.figures
-        covariance = self._kernel(points, points) + np.diag(self._noise())
-        self._whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        unmix = np.linalg.inv(self._mixing)
-        size = self._spreads.size + len(self.metrics)
-        weights = np.zeros(size)
-        self.roughness, self._axes, self._shrinking = 1.0, np.zeros((0, size)), np.zeros(0)
-        figures, self._slopes = self._linearised(points, weights)
-        for _ in range(_FITS if len(measured) else 0):
-            target = (
-                self._whiten @ (measured - figures + self._slopes @ weights) @ unmix.T
-            ).ravel()
-            design = np.tensordot(self._whiten, unmix @ self._slopes, 1).reshape(-1, size)
-            along, strengths, self._axes = np.linalg.svd(design, full_matrices=False)
-            explained = along.T @ target
-            self.roughness = _likeliest_roughness(target, explained, strengths)
-            total = strengths**2 + self.roughness**2
-            self._shrinking = 1 - self.roughness / np.sqrt(total)
-            step = self._axes.T @ (explained * strengths / total) - weights
-            longest = np.abs(step).max()
-            weights = weights + step / max(1, longest / 2)
-            figures, self._slopes = self._linearised(points, weights)
-            if longest < 0.1:
+        at, setup = self._at, self.layout.setup(self._known)
+        prior = self._hunches.T @ (self._mean_sizes[:, None] * self._spreads)
+        by_column = np.tensordot(self._spreads.T**2 * self._variances, self._likeness, 1)
+        between = np.moveaxis(by_column, 0, 1).take(at, axis=2)
+        for _ in range(_FITS):
+            figures, by_point = self._linearised(setup, corrections)
+            self._slopes = slopes = by_point[at, self._metric]
+            explained = figures[at, self._metric] - (slopes * corrections[at]).sum(axis=1)
+            self._target = self._measured - explained
+            reach = between * np.ascontiguousarray(slopes.T)
+            covariance = (by_point @ reach)[at, self._metric] + np.diag(self._noise)
+            weights = np.linalg.solve(covariance, self._target - (slopes * prior[at]).sum(axis=1))
+            step = prior + reach @ weights - corrections
+            longest = np.abs(step).max(initial=0)
+            corrections = corrections + step / max(1, longest / _LONGEST_STEP)
+            if longest < 0.05:
                 break
-        self._weights, self._residuals = weights, measured - figures
+        self._pull[:] = 0
+        np.add.at(self._pull, at, slopes * weights[:, None])
+        loadings = slopes * self._spreads[:, None, :]
+        self._covariances = loadings @ loadings.transpose(0, 2, 1)
+        for covariance, likeness in zip(self._covariances, self._likeness, strict=True):
+            covariance *= likeness.take(at, axis=1)[at]
+        self._means = loadings.sum(axis=2) * self._hunches[:, at]
+        return corrections
 
-    def rough_figures(self, rows: Ints) -> Floats:
-        """The mean without interactions of options, which is cheap. By row, level and metric."""
+    def _corrections(self, points: Points, *, is_rough: bool = False) -> Floats:
+        found = np.zeros((len(points), self._spreads.shape[1]))
+        for n, effect in enumerate(self._effects):
+            if not (is_rough and effect.is_combination):
+                distinct, back = _distinct(effect, points)
+                learned = effect.likeness(distinct, self._known) @ self._pull
+                learned *= self._variances[n] * self._spreads[n] ** 2
+                hunch = effect.mean(distinct)[:, None] * self._mean_sizes[n] * self._spreads[n]
+                found += (learned + hunch)[back]
+        return found
+
+    def figures(self, rows: Ints, *, is_rough: bool = False) -> Floats:
+        """Returns what is expected, by row, level and metric.
+
+        If it `is_rough`, combinations of options are left out, which is far cheaper.
+        """
         points = self.layout.points(rows)
-        figures = self._physics(points, self._weights, np.zeros((len(TERMS), 1)))
-        figures = figures.reshape(len(rows), -1, len(self.metrics))
-        for trait in self.layout.traits.values():
-            figures += self._effects(trait)[trait.codes(rows)][:, None, :]
-        return figures
+        corrections = self._corrections(points, is_rough=is_rough)
+        figures = self._physics(self.layout.setup(points), corrections, np.zeros((len(TERMS), 1)))
+        return figures.reshape(len(rows), -1, len(self.metrics))
 
     def novelty(self, rows: Ints) -> Floats:
         """Estimates how wrong the mean may be, for values that no trial has come near."""
         variance = np.zeros(len(rows))
-        for trait in self.layout.traits.values():
-            nearest = trait.likeness[:, trait.codes(self._known.points.rows)].max(axis=1, initial=0)
-            spread = self._spread(trait) * self.roughness + 0.15 * (trait.name in FACTOR_SPREADS)
+        sizes = {e.name: size for e, size in zip(self._effects, self._mean_sizes, strict=True)}
+        for name, trait in self.layout.traits.items():
+            nearest = trait.likeness[:, trait.codes(self._known.rows)].max(axis=1, initial=0)
+            spread = sizes[name] + 0.15 * sizes.get(f"terms of {name}", 0)
             variance += (spread**2 * (1 - nearest**2))[trait.codes(rows)]
         return np.sqrt(variance)
 
-    def draws(self, rows: Ints, count: int, generator: np.random.Generator) -> Floats:
-        """Draws possible results of trying these rows, by draw, row, level and metric."""
-        points = self.layout.points(rows)
-        figures, slopes = self._linearised(points, self._weights)
-        reach = self._kernel(points, self._known.points) @ self._whiten.T
-        carry = reach @ self._whiten
-        slopes = slopes - np.tensordot(carry, self._slopes, 1)
-        left = self._kernel(points, points) - reach @ reach.T + NOISE**2 * np.eye(len(figures))
+    def draws(self, points: Points, count: int) -> Floats:
+        """Draws the true figures of these points, by draw, point and metric.
 
-        half = count // 2  # Each draw comes with its mirror image.
-        weights = generator.standard_normal((slopes.shape[-1], half))
-        weights -= self._axes.T @ (self._shrinking[:, None] * (self._axes @ weights))
-        white = generator.standard_normal((len(figures), len(self.metrics), half))
-        residuals = np.tensordot(np.linalg.cholesky(left), self._mixing @ white, 1)
-        # The residual's size is itself a guess, above all after few trials.
-        freedom = 2 + len(self._residuals) / 2
-        residuals *= self.roughness * np.sqrt(freedom / generator.chisquare(freedom, half))
-        off = np.moveaxis(np.tensordot(slopes, weights, 1) + residuals, -1, 0)
-        found: Floats = figures + carry @ self._residuals + np.concatenate([off, -off])
-        return found.reshape(2 * half, len(rows), -1, len(self.metrics))
+        Each is a draw from the prior, moved by how far it misses what was measured (Matheron's
+        rule), and comes with its mirror image.
+        """
+        at, half, generator = self._at, count // 2, self._generator
+        corrections = self._corrections(points)
+        figures, slopes = self._linearised(self.layout.setup(points), corrections)
+        figures = figures - np.einsum("pmc,pc->pm", slopes, corrections)
+        # The first columns are deviations. The last are the means, one for each draw of the sizes.
+        kinds = np.concatenate([np.arange(half) % len(self._sizes), np.arange(len(self._sizes))])
+        sizes = self._sizes[kinds].T.astype(np.float32)
+        roots = self._roots(self._known + points)
+        misses = np.zeros((len(at), len(kinds)))
+        misses[:, :half] = np.sqrt(self._noise)[:, None] * generator.normal(size=(len(at), half))
+        misses[:, half:] = self._target[:, None] - self._means.T @ self._sizes.T
+        columns = []
+        for spreads, own_slopes in zip(self._spreads.T, self._slopes.T, strict=True):
+            acting = [0, *np.flatnonzero(spreads[1:]) + 1]
+            root = np.hstack([roots[n] * np.float32(spreads[n]) for n in acting])
+            scale = np.repeat(sizes[acting], [roots[n].shape[1] for n in acting], axis=0)
+            weights = np.zeros_like(scale)
+            weights[:, :half] = generator.standard_normal((len(scale), half), dtype=np.float32)
+            weights *= scale
+            seen = root[at] * own_slopes[:, None].astype(np.float32)
+            misses -= seen @ weights
+            columns.append((root[len(self._known) :], seen, scale, weights))
+        for kind, own in enumerate(self._sizes if len(at) else ()):
+            covariance = np.tensordot(own**2, self._covariances, 1) + np.diag(self._noise)
+            misses[:, kinds == kind] = np.linalg.solve(covariance, misses[:, kinds == kind])
+        pull = misses.astype(np.float32)
+        moved = [root @ (w + scale**2 * (seen.T @ pull)) for root, seen, scale, w in columns]
+        found = slopes.astype(np.float32) @ np.stack(moved, axis=1)
+        hunches = np.array([effect.mean(points) for effect in self._effects]).T[:, None, :]
+        means = figures[:, :, None] + found[:, :, half:]
+        means += (slopes @ self._spreads.T * hunches) @ self._sizes.T
+        means, off = means[:, :, kinds[:half]], found[:, :, :half]
+        return np.moveaxis(np.concatenate([means + off, means - off], axis=-1), -1, 0)
+
+    def _roots(self, points: Points) -> list[NDArray[np.float32]]:
+        """For each effect, a matrix that gives its likeness if multiplied by its transpose."""
+        found: dict[Likeness, NDArray[np.float32]] = {}
+        for effect in self._effects:
+            if effect.likeness not in found:
+                distinct, back = _distinct(effect, points)
+                likeness = effect.likeness(distinct, distinct) + 1e-9 * np.eye(len(distinct))
+                found[effect.likeness] = np.linalg.cholesky(likeness).astype(np.float32)[back]
+        return [found[effect.likeness] for effect in self._effects]
 
 
-def _likeliest_roughness(target: Floats, explained: Floats, strengths: Floats) -> float:
-    variances = strengths**2 + _ROUGHNESS[:, None] ** 2
-    rest, rest_count = target @ target - explained @ explained, len(target) - len(explained)
-    misfit = (explained**2 / variances + np.log(variances)).sum(axis=1)
-    misfit += rest / _ROUGHNESS**2 + rest_count * np.log(_ROUGHNESS**2)
-    return float(_ROUGHNESS[np.argmin(misfit + (np.log(_ROUGHNESS) / _ROUGHNESS_SPREAD) ** 2)])
+def _distinct(effect: Effect, points: Points) -> tuple[Points, Ints]:
+    return points.distinct(effect.codes(points) if effect.codes else np.arange(len(points)))

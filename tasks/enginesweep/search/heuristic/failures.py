@@ -11,12 +11,17 @@ from enginesweep.search.heuristic import roofline
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Floats
+from enginesweep.search.heuristic.traits import Trait
 
 _MEMORY_DOUBT = 0.025
 """How far off the estimate may be, as a share of the device."""
 _LEAST_CHANCE = 1e-3
 _PRECISION_BLAME = 20
 """How much likelier a precision is than another option to be why output was rejected."""
+_BROKEN, _BY_CHANCE = 0.05, 0.03
+"""The chance that a value never works, and that a trial fails although all its values can work."""
+_READINGS, _MAX_READINGS = 256, 32
+"""How many are drawn, and how many different ones are kept."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,9 @@ class Memory:
 
 def memory(layout: Layout, rows: Ints) -> Memory:
     setup = layout.setup(layout.points(rows))
-    reserve = np.where(setup.memory_bytes < 1e17, roofline.reserve_bytes(setup), 0)
+    reserve = np.where(setup.memory_bytes < roofline.UNLIMITED, roofline.reserve_bytes(setup), 0)
     least = roofline.weight_bytes(layout.shape, setup) + reserve
-    running = np.minimum(setup.users, setup.most_requests)
+    running = roofline.with_padding(setup, np.minimum(setup.users, setup.most_requests))
     busy = least + roofline.cache_bytes(layout.shape, setup, running)
     figures = (least, busy, setup.memory_bytes)
     return Memory(*(figure.reshape(len(rows), -1).max(axis=1) for figure in figures))
@@ -45,13 +50,28 @@ def _below(margin: Floats) -> Floats:
 
 
 def _has_failed(layout: Layout, trial: Trial) -> bool:
+    """Too many errors count only at the lightest load. Above it, they may mean only overload."""
     allowed = layout.sweep.goal.limits.get("error_rate", 1)
     rates = [level.metrics.get("error_rate") or 0 for level in trial.measurements]
-    return trial.status in ("failed", "rejected") or min(rates, default=0) > allowed
+    if trial.status in ("failed", "rejected") or min(rates, default=0) <= allowed:
+        return trial.status in ("failed", "rejected")
+    ladder = layout.points(layout.rows([trial.candidate]))
+    loads = np.where(ladder.request_rate > 0, ladder.request_rate, ladder.users)
+    workloads = [workload.name for workload in layout.sweep.workloads]
+    return any(
+        (level.concurrency or level.request_rate or 0) <= loads[ladder.workloads == n].min()
+        for n, name in enumerate(workloads)
+        for level in trial.measurements
+        if level.workload == name
+    )
 
 
 class SuccessChance:
-    """Each failure is blamed on those of its values that have never worked."""
+    """A failure is due to one of its values that have never worked, or to their combination.
+
+    It keeps many readings of which it was. So values that have only failed together share one
+    suspicion, however often that was, and a value is cleared once another explains its failures.
+    """
 
     def __init__(self, layout: Layout, fresh: Sequence[Trial], stale: Sequence[Trial]) -> None:
         self._layout = layout
@@ -63,29 +83,62 @@ class SuccessChance:
         worked = [trial for trial, _ in told if not _has_failed(layout, trial)]
         self._bad = layout.rows([trial.candidate for trial, _ in self._failed])
         self._good = layout.rows([trial.candidate for trial in worked])
-        self._blame = self._assign_blame()
+        self._read_failures()
         self._ceilings = self._memory_ceilings()
 
-    def _assign_blame(self) -> dict[str, Floats]:
-        """For each trait: the share of each failure that each of its values would repeat."""
-        shares, implied = {}, {}
+    def _suspects(self) -> Floats:
+        """By failure: the odds that each trait's value is the cause, and last that none is."""
         is_rejected = np.array([trial.status == "rejected" for trial, _ in self._failed])
+        odds = []
         for name, trait in self._layout.traits.items():
-            bad, good = trait.codes(self._bad), trait.codes(self._good)
-            share = np.bincount(bad, minlength=len(trait.numbers))[bad] ** 2.0 * ~np.isin(bad, good)
-            if name in NUMBER_FORMATS:
-                share = share * np.where(is_rejected, _PRECISION_BLAME, 1)
-            shares[name] = share
-            implied[name] = np.eye(len(trait.numbers))[bad]
-            if len(good):
-                # If 64 works and 128 does not, 256 is unlikely to.
-                here, sound = trait.numbers[bad][:, None], trait.numbers[good]
-                above = (here > sound.max()) & (trait.numbers > here)
-                below = (here < sound.min()) & (trait.numbers < here)
-                implied[name] = implied[name] + 0.8 * (above | below)
-        # The rest of the blame is on the combination.
-        total = sum(shares.values(), np.full(len(self._bad), 0.3))
-        return {name: implied[name] * (share / total)[:, None] for name, share in shares.items()}
+            is_new = ~np.isin(trait.codes(self._bad), trait.codes(self._good))
+            blame = np.where(is_rejected & (name in NUMBER_FORMATS), _PRECISION_BLAME, 1)
+            odds.append(_BROKEN * blame * is_new)
+        # What was not expected to fit needs no other explanation.
+        return np.stack([*odds, _BY_CHANCE + 1 - self._fits(self._bad)[0]], axis=1)
+
+    def _read_failures(self) -> None:
+        """Draws a cause for each failure in turn, favouring readings that explain it already."""
+        if not self._failed:
+            return
+        traits, generator = list(self._layout.traits.values()), np.random.default_rng(0)
+        codes = np.array([trait.codes(self._bad) for trait in traits], dtype=np.intp)
+        codes = codes.reshape(len(traits), len(self._bad)).T
+        # By reading: how surely each value of each trait fails, and which failures none explains.
+        broken = np.zeros((_READINGS, len(traits), max([1, *(len(t.numbers) for t in traits)])))
+        unexplained = np.zeros((_READINGS, len(self._bad)))
+        evenly = (np.arange(_READINGS) + 0.5) / _READINGS
+        for n, odds in enumerate(self._suspects()):
+            is_explained = broken[:, np.arange(len(traits)), codes[n]].sum(axis=1) > 0
+            weights = np.cumsum(np.where(is_explained, 1, odds.sum() / (1 + odds.sum())))
+            kept = np.searchsorted(weights / weights[-1], evenly)
+            broken, unexplained, is_explained = broken[kept], unexplained[kept], is_explained[kept]
+            causes = np.searchsorted(np.cumsum(odds) / odds.sum(), generator.permutation(evenly))
+            unexplained[:, n] = ~is_explained & (causes == len(traits))
+            blamed = np.flatnonzero(~is_explained & (causes < len(traits)))
+            broken[blamed, causes[blamed], codes[n, causes[blamed]]] = self._failed[n][1]
+        _, firsts, counts = np.unique(
+            [reading.tobytes() + b"." for reading in broken], return_index=True, return_counts=True
+        )
+        likeliest = np.argsort(-counts, kind="stable")[:_MAX_READINGS]
+        self._shares = counts[likeliest] / counts[likeliest].sum()
+        self._unexplained = unexplained.mean(axis=0)
+        self._hazards = [
+            self._with_further_values(trait, broken[firsts[likeliest], n, : len(trait.numbers)])
+            for n, trait in enumerate(traits)
+        ]
+
+    def _with_further_values(self, trait: Trait, broken: Floats) -> Floats:
+        """If 64 works and 128 does not, 256 is unlikely to."""
+        if not len(self._good):
+            return broken
+        failed, sound = np.flatnonzero(broken.any(axis=0)), trait.numbers[trait.codes(self._good)]
+        here = trait.numbers[failed][:, None]
+        above = (here > sound.max()) & (trait.numbers > here)
+        below = (here < sound.min()) & (trait.numbers < here)
+        implied = (0.8 * broken[:, failed, None] * (above | below)).max(axis=1, initial=0)
+        hazards: Floats = np.maximum(broken, implied)
+        return hazards
 
     def _memory_ceilings(self) -> Floats:
         """For each space, the least memory that has run out, if nothing larger has worked."""
@@ -101,18 +154,22 @@ class SuccessChance:
             np.minimum.at(ceilings, rows[telling, 0], busy[telling])
         return ceilings
 
+    def _fits(self, rows: Ints) -> tuple[Floats, Memory]:
+        needs = memory(self._layout, rows)
+        return _below(1.02 - needs.least / needs.available) * self._layout.fits_machine(rows), needs
+
     def of_success(self, rows: Ints) -> Floats:
-        layout, needs = self._layout, memory(self._layout, rows)
-        chance = _below(1.02 - needs.least / needs.available) * layout.fits_machine(rows)
+        chance, needs = self._fits(rows)
         chance *= 0.3 + 0.7 * _below(0.97 - needs.busy / self._ceilings[rows[:, 0]])
         if self._failed:
-            hazard = np.zeros((len(self._failed), len(rows)), dtype=np.float32)
-            alike = np.full_like(hazard, 0.6)
-            for name, trait in layout.traits.items():
+            sound = np.ones((len(self._shares), len(rows)), dtype=np.float32)
+            alike = np.full((len(self._failed), len(rows)), 0.6, dtype=np.float32)
+            for trait, hazards in zip(self._layout.traits.values(), self._hazards, strict=True):
                 codes = trait.codes(rows)
-                hazard += self._blame[name].astype(np.float32)[:, codes]
+                if hazards.any():
+                    sound *= (1 - hazards).astype(np.float32)[:, codes]
                 near = 0.3 + 0.7 * trait.likeness[trait.codes(self._bad)] ** 4
                 alike *= near.astype(np.float32)[:, codes]
-            weights = np.array([weight for _, weight in self._failed])[:, None]
-            chance *= np.prod(1 - weights * np.maximum(hazard, alike), axis=0)
+            weights = self._unexplained * [weight for _, weight in self._failed]
+            chance *= self._shares @ sound * np.prod(1 - weights[:, None] * alike, axis=0)
         return np.maximum(chance, _LEAST_CHANCE)

@@ -3,8 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +19,9 @@ from enginesweep.core.option_roles import OptionRole as Role
 from enginesweep.search.heuristic import meaning, roofline
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
-from enginesweep.search.heuristic.roofline import Floats, Setup
-from enginesweep.search.heuristic.traits import smooth_scale, traits_of
+from enginesweep.search.heuristic.points import Points
+from enginesweep.search.heuristic.roofline import UNLIMITED, Floats, Setup
+from enginesweep.search.heuristic.traits import traits_of
 from enginesweep.search.interface import SearchState
 
 # What is not known gets typical figures, and a belief so wide that the first trial overrules them.
@@ -31,7 +31,6 @@ TYPICAL_SHAPE = Shape(
 )  # fmt: skip
 _TYPICAL_GB_S_AND_TFLOPS = {"cpu": (30, 0.3), "gpu": (1000, 150), "neuron": (400, 95)}
 _TYPICAL_LINK_GB_S = 32
-_UNLIMITED = 1e18
 _UNLIMITED_BY_DEFAULT = (
     Role.BATCH_SIZE,
     Role.BATCH_SIZE_CAP,
@@ -40,6 +39,14 @@ _UNLIMITED_BY_DEFAULT = (
 )
 _OTHER_VENDORS = re.compile(r"\bMI\d|AMD|Instinct|Radeon|Gaudi|Intel|TPU", re.IGNORECASE)
 _COMPILED = re.compile(r"tensorrt|trtllm|neuron")
+_NEURON = re.compile(r"neuron|Inferentia|Trainium", re.IGNORECASE)
+_USUAL_MEMORY_SHARE = 0.85
+"""Of a server that has the option, where it is left unset."""
+_USUAL_DRAFT_TOKENS = 3
+
+
+def _is_neuron(hardware: Hardware) -> bool:
+    return hardware.family == "neuron" or bool(_NEURON.search(hardware.accelerator or ""))
 
 
 def data_sheet(hardware: Hardware, model: Model, program: str) -> dict[str, float]:
@@ -48,28 +55,13 @@ def data_sheet(hardware: Hardware, model: Model, program: str) -> dict[str, floa
     memory_gib = hardware.memory_gib if model.shape else None
     is_other = _OTHER_VENDORS.search(hardware.accelerator or "")
     return {
-        "memory_bytes": memory_gib * 2**30 if memory_gib else _UNLIMITED,
+        "memory_bytes": memory_gib * 2**30 if memory_gib else UNLIMITED,
         "bytes_per_s": (hardware.bandwidth_gb_s or gb_s) * 1e9,
         "flops_16": hardware.tflops.get("bf16", tflops) * 1e12,
         "link_bytes_per_s": (hardware.link_gb_s or _TYPICAL_LINK_GB_S) * 1e9,
         "is_compiled": bool(_COMPILED.search(program)),
-        "is_other_vendor": bool(is_other) or hardware.family == "neuron",
+        "is_other_vendor": bool(is_other) or _is_neuron(hardware),
     }
-
-
-@dataclass(frozen=True)
-class Points:
-    """Candidates, each at one load level of one workload."""
-
-    rows: Ints
-    workloads: Ints
-    users: Floats
-    request_rate: Floats
-    is_stale: Floats
-
-    @property
-    def load_scale(self) -> Floats:
-        return smooth_scale(np.where(self.request_rate > 0, self.request_rate, self.users))
 
 
 class Layout(Coding):
@@ -102,18 +94,37 @@ class Layout(Coding):
             is_stated = Role.DEVICES in self.sources[position]
             return meaning.number(value) or self.hardware[position].devices * is_stated
 
+        def ranks(_: int, value: Scalar) -> float:
+            return meaning.number(value) or (UNLIMITED if meaning.switch(value) else 1)
+
+        def memory_share(position: int, value: Scalar) -> float:
+            is_stated = Role.MEMORY_SHARE in self.sources[position]
+            return meaning.number(value) or (_USUAL_MEMORY_SHARE if is_stated else 1)
+
+        def speculates(position: int, value: Scalar) -> float:
+            """Without an option for the method, the length of the drafts decides."""
+            is_stated = Role.SPECULATION in self.sources[position]
+            return meaning.speculates(value) if is_stated else math.nan
+
         defaults = {Role.TENSOR_PARALLEL: 0, Role.STEP_TOKENS: 8192.0}
-        defaults |= dict.fromkeys((*PARALLEL_SIZES[1:], Role.MEMORY_SHARE, Role.KV_CACHE_SHARE), 1)
-        defaults |= {Role.STREAM_INTERVAL: 1, Role.POSTPROCESS_WORKERS: 0, Role.ATTENTION_RANKS: 1}
-        defaults |= dict.fromkeys(_UNLIMITED_BY_DEFAULT, _UNLIMITED)
+        defaults |= dict.fromkeys((*PARALLEL_SIZES[1:], Role.KV_CACHE_SHARE), 1)
+        defaults |= {Role.STREAM_INTERVAL: 1, Role.POSTPROCESS_WORKERS: 0}
+        defaults |= dict.fromkeys((Role.DRAFT_STEPS, Role.DRAFT_TOKENS, Role.CONTEXT_LENGTH), 0)
+        defaults |= dict.fromkeys(_UNLIMITED_BY_DEFAULT, UNLIMITED)
         reads = {role: number(default) for role, default in defaults.items()}
         reads |= dict.fromkeys(NUMBER_FORMATS, bits) | {Role.DEVICES: devices}
+        reads |= {Role.MEMORY_SHARE: memory_share, Role.SPECULATION: speculates}
+        reads |= dict.fromkeys((Role.ATTENTION_RANKS, Role.EXPERT_PARALLEL), ranks)
         reads[Role.ATTENTION_DATA_PARALLEL] = lambda _, value: meaning.switch(value) is True
         reads[Role.EAGER] = reads[Role.ATTENTION_DATA_PARALLEL]
         for role in (Role.CUDA_GRAPHS, Role.CUDA_GRAPH_PADDING):
             reads[role] = lambda _, value: meaning.switch(value) is not False
         lookups = {str(role): self._by_role(role, read) for role, read in reads.items()}
-        return lookups | {"speedup": self._by_role(Role.WEIGHT_FORMAT, speedup)}
+        return lookups | {
+            "speedup": self._by_role(Role.WEIGHT_FORMAT, speedup),
+            "draft model": self._by_role(Role.SPECULATION, lambda _, v: meaning.has_draft_model(v)),
+            "draft length": self._by_role(Role.SPECULATION, lambda _, v: meaning.draft_tokens(v)),
+        }
 
     @functools.cached_property
     def _sheets(self) -> dict[str, Floats]:
@@ -184,7 +195,7 @@ class Layout(Coding):
     def users_at_capacity(self, workload: int, rows: Ints) -> Floats:
         """Returns the users whose throughput stands for a capacity: the most within the limits."""
         counts, size = 2.0 ** np.arange(11), 11 * len(rows)
-        loads = np.tile(counts, len(rows)), np.zeros(size), np.zeros(size)
+        loads = np.tile(counts, len(rows)), np.zeros(size), np.zeros(size), np.zeros(size, np.intp)
         points = Points(np.repeat(rows, len(counts), axis=0), np.full(size, workload), *loads)
         figures = roofline.predict(
             self.shape, self.setup(points), roofline.Constants(), np.zeros(len(roofline.TERMS))
@@ -216,7 +227,16 @@ class Layout(Coding):
             users=np.stack([lookup(rows) for lookup in users], axis=1).ravel(),
             request_rate=np.tile(rates, len(rows)),
             is_stale=np.zeros(len(rows) * len(workloads)),
+            starts=np.zeros(len(rows) * len(workloads), dtype=np.intp),
         )
+
+    def _static_tokens(self, rows: Ints, stated: Floats, needed: Floats) -> Floats:
+        """An export for Neuron has one length. Other servers on it have buckets that double."""
+        is_export = np.array([bool(_NEURON.search(d.program)) for d in self.descriptions])
+        is_static = is_export | list(map(_is_neuron, self.hardware))
+        bucket = 2 ** np.ceil(np.log2(needed))
+        tokens = np.where(is_export[rows[:, 0]] & (stated > 0), stated, bucket)
+        return np.where(is_static[rows[:, 0]], tokens, 0)
 
     def setup(self, points: Points) -> Setup:
         rows, workloads = points.rows, self.sweep.workloads
@@ -238,17 +258,24 @@ class Layout(Coding):
         ]
         outputs = [w.output_tokens.mean for w in workloads]
         has_graphs = found[Role.CUDA_GRAPHS] * (1 - found[Role.EAGER])
-        groups = found[Role.ATTENTION_RANKS]
+        tensor = self._tensor(rows)
+        groups = np.minimum(found[Role.ATTENTION_RANKS], tensor)
+        needed = np.add(inputs, outputs)[points.workloads]
         return Setup(
             **sheet,
+            **_drafts(found),
+            expert_ranks=np.minimum(
+                found[Role.EXPERT_PARALLEL], np.minimum(tensor, self.shape.experts)
+            ),
+            static_tokens=self._static_tokens(rows, found[Role.CONTEXT_LENGTH], needed),
             pipeline=found[Role.PIPELINE_PARALLEL],
             data=found[Role.DATA_PARALLEL],
             batch=np.minimum(found[Role.BATCH_SIZE] / groups, found[Role.BATCH_SIZE_CAP]),
             step_tokens=np.minimum(found[Role.STEP_TOKENS] / groups, found[Role.STEP_TOKENS_CAP]),
             memory_share=np.minimum(found[Role.MEMORY_SHARE], 1),
             cache_share=np.minimum(found[Role.KV_CACHE_SHARE], 1),
-            tensor=self._tensor(rows),
-            attention_ranks=self._attention_ranks(rows) * groups,
+            tensor=tensor,
+            attention_ranks=np.maximum(self._attention_ranks(rows), groups),
             graph_batch=has_graphs * found[Role.CUDA_GRAPH_BATCH_SIZE],
             pads_graphs=found[Role.CUDA_GRAPH_PADDING],
             stream_interval=found[Role.STREAM_INTERVAL],
@@ -262,3 +289,15 @@ class Layout(Coding):
             users=points.users,
             request_rate=points.request_rate,
         )
+
+
+def _drafts(found: Mapping[str, Floats]) -> dict[str, Floats]:
+    tokens = np.maximum(found[Role.DRAFT_TOKENS], found["draft length"])
+    steps = np.where(found[Role.DRAFT_STEPS] > 0, found[Role.DRAFT_STEPS], tokens)
+    is_on = np.where(np.isnan(found[Role.SPECULATION]), steps > 0, found[Role.SPECULATION])
+    steps = np.where(steps > 0, steps, _USUAL_DRAFT_TOKENS) * is_on
+    return {
+        "draft_steps": steps,
+        "draft_tokens": np.maximum(tokens, steps) * is_on,
+        "has_draft_model": found["draft model"],
+    }

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from enginesweep.core.config.space import Space
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.model import Model
+from enginesweep.core.option_roles import DRAFTING
 from enginesweep.core.option_roles import OptionRole as Role
 from enginesweep.core.placeholders import names_in
 from enginesweep.search.interface import SpaceDescription
 
 _NO_PHYSICS = (
-    Role.CONTEXT_LENGTH,
     Role.QUANTIZATION_BLOCK,
     Role.OTHER_PRECISION,
-    Role.EXPERT_PARALLEL,
     Role.CHUNKED_PREFILL,
     Role.PREFIX_CACHE,
-    Role.SPECULATION,
 )
 ROUGHLY_KNOWN = (
+    *DRAFTING,
+    Role.CONTEXT_LENGTH,
+    Role.EXPERT_PARALLEL,
+    Role.THREADS,
     Role.ATTENTION_DATA_PARALLEL,
     Role.ATTENTION_RANKS,
     Role.CUDA_GRAPHS,
@@ -40,6 +42,12 @@ _FORMATS = (
     (r"int4|w4|nf4|awq|gptq|marlin|bitsandbytes", 4.25, "bf16"),
     (r"(f|fp|float)32", 32, "bf16"),
     (r"(f|fp|float)16|half", 16, "bf16"),
+)
+_SWITCHES = dict.fromkeys(("true", "on", "yes", "enabled", "1"), True)
+_SWITCHES |= dict.fromkeys(("false", "off", "no", "disabled", "0", "none"), False)
+_LOOKS_UP_DRAFTS = re.compile(r"n.?gram|lookup|suffix|lookahead", re.IGNORECASE)
+_DRAFT_TOKENS = re.compile(
+    r"(?:num_speculative_tokens|max_draft_len|num_nextn_predict_layers)\W+(\d+)"
 )
 
 
@@ -62,7 +70,25 @@ def number(value: Scalar) -> float | None:
 
 def switch(value: Scalar) -> bool | None:
     """Returns whether it is on, or None for a value that does not say."""
-    return {"true": True, "false": False}.get(as_text(value).lower())
+    return _SWITCHES.get(as_text(value).lower())
+
+
+def speculates(value: Scalar) -> bool:
+    """Returns whether a value of SPECULATION turns it on."""
+    return (
+        as_text(value).lower() not in ("null", "", "{}", "default") and switch(value) is not False
+    )
+
+
+def has_draft_model(value: Scalar) -> bool:
+    """Returns whether a value of SPECULATION computes its drafts, and does not look them up."""
+    return not _LOOKS_UP_DRAFTS.search(as_text(value))
+
+
+def draft_tokens(value: Scalar) -> int:
+    """Returns the length of a draft that a mapping for SPECULATION states, or else 0."""
+    found = _DRAFT_TOKENS.search(as_text(value))
+    return int(found[1]) if found else 0
 
 
 def precision(value: Scalar) -> tuple[float, str] | None:

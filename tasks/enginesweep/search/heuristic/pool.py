@@ -17,6 +17,8 @@ _MAX_POINTS = 24_000
 """Candidates times load levels. Beyond that, spaces are sampled and climbed, and not listed."""
 _CLIMBERS = 12
 _CLIMBS = 2
+_NEIGHBOURS = 16
+"""The most values of one option."""
 # Rules and formulas are evaluated point by point, so a space that has them gets fewer looks.
 _MAX_RULED_POINTS = 2000
 _RULED_STEPS = 2000
@@ -99,6 +101,24 @@ def _within_rules(
         scores = np.split(promise(np.concatenate(moves)), np.cumsum([len(m) for m in moves[:-1]]))
         climbers = np.array([m[s.argmax()] for m, s in zip(moves, scores, strict=True)])
     return _distinct(np.concatenate(seen))
+
+
+def neighbours(layout: Layout, row: Ints) -> Ints:
+    """Returns the listed candidates that differ from a row in one option."""
+    grid = layout.spaces[row[0]].grid
+    sizes = [len(values) for values in grid.values.values()]
+    found = [np.zeros((0, layout.width), dtype=np.intp)]
+    for column, (name, size) in enumerate(zip(grid.values, sizes, strict=True), 1):
+        if name not in grid.followers:
+            values = np.unique(np.linspace(0, size - 1, min(size, _NEIGHBOURS)).round())
+            found.append(np.repeat(row[None], len(values), axis=0))
+            found[-1][:, column] = values
+    rows: Ints = np.concatenate(found)
+    rows = rows[(rows[:, 1 : 1 + len(sizes)] < sizes).all(axis=1) & (rows != row).any(axis=1)]
+    if grid.is_plain:
+        return rows
+    points = map(layout.options, rows)
+    return layout.rows_of([(int(row[0]), p) for p in points if not grid.objection(p)])
 
 
 def _distinct(rows: Ints) -> Ints:

@@ -1,7 +1,7 @@
 """Memory, prefill and decode, from a model's shape, a data sheet and a workload alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,26 @@ from enginesweep.core.model_shape import Shape
 
 Floats = NDArray[np.float64]
 
-TERMS = ("all", "weights", "math", "cache", "prefill", "launch", "host", "sync", "burst", "room")
-"""The parts of the model that trials correct, each by a factor."""
+TERMS = (
+    "all", "weights", "math", "cache", "prefill", "launch", "host", "sync", "burst", "room",
+    "drafts", "decode", "reserve",
+)  # fmt: skip
+"""The parts of the model that trials correct, each by a factor. `decode` is a whole step, and
+`drafts` the odds that a drafted token is refused."""
+
+UNLIMITED = 1e18
 
 _RESERVE_SHARE = 0.05
 _RESERVE_BYTES = 1e9
 _CACHE_SHARPNESS = 12
-# These three are assumed, and give a knob's direction more than its size.
-_EAGER_LAUNCHES = 4
-"""How many times as long a step's launches take without a CUDA graph."""
+_LEAST_FREE_SHARE = 0.002
+# These are assumed, and give a knob's direction more than its size.
+_EAGER_LAUNCHES = 8
+"""How many times as long the host takes to launch a step's kernels without a CUDA graph."""
+_ACCEPTED, _ACCEPTED_LOOKUPS = 0.6, 0.25
+"""The chance that a drafted token is accepted, if a model has made it and if it is looked up."""
+_NARROW_EXPERT = 64
+"""The width at which a device's slice of an expert runs at half the speed."""
 _DENSE_GRAPHS = 32
 """Up to this batch size each has a graph of its own. Above it, few do unless batches are padded."""
 _FRONT_END_SHARE = 0.3
@@ -86,6 +97,14 @@ class Setup:
     """For arrivals at a rate, the most that can pile up."""
     request_rate: Floats
     """0 for a closed loop."""
+    expert_ranks: Floats = field(default_factory=lambda: np.ones(1))
+    """Among how many groups of the `tensor` devices the experts are divided."""
+    draft_steps: Floats = field(default_factory=lambda: np.zeros(1))
+    """0 without speculation, as is the next."""
+    draft_tokens: Floats = field(default_factory=lambda: np.zeros(1))
+    has_draft_model: Floats = field(default_factory=lambda: np.zeros(1))
+    static_tokens: Floats = field(default_factory=lambda: np.zeros(1))
+    """On Neuron, the length that every request is padded to. Elsewhere 0."""
 
     @property
     def most_requests(self) -> Floats:
@@ -100,6 +119,8 @@ class Figures:
     tokens_per_s: Floats
     running: Floats
     """Requests that are served at once."""
+    cache_tokens: Floats
+    """The tokens that the whole server's KV cache holds."""
 
 
 def weight_bytes(shape: Shape, setup: Setup) -> Floats:
@@ -130,8 +151,17 @@ def reserve_bytes(setup: Setup) -> Floats:
 
 def cache_bytes(shape: Shape, setup: Setup, requests: Floats) -> Floats:
     """Returns the size of so many requests' KV cache on each device."""
-    tokens = setup.input_tokens - setup.cached_tokens + setup.output_tokens
-    return requests / setup.data * _request_bytes(shape, setup, tokens)
+    return requests / setup.data * _request_bytes(shape, setup, _kept_tokens(setup))
+
+
+def _kept_tokens(s: Setup) -> Floats:
+    return np.maximum(s.input_tokens - s.cached_tokens + s.output_tokens, s.static_tokens)
+
+
+def with_padding(setup: Setup, requests: Floats) -> Floats:
+    """Returns the requests that take room and time. A Neuron engine always runs its whole batch."""
+    is_padded = (setup.static_tokens > 0) & (setup.batch < UNLIMITED)
+    return np.where(is_padded, setup.most_requests, requests)
 
 
 def _soft_min(a: Floats, b: Floats, sharpness: float) -> Floats:
@@ -140,36 +170,66 @@ def _soft_min(a: Floats, b: Floats, sharpness: float) -> Floats:
     return low / (1 + (low / high) ** sharpness) ** (1 / sharpness)
 
 
-def _launches(s: Setup, rank_batch: Floats) -> Floats:
-    """The time of a step's launches, against that with a CUDA graph."""
+def _eager_share(s: Setup, rank_batch: Floats) -> Floats:
+    """The share of the steps that run without a CUDA graph."""
     has_size = np.where(s.pads_graphs > 0, 1, np.minimum(_DENSE_GRAPHS / rank_batch, 1))
     # The batch varies from step to step, so the graphs' limit is no sharp edge.
     with_graph: Floats = has_size * np.clip(5 * s.graph_batch / rank_batch - 4, 0, 1)
-    return with_graph + (1 - with_graph) * _EAGER_LAUNCHES
+    return 1 - with_graph
+
+
+def _tokens_per_step(s: Setup, refusals: Floats) -> Floats:
+    """One token, and the drafted ones up to the first that is refused. A tree has more tries."""
+    usual = np.where(s.has_draft_model > 0, _ACCEPTED, _ACCEPTED_LOOKUPS)
+    width = np.maximum(s.draft_tokens / np.maximum(s.draft_steps, 1), 1)
+    accepted = 1 / (1 + refusals * (1 / usual - 1) / width ** (1 / 3))
+    tokens: Floats = (1 - accepted ** (s.draft_steps + 1)) / (1 - accepted)
+    return tokens
+
+
+def _expert_time(shape: Shape, s: Setup, tokens: Floats) -> tuple[Floats, Floats]:
+    """The share of the experts that a step reads, and their time against even slices of each.
+
+    Whole experts on a device are wider, and so more efficient. But a step then waits for the
+    device on which most are chosen, which counts while a batch chooses only a few.
+    """
+    touched = 1 - (1 - shape.experts_per_token / shape.experts) ** tokens
+    each = touched * shape.experts / s.expert_ranks
+    busiest = 1 + np.sqrt(2 * np.log(s.expert_ranks) * (1 - touched) / each)
+    narrow = _NARROW_EXPERT * s.tensor / shape.ffn
+    return touched, np.minimum(busiest, s.expert_ranks) * (1 + narrow / s.expert_ranks) / (
+        1 + narrow
+    )
 
 
 def _closed_loop(
     shape: Shape, s: Setup, c: Constants, factor: Mapping[str, Floats], users: Floats
 ) -> Figures:
-    free = s.memory_bytes * s.memory_share - weight_bytes(shape, s) - reserve_bytes(s)
+    free = s.memory_bytes * s.memory_share - weight_bytes(shape, s)
+    free = free - reserve_bytes(s) * factor["reserve"]
+    # A server that has started has some cache, whatever the estimate says.
+    free = (free + np.hypot(free, 2 * _LEAST_FREE_SHARE * s.memory_bytes)) / 2
     room = free * s.cache_share / cache_bytes(shape, s, np.ones(1)) * factor["room"]
     admitted = np.minimum(users, s.most_requests)
     running = _soft_min(admitted, np.maximum(room, 1), _CACHE_SHARPNESS)
     batch = np.maximum(running / (s.pipeline * s.data), 1)
     rank_batch = np.maximum(batch / s.attention_ranks, 1)
     busy_ranks = batch / rank_batch
+    padding = np.maximum(with_padding(s, running) / running, 1)
+    step_tokens = batch * padding * (1 + s.draft_tokens)
 
     slowness = factor["all"] * c.compiled**s.is_compiled
     kernels = slowness * c.other_vendor**s.is_other_vendor
-    touched = 1 - (1 - shape.experts_per_token / shape.experts) ** batch
-    read = shape.params - shape.expert_params * (1 - touched) + _copied_params(shape, s)
-    read_bytes = read * 2 * (s.weight_bits / 16) ** c.narrowing / s.tensor
-    weights_s = read_bytes / (s.bytes_per_s * c.weights_share) * factor["weights"]
+    touched, expert_time = _expert_time(shape, s, step_tokens)
+    read = shape.params - shape.expert_params * (1 - touched * expert_time)
+    read_bytes = (read + _copied_params(shape, s)) * 2 * (s.weight_bits / 16) ** c.narrowing
+    read_per_s = s.tensor * s.bytes_per_s * c.weights_share
+    weights_s = read_bytes / read_per_s * factor["weights"]
     flops = s.flops_16 * (s.flops / s.flops_16) ** c.narrowing * s.tensor * c.math_share
     token_s = 2 * shape.active_params / flops
-    math_s = token_s * batch * factor["math"]
-    context = s.input_tokens + s.output_tokens / 2
-    cached = rank_batch * s.attention_ranks * _request_bytes(shape, s, context)
+    math_s = token_s * step_tokens * factor["math"]
+    context = np.maximum(s.input_tokens + s.output_tokens / 2, s.static_tokens)
+    cached = rank_batch * padding * s.attention_ranks * _request_bytes(shape, s, context)
     cache_s = cached * s.pipeline / s.bytes_per_s
     cache_s = cache_s / c.cache_share * factor["cache"]
     # Attention ranks exchange tokens only around the experts.
@@ -179,13 +239,19 @@ def _closed_loop(
     sync_s = reduces * c.sync_s * np.log2(s.tensor) + 20 * c.sync_s * (s.pipeline - 1)
     events = 1 / (s.stream_interval * (1 + s.postprocess_workers))
     host_s = c.host_s * (1 - _FRONT_END_SHARE + _FRONT_END_SHARE * events)
-    step_s = kernels * (np.hypot(weights_s, math_s) + cache_s) + slowness * (
-        shape.layers * c.launch_s * _launches(s, rank_batch) * factor["launch"]
-        + rank_batch * s.pipeline * host_s * factor["host"]
-        + (sync_s + batch * link_s) * factor["sync"]
-    )
+    launch_s = slowness * c.launch_s * factor["launch"]
+    device_s = kernels * (np.hypot(weights_s, math_s) + cache_s) + shape.layers * launch_s
+    device_s = device_s + slowness * (sync_s + step_tokens * link_s) * factor["sync"]
+    # Without a graph the host launches kernels while the device works, and the slower one counts.
+    eager_s = (device_s**4 + (shape.layers * launch_s * _EAGER_LAUNCHES) ** 4) ** 0.25
+    device_s = device_s + _eager_share(s, rank_batch) * (eager_s - device_s)
+    # A draft model is about one layer and the output head, in 16 bits, and runs for each token.
+    draft_bytes = 2 * (shape.active_params / shape.layers + shape.vocab * shape.hidden)
+    draft_s = s.has_draft_model * s.draft_steps * (kernels * draft_bytes / read_per_s + launch_s)
+    requests_s = slowness * rank_batch * s.pipeline * host_s * factor["host"]
+    step_s = (device_s + draft_s + requests_s * (1 + (s.draft_steps > 0))) * factor["decode"]
 
-    fresh = s.input_tokens - s.cached_tokens
+    fresh = np.maximum(s.input_tokens - s.cached_tokens, s.static_tokens)
     spans = (o.layers * np.minimum(s.input_tokens, o.window or np.inf) for o in shape.cache_layers)
     attention = 2 * shape.heads * shape.head_dim * sum(spans, np.zeros(1))
     attention_s = attention / (s.flops_16 * s.tensor * c.math_share)
@@ -195,9 +261,10 @@ def _closed_loop(
     prompt_token_s = kernels * (token_s + attention_s + idle_s) + slowness * link_s
     prefill_s = fresh * prompt_token_s * factor["prefill"]
     # Every prompt holds up all that decode. Stages of a pipeline never overlap perfectly.
-    tpot_s = (step_s + prefill_s * (batch - 1) / s.output_tokens) * s.pipeline**0.1
+    decode_s = step_s / _tokens_per_step(s, factor["drafts"])
+    tpot_s = (decode_s + prefill_s * (batch - 1) / s.output_tokens) * s.pipeline**0.1
     # Prompts that share a step end together, and one that needs several steps waits for each.
-    sharing = np.clip(s.step_tokens / fresh, 1, rank_batch) * busy_ranks
+    sharing = np.clip(s.step_tokens / fresh * (s.static_tokens == 0), 1, rank_batch) * busy_ranks
     steps = 1 + np.maximum(fresh / s.step_tokens, 1)
     # The shorter the replies, the more of the users are at their prompts at any moment.
     ahead = (batch - 1) * c.burst * np.sqrt(1024 / s.output_tokens) * factor["burst"]
@@ -207,7 +274,8 @@ def _closed_loop(
     # A server takes only as many prompts as it can get through, however many wait.
     most_per_s = s.pipeline * s.data / prefill_s
     tokens_per_s = np.minimum(running / served_s, most_per_s) * s.output_tokens
-    return Figures(tpot_s, first_s + e2e_s - served_s, e2e_s, tokens_per_s, running)
+    ttft_s = first_s + e2e_s - served_s
+    return Figures(tpot_s, ttft_s, e2e_s, tokens_per_s, running, room * _kept_tokens(s))
 
 
 def predict(shape: Shape, setup: Setup, constants: Constants, corrections: Floats) -> Figures:
@@ -226,4 +294,4 @@ def predict(shape: Shape, setup: Setup, constants: Constants, corrections: Float
     found = _closed_loop(shape, setup, constants, factor, users)
     offered = np.minimum(rate * setup.output_tokens, full.tokens_per_s)
     tokens_per_s = np.where(is_open, offered, found.tokens_per_s)
-    return Figures(found.tpot_s, found.ttft_s, found.e2e_s, tokens_per_s, found.running)
+    return replace(found, tokens_per_s=tokens_per_s)

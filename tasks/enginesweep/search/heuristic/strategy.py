@@ -21,14 +21,19 @@ from enginesweep.search.merit import merit
 from enginesweep.search.shuffle import shuffled
 
 CONSTANTS = Constants()
-STOP_BELOW = 0.05
-"""The chance that any untried candidate beats the leader by `min_gain`."""
-MIN_RESULTS = 3
-"""Fewer cannot show whether the model is any good here."""
+STOP_BELOW = 0.15
+"""The gain that a trial must promise, as a share of `min_gain`, if it costs as the leader's did."""
+STOP_BELOW_IN_ALL = 0.5
+"""The same for the best of all untried candidates. In a large space, many small chances add up."""
+MIN_RESULTS = 2
+"""One cannot show whether the model is any good here."""
 COST_WEIGHT = 0.5
 """The power of the cost. Below 1, for a cheap trial that settles little is followed by more."""
 NEAR = 0.05
 """A result that ends this far below the best counts for a third of its gain."""
+_LEAST_MIN_GAIN = 0.01
+_MOST_GAIN = 0.5
+"""A draw counts for no more, since the model is linearised and overshoots far from the trials."""
 _DRAWS = 512
 _SHORTLIST_POINTS = 640
 _SHORTLIST = 160
@@ -59,9 +64,10 @@ class _Search:
         self.trials = trials = state.history()
         candidates = [trial.candidate for trial in (*trials, *stale)]
         self.layout = layout = Layout(state, [*candidates, *state.picked])
-        self.belief = Belief(layout, evidence.gather(layout, trials, stale), constants)
-        self.chances = SuccessChance(layout, trials, stale)
         self.generator = np.random.default_rng([state.sweep.search.seed % 2**64, len(state.picked)])
+        known = evidence.gather(layout, trials, stale)
+        self.belief = Belief(layout, known, constants, self.generator)
+        self.chances = SuccessChance(layout, trials, stale)
         self.best_first = sorted(trials, key=lambda trial: -merit(layout.sweep, trial))
         scored = (t for t in self.best_first if merit(layout.sweep, t) > -math.inf)
         self.leader: Trial | None = next(filter(state.can_win, scored), None)
@@ -76,7 +82,8 @@ class _Search:
 
     def _promise(self, rows: Ints) -> Floats:
         layout, belief = self.layout, self.belief
-        merits, excess = evidence.judge(layout, rows, belief.metrics, belief.rough_figures(rows))
+        figures = belief.figures(rows, is_rough=True)
+        merits, excess = evidence.judge(layout, rows, belief.metrics, figures)
         for metric, over in excess.items():
             # The time to the first token is the hardest to predict, so it gets more slack.
             slope, slack = (1.5, 0.2) if evidence.family(metric) == "ttft" else (4, 0.05)
@@ -100,7 +107,12 @@ class _Search:
                     elif next(refusals) >= _MAX_REFUSALS:
                         return
 
-        found = list(itertools.islice(admitted(rows), size))
+        found = list(itertools.islice(admitted(rows), size - size // 4 * bool(self.leader)))
+        if self.leader and self.leader.candidate.space in dict(state.spaces()):
+            # A value that has only lost along with another looks poor, and may yet be the best.
+            near = pool.neighbours(self.layout, self.layout.rows([self.leader.candidate])[0])
+            near = near[np.argsort(-self._promise(near))] if len(near) else near
+            found += itertools.islice(admitted(near), size // 4)
         for position, _ in state.spaces():
             missing = 2 - sum(candidate.space == position for candidate in found)
             found += itertools.islice(admitted(rows[rows[:, 0] == position]), max(missing, 0))
@@ -109,7 +121,10 @@ class _Search:
     def _outcomes(self, rows: Ints) -> Floats:
         """The merit of each row in each of many possible worlds."""
         layout, belief = self.layout, self.belief
-        draws = belief.draws(rows, _DRAWS, self.generator)
+        points = layout.points(rows)
+        # Rare large gains decide when to stop, so it draws as often as it can afford.
+        count = _DRAWS * min(max(_SHORTLIST_POINTS // len(points), 1), 4)
+        draws = belief.draws(points, count).reshape(count, len(rows), -1, len(belief.metrics))
         merits, excess = evidence.judge(layout, rows, belief.metrics, draws)
         worst = np.max([np.zeros_like(merits), *excess.values()], axis=0)
         found = evidence.over_levels(layout, np.where(worst > 0, -np.inf, merits))
@@ -125,7 +140,9 @@ class _Search:
         rows = layout.rows([*shortlist, *in_flight])
         outcomes, flying = np.hsplit(self._outcomes(rows), [len(shortlist)])
         lead = merit(layout.sweep, self.leader) if self.leader else 1.5 * _MISSED
-        self._stop_if_converged(outcomes, lead)
+        duration = cost.durations(state, self.trials)
+        costs = layout.devices(rows[: len(shortlist)]) * [duration(c) for c in shortlist]
+        self._stop_if_converged(outcomes - lead, costs)
 
         # What is in flight counts as had, so a slot goes where those trials would leave a gain.
         had = flying.max(axis=1, initial=lead)[:, None]
@@ -134,22 +151,24 @@ class _Search:
         step = (outcomes > had) * np.exp((outcomes - best) / NEAR)
         worth = np.clip((best - had) / NEAR, 0, 1)
         gain = (step * worth).mean(axis=0)
-        duration = cost.durations(state, self.trials)
-        costs = layout.devices(rows[: len(shortlist)]) * [duration(c) for c in shortlist]
         order = np.argsort(-gain / costs**COST_WEIGHT, kind="stable")
         return [shortlist[index] for index in order]
 
-    def _stop_if_converged(self, outcomes: Floats, lead: float) -> None:
+    def _stop_if_converged(self, gains: Floats, costs: Floats) -> None:
+        """Only true gains of `min_gain` count, so neither noise nor a plateau keeps it going."""
         state, sweep = self.state, self.state.sweep
         measured = [trial for trial in self.trials if trial.status == "ok"]
         queues = {sweep.spaces[trial.candidate.space].queue for trial in self.trials}
         is_informed = len(measured) >= MIN_RESULTS and state.queue in queues
         if not (state.may_stop and self.leader and is_informed):
             return
-        chance = np.mean(outcomes.max(axis=1) > lead + math.log1p(sweep.promote.min_gain))
-        if chance < STOP_BELOW:
+        usual_cost = self.layout.devices(self.layout.rows([self.leader.candidate]))[0]
+        least = max(sweep.promote.min_gain, _LEAST_MIN_GAIN)
+        gains = np.minimum(gains, max(_MOST_GAIN, least)) * (gains > least)
+        worth = gains / (costs / usual_cost) ** COST_WEIGHT / least
+        if worth.mean(axis=0).max() < STOP_BELOW and worth.max(axis=1).mean() < STOP_BELOW_IN_ALL:
             raise Converged(
-                f"after {len(self.trials)} results, the chance that an untried candidate beats "
-                f"{self.leader.label} by {sweep.promote.min_gain * 100:g}% is put at "
-                f"{max(chance, 0.01):.0%} or less. 'search.stop_early: false' goes on."
+                f"after {len(self.trials)} results, no untried candidate is worth its trial: the "
+                f"most that one is expected to gain on {self.leader.label} is "
+                f"{max(gains.mean(axis=0).max(), 0.001):.1%}. 'search.stop_early: false' goes on."
             )
