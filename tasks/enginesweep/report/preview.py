@@ -144,7 +144,12 @@ def _show_forecasts(preview: Preview, console: Console) -> None:
                 *map(figure, figures),
                 "met" if level.meets_limits else "missed",
             )
+            ranges = level.output_tokens_per_s_range, level.ttft_ms_range, level.tpot_ms_range
+            table.add_row(
+                "", "", *("-".join(map(figure, one or ())) for one in ranges), style="dim"
+            )
     console.print(table, soft_wrap=False)
+    console.print("The range below a figure should hold the measured one 8 times in 10.")
 
 
 def show(preview: Preview, console: Console) -> None:

@@ -12,6 +12,7 @@ from rich.console import Console
 from enginesweep.core.errors import BadInput
 from enginesweep.host.processes.ports import free_port
 from enginesweep.report import preview as report
+from enginesweep.report.progress import figure
 from enginesweep.steps.plan import task as plan_task
 from enginesweep.store.objects import Store
 
@@ -243,8 +244,11 @@ def test_plan_labels_its_predictions_and_makes_none_without_a_basis(project):
     top = plan["most_promising"][0]
     assert top["options"] == {"n": 32, "quantization": "fp8"}
     assert 6 < top["predicted"]["memory_gib_per_device"] < 12
-    assert top["predicted"]["levels"][0]["output_tokens_per_s"] > 500
+    level = top["predicted"]["levels"][0]
+    low, high = level["output_tokens_per_s_range"]
+    assert max(low, 500) < level["output_tokens_per_s"] < high
     assert "Predicted from data sheets alone, not measured" in text
+    assert f"{figure(low)}-{figure(high)}" in text
     plan, text = shown("local")
     assert (plan["most_promising"], plan["candidates"][0]["predicted"]["levels"]) == ([], [])
     assert "the hardware has no data sheet" in text
