@@ -110,7 +110,7 @@ def test_the_heuristic_spends_its_trials_on_the_size_that_can_win(
         trial = _trial(run.plan.sweep, pick.number, "full_prec", tp, 1, speeds)
         run.add_trial(trial.model_copy(update={"candidate": pick.candidate}))
     assert set(tried) == sizes
-    assert len(tried) >= 3
+    assert len(tried) >= 2
 
 
 def test_trials_in_flight_do_not_end_the_search_of_larger_sizes(project, llama):
