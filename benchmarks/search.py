@@ -11,6 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # The matrices are small, and thr
 import argparse
 import json
 import math
+import random
 import statistics
 import sys
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ BASELINES = ("optuna-tpe", "optuna-gp", "optuna-gp-3")
 class Replay:
     device_trials: int
     curve: Sequence[float]
-    """After each trial, the best score so far as a share of the table's best."""
+    """After each trial, the leader's score in the table, as a share of the table's best."""
 
     @property
     def is_solved(self) -> bool:
@@ -53,10 +54,36 @@ def optimum(task: Task) -> float:
     return max(_worth(task, task.trial(0, candidate)) for candidate in task.candidates.values())
 
 
+def _slowed(trial: Trial, factor: float) -> Trial:
+    """The trial as a start that is so many times as slow would have measured it."""
+
+    def scaled(name: str, value: float) -> float:
+        if name.startswith("output_tokens_per_s"):
+            return value / factor
+        return value * factor if name.endswith("_ms") or name.startswith("usd") else value
+
+    levels = [
+        level.model_copy(update={"metrics": {n: scaled(n, v) for n, v in level.metrics.items()}})
+        for level in trial.measurements
+    ]
+    return trial.model_copy(update={"measurements": tuple(levels)})
+
+
 def replay(
-    task: Task, strategy: Strategy, seed: int, best: float, most: int, *, may_stop: bool = False
+    task: Task,
+    strategy: Strategy,
+    seed: int,
+    best: float,
+    most: int,
+    *,
+    may_stop: bool = False,
+    noise: float = 0,
 ) -> Replay:
-    """Until the task is solved or, with `may_stop`, until the strategy itself stops."""
+    """Until the task is solved or, with `may_stop`, until the strategy itself stops.
+
+    With `noise`, each trial is off by a factor, and the leader is the one that looks the best.
+    """
+    luck, lead = random.Random(f"{task.id} {seed}"), 0.0
     search = task.sweep.search.model_copy(update={"seed": seed})
     sweep = task.sweep.model_copy(update={"search": search})
     trials, curve, untried = [], [0.0], set(task.candidates)
@@ -77,8 +104,11 @@ def replay(
         except Converged:
             break
         untried.remove(candidate.key)
-        trials.append(task.trial(len(trials) + 1, candidate))
-        curve.append(max(curve[-1], _worth(task, trials[-1]) / best if best else 0))
+        true = task.trial(len(trials) + 1, candidate)
+        trials.append(_slowed(true, luck.lognormvariate(0, noise)) if noise else true)
+        seen = _worth(task, trials[-1])
+        curve.append(_worth(task, true) / best if best and seen > lead else curve[-1])
+        lead = max(lead, seen)
     return Replay(sum(task.devices(trial.candidate) for trial in trials), curve[1:])
 
 
@@ -130,6 +160,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _share(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a share such as 0.03, but got {text}")
+    return float(text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -140,6 +176,7 @@ def main() -> None:
     add("--max-trials", type=_count, default=math.inf, help="an unsolved task counts as this many")
     add("--ladder", action="store_true", help="a trial climbs the load levels of its candidate")
     add("--stop", action="store_true", help="go on until the strategy itself stops")
+    add("--noise", type=_share, default=0, help="between starts, on all figures: 0.03 for 3%%")
     add("--json", action="store_true")
     flags = parser.parse_args()
     results = []
@@ -148,7 +185,7 @@ def main() -> None:
             best, most = optimum(task), flags.max_trials
             strategies = (_strategy(flags.strategy, task, seed) for seed in range(flags.seeds))
             replays = [
-                replay(task, strategy, seed, best, most, may_stop=flags.stop)
+                replay(task, strategy, seed, best, most, may_stop=flags.stop, noise=flags.noise)
                 for seed, strategy in enumerate(strategies)
             ]
             results.append(summary(task, replays))

@@ -31,6 +31,7 @@ _METRICS = {
     "tpot_ms": "tpot_p50_ms",
     "e2e_ms": "e2e_mean_ms",
     _PER_TOKEN: "e2e_p50_ms",
+    "server_kv_capacity_tokens": "server_kv_capacity_tokens",
     **{name: name for name in LIMIT_NAMES if name.endswith("_ms")},
     **{name.replace("tpot", "itl"): name for name in LIMIT_NAMES if name.startswith("tpot")},
 }

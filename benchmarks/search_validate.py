@@ -81,7 +81,8 @@ def _misfit(task: Task) -> Callable[[Constants], np.ndarray]:
 
     def misfit(constants: Constants) -> np.ndarray:
         figures = roofline.predict(layout.shape, setup, constants, untouched)
-        return (known.figures - evidence.predicted(figures, known.metrics))[near].ravel()
+        errors = (known.figures - evidence.predicted(figures, known.metrics))[near]
+        return errors[~np.isnan(errors)]
 
     return misfit
 

@@ -79,6 +79,22 @@ def test_it_replays_a_table_with_other_columns(tmp_path):
     assert (refusal.returncode, "'at_least'" in refusal.stderr) == (2, True)
 
 
+def test_with_noise_the_pick_is_what_looked_best_and_counts_as_the_table_has_it(tmp_path):
+    tasks = write_foreign(tmp_path, rate=210)
+    found = replay(tasks, "--strategy=grid", "--stop", "--noise=0.1", "--seeds=20")
+    (task,) = json.loads(found.stdout)["tasks"]
+    assert {curve[-1] for curve in task["curves"]} == {1, round(200 / 210, 4)}
+
+
+def test_ranges_are_counted_against_the_rows(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    ranges, tasks = map(importlib.import_module, ("search_ranges", "search_tasks"))
+    (task,) = tasks.load(write_foreign(tmp_path))
+    # The model is tiny, so only the row with 9,000 tokens a second is near what it should do.
+    assert ranges.coverage(task, 0)["output_tokens_per_s"]["held"] == 1 / 5
+
+
 def test_a_strategy_learns_nothing_of_a_row_before_it_tries_it(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
