@@ -113,8 +113,9 @@ def neighbours(layout: Layout, row: Ints) -> Ints:
             values = np.unique(np.linspace(0, size - 1, min(size, _NEIGHBOURS)).round())
             found.append(np.repeat(row[None], len(values), axis=0))
             found[-1][:, column] = values
-    rows: Ints = np.concatenate(found)
-    rows = rows[(rows[:, 1 : 1 + len(sizes)] < sizes).all(axis=1) & (rows != row).any(axis=1)]
+    every = np.concatenate(found)
+    is_listed = (every[:, 1 : 1 + len(sizes)] < sizes).all(axis=1)
+    rows: Ints = every[is_listed & (every != row).any(axis=1)]
     if grid.is_plain:
         return rows
     points = map(layout.options, rows)
