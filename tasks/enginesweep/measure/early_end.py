@@ -4,6 +4,7 @@ It ends only after a whole wave, one request for each user, since a part of one 
 smaller batch. It judges by the waves that have all ended, since the first replies are the quickest.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,8 +23,9 @@ _FEWEST_S = 3
 """A machine's slow spell could fill a shorter time, and there is little to save."""
 _STEADY, _ROUGH = 0.03, 0.1
 """How far the throughput may be off: in a figure that counts, and in one that only has to lose."""
-_CLEAR = 1.15
-"""A latency is on a sure side of its limit from this factor on."""
+_CLEAR, _CLEAR_IF_TYPICAL = 1.15, 1.06
+"""A latency is on a sure side of its limit from this factor on. The first wave distorts the time to
+the first token, and a tail is less sure than the typical request."""
 _LOOK_EVERY = 1.2
 """Looks grow rarer as a level goes on, since each reads all samples while the clock runs."""
 
@@ -43,11 +45,14 @@ def is_clear(figures: Metrics, goal: Goal) -> bool:
 
     They cannot for errors and for gaps in streams, of which a single one may break the limit.
     """
-    return all(
-        name.startswith((*LATENCIES, "usd"))
-        and not bound / _CLEAR <= (figures.get(name) or bound) <= bound * _CLEAR
-        for name, bound in goal.limits.items()
-    )
+
+    def is_sure(name: str, bound: float) -> bool:
+        is_typical = not name.startswith("ttft") and name.endswith(("_p50_ms", "_mean_ms"))
+        factor = _CLEAR_IF_TYPICAL if is_typical else _CLEAR
+        is_near = bound / factor <= (figures.get(name) or bound) <= bound * factor
+        return name.startswith((*LATENCIES, "usd")) and not is_near
+
+    return all(itertools.starmap(is_sure, goal.limits.items()))
 
 
 def _has_missed(samples: Sequence[Sample], planned: int, goal: Goal) -> bool:

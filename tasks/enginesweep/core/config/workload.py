@@ -36,7 +36,6 @@ MAX_WORKLOADS = 32
 MAX_LEVELS = 64
 MAX_USERS = 50_000
 MAX_RATE = 10_000
-FEWEST_REQUESTS = 20
 AUTO_REQUESTS = 384
 """A level of a search for the capacity has about so many, unless they would take too long."""
 _SOURCES = ("input_tokens", "prompts", "trace", "prometheus")
@@ -263,7 +262,7 @@ class Workload(Section):
         """The ladder, rising. Each level has enough requests for its users and percentiles."""
 
         def requests(default: int, users: int) -> int:
-            return max(self.requests or max(default, FEWEST_REQUESTS), users, samples_needed)
+            return max(self.requests or max(default, 20), users, samples_needed)
 
         if self.concurrency:
             users = [

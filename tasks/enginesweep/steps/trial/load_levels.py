@@ -8,7 +8,7 @@ from functools import cached_property
 from enginesweep.core import capacity
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.config.workload import FEWEST_REQUESTS, Level, Workload
+from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.measure import early_end
 from enginesweep.report.progress import figure
@@ -26,6 +26,7 @@ _FAR = math.log(1.2)
 _ELSEWHERE = math.log(2)
 """How much better than the leader a trial is taken to be at most, under a later workload."""
 _LONGEST_STEP = 4
+_FEWEST_REPLIES = 10
 _NO_SHORTCUTS = Shortcuts()
 
 
@@ -228,9 +229,9 @@ class Progress:
         # Broken text shows only in so many replies, so each candidate gives them once.
         before = (*self.measured, *(m for t in self.shortcuts.earlier for m in t.measurements))
         has_replies = any(
-            m.workload == workload.name and m.requests >= FEWEST_REQUESTS for m in before
+            m.workload == workload.name and m.requests >= _FEWEST_REPLIES for m in before
         )
-        fewest = early_end.FEWEST_REQUESTS if has_replies else FEWEST_REQUESTS
+        fewest = early_end.FEWEST_REQUESTS if has_replies else _FEWEST_REPLIES
         is_stated = workload.requests or workload.requests_per_user != Workload().requests_per_user
         target = self._merit(self.shortcuts.leader) - _FAR
         return early_end.Rules(
