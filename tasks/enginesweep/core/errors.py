@@ -47,6 +47,14 @@ class PromotionError(EnginesweepError):
     """A promotion did not happen, and the server configs are as they were."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal has stopped the work."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("Stopped.")
+        self.exit_status = 128 + signal_number
+
+
 def name_of_character(character: str) -> str:
     name = unicodedata.name(character, "character").lower()
     return f"U+{ord(character):04X} ({name})"

@@ -1,7 +1,7 @@
 """Reads a sweep file. It touches no network and no model, so a DAG file can call it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,8 @@ class SweepFile:
     """Or the name of the reader that translated it."""
     has_siblings: bool = False
     """Whether its file has further sweeps, for other models."""
+    mapping: Mapping[str, Any] | None = None
+    """What Python code gave in place of a file. Of its source's path, only the folder exists."""
 
     @property
     def folder(self) -> Path:
@@ -90,7 +92,10 @@ def load(path: Path, name: str | None = None) -> SweepFile:
 
 def load_all(path: Path) -> list[SweepFile]:
     """Returns one sweep for each model that the file names."""
-    source = document.read(path)
+    return of_document(document.read(path))
+
+
+def of_document(source: Document) -> list[SweepFile]:
     if isinstance(source.data, dict) and "from" in source.data:
         return _load_from(source)
     if kind := _kind_of(source):
