@@ -70,6 +70,8 @@ class Plan(Record):
     fingerprint: str
     """Of the sweep and the local files that it names. A run resumes only while it holds."""
     origin: Literal["command_line", "scheduler"]
+    budget_of_trigger: tuple[str, ...] = ()
+    """The keys of `search` whose values a trigger gave, and the sweep file has not."""
     model: Model
     hardware: tuple[Hardware, ...]
     """For each space."""
@@ -101,6 +103,10 @@ class Plan(Record):
     """Those whose prompts are the user's text, and not random tokens."""
     predicted_rates: dict[int, dict[str, float]] = {}
     """Where each space begins its search for a workload's capacity, if a data sheet tells."""
+
+    def name_of_budget(self, key: str) -> str:
+        """Names a key of `search` as whoever set it wrote it."""
+        return f"the trigger's '{key}'" if key in self.budget_of_trigger else f"'search.{key}'"
 
     def other_checkpoint(self, options: Options) -> Model | None:
         """Returns what a candidate serves in place of the sweep's model, if anything."""

@@ -47,11 +47,13 @@ def _overrun(
         usd += seconds / 3600 * (hardware.usd_per_replica_hour(devices) or 0)
     if search.max_device_hours and device_hours >= search.max_device_hours:
         return (
-            f"taken {device_hours:.3g} device-hours{counted}, and 'search.max_device_hours' is "
-            f"{search.max_device_hours:g}"
+            f"taken {device_hours:.3g} device-hours{counted}, and "
+            f"{plan.name_of_budget('max_device_hours')} is {search.max_device_hours:g}"
         )
     if search.max_usd and usd >= search.max_usd:
-        return f"cost ${usd:.3g}{counted}, and 'search.max_usd' is {search.max_usd:g}"
+        return (
+            f"cost ${usd:.3g}{counted}, and {plan.name_of_budget('max_usd')} is {search.max_usd:g}"
+        )
     return None
 
 

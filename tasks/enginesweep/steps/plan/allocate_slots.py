@@ -60,7 +60,7 @@ def allocate(plan: Plan, max_trials: int | None) -> Plan:
     if max(slots.values()) > MAX_TRIALS_A_QUEUE:
         raise Problem(
             f"of the {sweep.size:,} candidates, more than {MAX_TRIALS_A_QUEUE:,} would run on one "
-            "queue, which is Airflow's limit. Set 'search.max_trials' lower, or list fewer values.",
+            "queue, which is Airflow's limit. Set 'max_trials' lower, or list fewer values.",
             ("search", "max_trials"),
         )
     divided = {"slots": slots, "has_untried": sum(viable.values()) > len(turns)}

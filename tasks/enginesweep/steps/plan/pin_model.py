@@ -48,7 +48,7 @@ def pin(request: Request, *, need_model: bool) -> Pinned:
     """Pins the request's model. The path of an overriding one starts at the working folder."""
     sweep, override, folder = request.written, request.model, request.folder
     is_path = override and (not hub.REFERENCE.fullmatch(override) or Path(override).exists())
-    if is_path and request.origin == "scheduler":
+    if is_path and request.origin == "scheduler" and request.is_triggered:
         raise BadInput(f"model: '{override}' is not a Hub id. A trigger cannot name a path.")
     reference, inputs = override or sweep.model, sweep.inputs
     if override and override.partition("@")[0] != sweep.model.partition("@")[0]:

@@ -1,12 +1,14 @@
 """A sweep that is to be planned, whether or not it comes from a file."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest, file_sha256
+from enginesweep.core.errors import BadInput, Problem
 from enginesweep.formats.document import DataDocument, Document
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.steps.traffic.task import file_of
@@ -32,6 +34,10 @@ class Request:
     """Whether it is from another tool's file."""
     has_siblings: bool = False
     """Whether it comes with further sweeps, for other models."""
+    budget_of_trigger: tuple[str, ...] = ()
+    """The keys of `search` whose values in `written` are a trigger's."""
+    is_triggered: bool = True
+    """Whether a scheduler's run has its model from a trigger, and not from a DAG's own code."""
 
     @classmethod
     def of_file(
@@ -49,11 +55,23 @@ class Request:
         """The sweep to run."""
         return self.written.model_copy(update={"model": self.model or self.written.model})
 
-    def blaming(self, *place: str | int) -> AbstractContextManager[None]:
-        """Turns a Problem in the block into BadInput that names its place in the sweep."""
-        return (self.source or DataDocument(Path(), self.written.model_dump(mode="json"))).blaming(
-            *place
-        )
+    @contextmanager
+    def blaming(self, *place: str | int) -> Iterator[None]:
+        """Turns a Problem in the block into BadInput that names its place in the sweep.
+
+        The file is not blamed for a budget that came with the request.
+        """
+        given = [*self.budget_of_trigger, *(["max_trials"] if self.max_trials else [])]
+        source = self.source or DataDocument(Path(), self.written.model_dump(mode="json"))
+        with source.blaming(*place):
+            try:
+                yield
+            except Problem as problem:
+                for key in (key for key in given if (*place, *problem.place) == ("search", key)):
+                    by_trigger = self.origin == "scheduler" and self.is_triggered
+                    whose = "The trigger's" if by_trigger else "This run's"
+                    raise BadInput(f"{whose} {key}: {problem}") from None
+                raise
 
     def fingerprint(self) -> str:
         """Changes with the sweep, and with the files of its workloads."""

@@ -46,6 +46,11 @@ def new_run_id(time: datetime, unique: str) -> str:
     return f"{time:%Y%m%d-%H%M%S}-{digest(unique)[:6]}"
 
 
+def is_run_of(run_id: str, unique: str) -> bool:
+    """Tells whether `new_run_id` has made the id from this text."""
+    return run_id.endswith(f"-{digest(unique)[:6]}")
+
+
 def _champion_as_candidate(plan: Plan, champion: Promotion) -> Candidate | None:
     """The champion's options in the space that is today's form of its own, if that is clear."""
     sweep, live = plan.sweep, champion.trial.candidate
@@ -175,6 +180,7 @@ def _plan_and_requests(
             folder=str(request.folder),
             fingerprint=request.fingerprint(),
             origin=request.origin,
+            budget_of_trigger=request.budget_of_trigger,
             model=model,
             checkpoints=checkpoints,
             hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
