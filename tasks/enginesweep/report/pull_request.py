@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.records.decisions import Promotion
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.run import Measurement, Plan, Trial
 from enginesweep.host.secrets import redact
 from enginesweep.report import wording
 from enginesweep.report.progress import figure
@@ -24,7 +24,8 @@ _MOST_NOTES = 20
 class Case:
     """What a reviewer is shown."""
 
-    entry: Promotion
+    plan: Plan
+    reason: str
     before: ScoredTrial | None
     """What is live, as this run measured it."""
     after: ScoredTrial
@@ -53,9 +54,9 @@ def title(entry: Promotion, sweep: str) -> str:
     return _inert(f"{action} {entry.trial.label} for {sweep}")[:_LONGEST_TITLE]
 
 
-def _diff(diff: str) -> str:
+def _diff(diff: str, rest: str = "under the request's files") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
-    cut = "\n@@ the rest is under the request's files @@" if diff[_LONGEST_DIFF:] else ""
+    cut = f"\n@@ the rest is {rest} @@" if diff[_LONGEST_DIFF:] else ""
     return f"{fence}diff\n{diff[:_LONGEST_DIFF]}{cut}\n{fence}"
 
 
@@ -72,14 +73,13 @@ def _monthly(level: Measurement | None, traffic: Measurement) -> float | None:
 
 
 def _figures(case: Case) -> Iterator[str]:
-    assert case.entry.plan
-    goal = case.entry.plan.sweep.goal
+    goal = case.plan.sweep.goal
     old_levels = {level.workload: level for level in (case.before.levels if case.before else ())}
     for new in case.after.levels:
         old = old_levels.get(new.workload)
         rows = ["| | Before | After | Change | Limit |", "|---|--:|--:|--:|--:|"]
         rows.append(f"| load | {old.level if old else 'not measured'} | {new.level} | | |")
-        for name in dict.fromkeys([*goal.metrics, _RATE, *_LATENCIES, "error_rate"]):
+        for name in dict.fromkeys([*goal.metrics, _RATE, *_LATENCIES, "error_rate", _COST]):
             values = old.metrics.get(name) if old else None, new.metrics.get(name)
             if values != (None, None):
                 rows.append(_row(wording.long_title(name), *values, goal.limits.get(name)))
@@ -110,23 +110,29 @@ def _quality(trial: Trial, is_gated: bool) -> str:
     return f"It passed the gate. Against the reference it has {' and '.join(filter(None, found))}."
 
 
-def for_promotion(case: Case) -> str:
-    entry, plan = case.entry, case.entry.plan
-    assert plan
-    live = case.before.trial.label if case.before else "what is deployed, which was not measured"
+def evidence(case: Case, heading_of_cautions: str, rest_of_diff: str) -> list[str]:
+    """Returns the paragraphs on the cautions, the figures, the quality and the change."""
     cautions = "\n".join(f"- {plain(note)}" for note in case.cautions[:_MOST_NOTES])
+    return [
+        *([f"### {heading_of_cautions}", cautions] if cautions else []),
+        *_figures(case),
+        "### Quality",
+        _quality(case.after.trial, bool(case.plan.sweep.quality)),
+        "### Change",
+        _diff(case.diff, rest_of_diff) if case.diff else "No server config changes.",
+    ]
+
+
+def for_promotion(case: Case) -> str:
+    plan, winner = case.plan, case.after.trial
+    live = case.before.trial.label if case.before else "what is deployed, which was not measured"
     linked = f"[The run in MLflow]({case.link}) has the report as `report.html`. " * bool(case.link)
     watch = plan.sweep.promote.watch
     parts = [
-        f"This replaces {plain(live)} by {plain(entry.trial.label)}, for {plain(entry.model.id)}.",
-        plain(entry.reason),
-        *(["### Check before you merge", cautions] if cautions else []),
-        *_figures(case),
-        "### Quality",
-        _quality(case.after.trial, bool(plan.sweep.quality)),
-        "### Change",
-        _diff(case.diff),
-        f"{linked}The report of run {entry.run} is at {plain(case.report)}.",
+        f"This replaces {plain(live)} by {plain(winner.label)}, for {plain(plan.model.id)}.",
+        plain(case.reason),
+        *evidence(case, "Check before you merge", "under the request's files"),
+        f"{linked}The report of run {plan.run} is at {plain(case.report)}.",
         "Merge this to make it the champion, or close it to reject it. Later runs rewrite this "
         "text, and never overwrite a commit of yours."
         + (f" Production is then watched for {watch.minutes:g} minutes." if watch else ""),
