@@ -1,11 +1,12 @@
 """The Airflow DAG in which proposals wait for a person. A sweep's run starts it.
 
 approval --> route --> apply_<queue>
+withdraw_if_void
 """
 
 from airflow.sdk import DAG, Param
 
-from enginesweep.airflow import approval, wiring
+from enginesweep.airflow import approval, wiring, withdrawal
 from enginesweep.airflow.discovery import all_sweeps
 from enginesweep.airflow.queues import in_airflow
 from enginesweep.core.fields import NAME_PATTERN
@@ -26,7 +27,8 @@ with DAG(
     default_args=wiring.DAG_DEFAULTS["default_args"],
     tags=wiring.DAG_DEFAULTS["tags"],
 ) as dag:
-    asked = approval.Approval(task_id="approval", ignore_downstream_trigger_rules=True)
+    asked = approval.Approval(task_id=withdrawal.APPROVAL, ignore_downstream_trigger_rules=True)
+    approval.withdraw_if_void()
     routed = asked >> approval.route()
     for queue in sorted(queues):
         apply = approval.apply.override(task_id=approval.apply_id(queue), queue=in_airflow(queue))

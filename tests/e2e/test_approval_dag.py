@@ -156,15 +156,23 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
     assert answer(*waiting(rejected.id), "Reject") == "success"
     assert "rejected by" in promote_task.why_void(rejected)
 
-    # The sweep's own run ends while its proposal waits, and voids the one before it.
+    # Airflow knows nothing of the run that voids this one, so it takes a look at the store.
+    voided, _ = waiting(hand_over().id)
     older = waiting(hand_over().id)
+    assert until(f"{voided}/taskInstances/approval", "skipped") == "skipped"
+
+    # The sweep's own run ends while its proposal waits, and voids the one before it.
     api("dags/sweep_chat", {"is_paused": False}, "PATCH")
     api("dags/sweep_chat/dagRuns", {"dag_run_id": "night", "logical_date": None})
     assert until("dags/sweep_chat/dagRuns/night", "success", "failed") == "success"
     route, details = waiting(last_finished(rejected.store, "chat")[0].id)
-    assert answer(*older, "Approve") == "failed"
+    assert api(f"{older[0]}/taskInstances/approval")["state"] != "awaiting_input"
+    assert until(older[0], "success", "failed") == "success"
+    assert api(f"{older[0]}/taskInstances/approval")["state"] == "skipped"
     assert config.read_text() == ORIGINAL
+    assert api(details)["subject"].endswith("It was rejected before.")
     assert "+  tag: a  # ours" in api(details)["body"]
     assert answer(route, details, "Approve") == "success"
     assert api(f"{route}/taskInstances/apply_edge")["state"] == "success"
     assert (config.read_text(), "Approved by " in ledger().champion().reason) == (live("a"), True)
+    assert api(f"{route}/taskInstances/withdraw_if_void")["state"] == "skipped"

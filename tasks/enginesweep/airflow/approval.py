@@ -8,23 +8,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Context, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowRuntimeError,
+    AirflowSkipException,
+)
 
-from enginesweep.airflow import tasks
+from enginesweep.airflow import tasks, withdrawal
 from enginesweep.airflow.discovery import local_runs
-from enginesweep.core.errors import PromotionError
+from enginesweep.core.errors import EnginesweepError, PromotionError
 from enginesweep.core.notification import Notice
+from enginesweep.host.secrets import redact
 
 if TYPE_CHECKING:
     from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
 
-DAG_ID = "promotions"
+DAG_ID = withdrawal.DAG_ID
 
 
 def _run(reference: Any) -> "Run":
@@ -42,6 +49,16 @@ def _open_proposal(reference: Any) -> "Run":
     if void := promote_task.why_void(run := _run(reference)):
         raise AirflowSkipException(void)
     return run
+
+
+def _has_dag(context: Context) -> bool:
+    try:
+        context["ti"].get_dag(DAG_ID)
+    except AirflowRuntimeError as error:
+        if (error.error.detail or {}).get("status_code") == 404:
+            return False
+        raise
+    return True
 
 
 class HandOver(TriggerDagRunOperator):
@@ -63,8 +80,13 @@ class HandOver(TriggerDagRunOperator):
         run = _open_proposal(self.reference)
         if (mode := run.plan.sweep.promote.mode) in ("propose", "pull_request"):
             raise AirflowSkipException(f"The mode is '{mode}'.")
+        if not _has_dag(context):  # As in an Airflow that has only its user's own DAGs.
+            raise AirflowSkipException(
+                f"There is no DAG '{DAG_ID}' to ask in. 'enginesweep promote {run.sweep}' applies "
+                "the proposal."
+            )
         self.conf = {"sweep": run.sweep, "run": run.id}
-        self.trigger_run_id = f"{run.sweep}__{run.id}"  # So that a retry asks only once.
+        self.trigger_run_id = withdrawal.dag_run_id(run)
         super().execute(context)
 
 
@@ -75,15 +97,16 @@ class Approval(ApprovalOperator):
         super().__init__(subject="A proposal", defaults=self.REJECT, **kwargs)
 
     def execute(self, context: Context) -> None:
-        run = _open_proposal(context["params"])
-        outcome = run.outcome()
-        winner = run.trial(outcome.winner or 0) if outcome else None
-        assert outcome
-        assert winner
-        self.subject = f"{run.sweep}: promote {winner.label}?"
-        model = f"{run.plan.model.id} at {run.plan.model.commit}, run {run.id}."
-        said = [outcome.reason, outcome.error, model, *outcome.notes]
-        self.body = "\n\n".join([*filter(None, said), f"```diff\n{outcome.diff}\n```"])
+        from enginesweep.steps.promote import approval_request
+
+        try:
+            run, own = _open_proposal(context["params"]), context["ti"]
+        except AirflowSkipException:
+            withdrawal.skip(withdrawal.WITHDRAW)
+            raise
+        # Without the host, by which a worker may know Airflow and a browser does not.
+        page = urlsplit(tasks.page_of(own.dag_id, own.run_id, fallback="/") or "").path
+        self.subject, self.body = approval_request.question(run, f"{page}/plugin/engine-report")
         self.response_timeout = timedelta(hours=run.plan.sweep.promote.approval_timeout_hours)
         super().execute(context)
 
@@ -94,7 +117,39 @@ class Approval(ApprovalOperator):
             log.warning("Nobody answered. 'enginesweep promote' can still apply the proposal.")
         elif event.get("chosen_options") == [self.REJECT]:
             promote_task.refuse(_run(context["params"]), _who(event))
+        withdrawal.skip(withdrawal.WITHDRAW)
         return super().execute_complete(context, event)
+
+
+@task(task_id=withdrawal.WITHDRAW)
+def withdraw_if_void() -> None:
+    """Looks at the store while the approval waits, and skips that once its proposal is void.
+
+    Between two looks it holds no worker.
+    """
+    context = get_current_context()
+    dag_run = context["dag_run"]
+    state = withdrawal.approval_states([dag_run.run_id]).get(dag_run.run_id)
+    if state in ("success", "failed", "skipped"):
+        raise AirflowSkipException("The approval no longer waits.")
+    if state == withdrawal.WAITING and (why := _why_withdrawn(context["params"])):
+        log.warning("Withdrawn. %s", why)
+        withdrawal.skip(withdrawal.APPROVAL)
+        return
+    when = withdrawal.next_look(dag_run.run_after)
+    raise AirflowRescheduleException(when)  # type: ignore[no-untyped-call]
+
+
+def _why_withdrawn(reference: Any) -> str | None:
+    from enginesweep.steps.promote import task as promote_task
+
+    try:
+        void = promote_task.why_void(run := _run(reference))
+        sees_configs = run.plan.sweep.promote.queue == "cpu"
+        return void or (promote_task.why_outdated(run) if sees_configs else None)
+    except EnginesweepError as error:  # An outage must not turn an approval's run red.
+        log.warning("Cannot tell whether the proposal stands: %s", redact(str(error)))
+        return None
 
 
 def _who(answer: dict[str, Any]) -> str:

@@ -50,7 +50,8 @@ def engine_in(config):
     ids=["grps", "triton", "neuron-vllm"],
 )
 @pytest.mark.parametrize("login", [None, "ops:p@ss word"])
-def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, new, login):
+def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, new, login, caplog):
+    caplog.set_level("DEBUG", "enginesweep")
     plan = project.write(timeouts={"reload_s": 0.1}).preview().plan
     (path := project.folder / name).parent.mkdir(exist_ok=True)
     path.write_text(before)
@@ -65,7 +66,10 @@ def test_a_check_tells_the_new_server_from_the_old(project, kind, name, before, 
             reload.check(plan, own, reload.ReloadEvidence())
         assert not server.online
         server.answer = "Red"
+        assert "to answer with its config" in caplog.text
+        assert "The check passed" not in caplog.text
         assert reload.check(plan, own, reload.ReloadEvidence()) == []
+        assert "runs that config and answers" in caplog.messages[-1]
         assert server.online == (kind == "grps")
 
 

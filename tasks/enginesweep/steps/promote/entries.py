@@ -1,5 +1,6 @@
 """Makes the ledger entry of a promotion, and puts in place what its configs name."""
 
+import logging
 import socket
 from collections.abc import Sequence
 
@@ -13,6 +14,8 @@ from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run
 
+log = logging.getLogger(__name__)
+
 
 def prepare(
     run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
@@ -22,6 +25,8 @@ def prepare(
     # Read first: if another promotion slips in after this, it takes our number and we lose.
     number = Ledger(run.store, run.sweep).next_number()
     _require_open(run)
+    if trial.engine:
+        log.debug("Promoting %s: checking its engine, and putting it in place", trial.label)
     if trial.engine and not engines.is_intact(run.store, trial.engine, thorough=True):
         raise PromotionError("The engine has changed since it was measured. Run the sweep again.")
     try:

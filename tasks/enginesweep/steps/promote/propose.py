@@ -10,16 +10,14 @@ from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.core.records.run import Record, Trial, now
 from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording
-from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.promote import entries, production_rules
+from enginesweep.steps.promote.approval_request import case_for
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs, render
-from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.pull_requests import RequestLog
 from enginesweep.store.runs import Run, ended_after
-from enginesweep.tracking import links
 
 _DONE = "offered.json"
 
@@ -82,19 +80,10 @@ def _rejection(requests: RequestLog, run: Run, winner: Trial) -> str | None:
 
 
 def _text(run: Run, entry: Promotion, notes: Sequence[str]) -> str:
-    sweep, winner = run.plan.sweep, entry.trial
-    live = next((t for t in run.all_trials() if t.candidate == run.plan.incumbent), None)
-    rules = production_rules.about_production(run, winner, entry.files, {})
-    case = wording.Case(
-        entry,
-        before=score_trial(live, sweep) if live else None,
-        after=score_trial(winner, sweep),
-        diff=diffs.diff(entry.files),
-        cautions=[*(f"Note that {why}." for why in rules), *notes],
-        report=run.store.uri(run.key(reports.NAME)),
-        link=links.of_run(run),
-    )
-    return wording.for_promotion(case)
+    rules = production_rules.about_production(run, entry.trial, entry.files, {})
+    cautions = [*(f"Note that {why}." for why in rules), *notes]
+    diff = diffs.diff(entry.files)
+    return wording.for_promotion(case_for(run, entry.trial, entry.reason, diff, cautions))
 
 
 def _offer(

@@ -1,6 +1,7 @@
 """Makes a server read its config, and proves that it then runs that config and answers."""
 
 import contextlib
+import logging
 import os
 import re
 import signal
@@ -29,6 +30,8 @@ from enginesweep.measure.prompts import Prompts
 from enginesweep.servers import asking, kind_of
 from enginesweep.servers.interface import Files, Target
 from enginesweep.steps.server_configs import render
+
+log = logging.getLogger(__name__)
 
 _OUTPUT_READ_BYTES = 64 << 10
 _LOOKS_AT_STARTS = 8
@@ -90,6 +93,7 @@ def run_command(target: Target, timeout_s: float, *, cancellable: bool) -> None:
     if server.reload is None:
         return
     command = Command(server.reload)
+    log.debug("Reloading the server of %s with %s", target.path, command.program)
     deadline_s = time.monotonic() + timeout_s
     with _output_file() as output:
         try:
@@ -214,7 +218,11 @@ def check(plan: Plan, target: Target, evidence: ReloadEvidence) -> list[str]:
     if target.server.check is None:
         return []
     own, address = kind_of(target).check, target.address
-    deadline = readiness.Deadline(plan.sweep.timeouts.reload_s, "timeouts.reload_s")
+    timeout_s, began_s, told = plan.sweep.timeouts.reload_s, time.monotonic(), set[type]()
+    deadline = readiness.Deadline(timeout_s, "timeouts.reload_s")
+    waiting = f"Waiting up to {timeout_s:g} s for {redact(address)} to answer with its config"
+    log.debug("%s", waiting)
+    kind: type
     while True:
         require_not_cancelled()
         try:
@@ -227,12 +235,19 @@ def check(plan: Plan, target: Target, evidence: ReloadEvidence) -> list[str]:
             own.admit(target)
             break
         except _Stale as why:
-            failure = f"{address} still runs the old config: {why}"
+            failure, kind = f"{address} still runs the old config: {why}", type(why)
         except asking.NoAnswer as why:
-            failure = f"{address} did not answer after the reload: {why}"
+            failure, kind = f"{address} did not answer after the reload: {why}", type(why)
         if deadline.has_passed:
             raise PromotionError(failure)
+        if kind not in told:
+            told.add(kind)
+            log.debug("%s. So far, %s", waiting, redact(failure))
         time.sleep(0.25)
+    how = "runs that config and answers" if proven else "answers"
+    log.info(
+        "The check passed after %.0f s: %s %s.", time.monotonic() - began_s, redact(address), how
+    )
     unproven = (
         f"{address} answers, but nothing shows that it runs the new config. Give it an 'expect' "
         "that names what changes."

@@ -13,6 +13,7 @@ from enginesweep.host.secrets import redact
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.promote import (
+    approval_request,
     entries,
     production_rules,
     propose,
@@ -74,6 +75,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
     shown = {"diff": diffs.diff(changes), "files": render.fingerprints(changes)}
     outcome = _noting(outcome.model_copy(update=shown), *render.cautions(run, winner, changes))
     if selection.verdict == "propose" or run.plan.sweep.promote.mode != "apply":
+        outcome = _noting(outcome, *approval_request.rejected_before(run, winner))
         with contextlib.suppress(PromotionError):  # A proposal needs no access to a provider.
             outcome = outcome.model_copy(update={"endpoints": render.live_endpoints(run.plan)})
         return outcome
@@ -181,6 +183,25 @@ def why_void(run: Run) -> str | None:
     return None
 
 
+def _edited(outcome: Outcome, changes: Sequence[FileChange]) -> list[str]:
+    now = render.fingerprints(changes)
+    return [path for path, sha in now.items() if outcome.files.get(path, sha) != sha]
+
+
+def why_outdated(run: Run) -> str | None:
+    """Says which edit of a config has voided the proposal. Call it where the configs are."""
+    outcome = run.outcome()
+    trial = run.trial(outcome.winner or 0) if outcome else None
+    if outcome is None or trial is None or not outcome.files:
+        return None
+    with contextlib.suppress(PromotionError):  # Applying it would say what is wrong.
+        edited = _edited(outcome, render.changes(run, trial))
+        # A promotion that is under way, or was cut off, may yet put the files back.
+        if edited and not Ledger(run.store, run.sweep).unsettled():
+            return f"The proposal is void: {edited[0]} has been edited since. Run the sweep again."
+    return None
+
+
 def refuse(run: Run, by: str) -> None:
     run.store.create(run.key("refusal.json"), Refusal(by=by))
 
@@ -193,9 +214,7 @@ def apply_proposal(run: Run, by: str | None = None) -> Outcome:
             why = void or "The winner's record is damaged. Run the sweep again."
             raise PromotionError(f"Nothing to apply. {why}")
         changes, endpoints = render.changes(run, trial), render.live_endpoints(run.plan)
-        edited = [
-            p for p, sha in render.fingerprints(changes).items() if outcome.files.get(p, sha) != sha
-        ]
+        edited = _edited(outcome, changes)
         edited += [] if outcome.endpoints in ({}, endpoints) else ["An endpoint"]
         if edited:
             message = f"{edited[0]} has been edited since the proposal. Run the sweep again."

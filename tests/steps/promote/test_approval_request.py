@@ -1,0 +1,57 @@
+"""What an approver is shown, from stored records."""
+
+import pytest
+
+from enginesweep.steps.promote import approval_request
+from enginesweep.steps.promote import task as promote_task
+from support import decided_runs
+
+
+@pytest.fixture
+def propose(project):
+    (config := project.folder / decided_runs.PATH).parent.mkdir()
+    config.write_text(decided_runs.VALUES)
+
+    def propose(**speeds):
+        run = decided_runs.decided(project, {"a": 20} | speeds, {"mode": "approve"})
+        assert promote_task.promote(run).decision == "proposed"
+        return run
+
+    return propose
+
+
+def test_the_question_has_the_figures_the_diff_and_the_report(propose):
+    subject, body = approval_request.question(propose(b=10), "/team/report")
+    assert subject == "chat: promote tag=b?"
+    for wanted in (
+        "**Score in output tokens/s: from 100 to 200.**",
+        "- Before: tag=a (baseline)\n- After: tag=b",
+        "| time per token, p95 (ms) | 20.0 | 10.0 | -50.0% |",
+        "| USD per million output tokens | 5.56 | 2.78 | -50.0% |",
+        "### Quality\n\nNot checked",
+        "+engine: {tag: b",
+        "[The full report](/team/report)",
+    ):
+        assert wanted in body
+    assert "hunter2" not in body
+    assert "rejected before" not in body
+
+
+def test_a_label_stays_text(propose):
+    _, body = approval_request.question(propose(**{"[x](y)<b>": 10}), "/report")
+    assert r"- After: tag=\[x\](y)\<b\>" in body
+
+
+def test_only_the_candidate_that_was_rejected_is_said_to_be(propose):
+    promote_task.refuse(first := propose(b=10), "ada")
+    assert "rejected" not in approval_request.question(propose(c=10), "").subject
+    subject, body = approval_request.question(again := propose(b=10), "")
+    note = f"tag=b was rejected before: by ada in run {first.id}."
+    assert subject.endswith("It was rejected before.")
+    assert (body.count(note), note in again.outcome().notes) == (1, True)
+
+
+def test_an_edit_of_a_config_outdates_a_proposal(propose, project):
+    assert promote_task.why_outdated(run := propose(b=10)) is None
+    (project.folder / decided_runs.PATH).write_text(decided_runs.VALUES.replace("v1", "v2"))
+    assert "values.yaml has been edited" in promote_task.why_outdated(run)
