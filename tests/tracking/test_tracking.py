@@ -320,6 +320,29 @@ def test_the_version_of_a_reused_trial_leads_to_the_run_that_measured_it(project
     (trial,), version = runs(client, "trial"), client.get_model_version_by_alias("chat", "champion")
     assert (version.run_id, version.tags["run"]) == (trial.info.run_id, first.id)
 
+    tracking.catch_up(first.store, "chat", second.id)
+    (reused,), parent = runs(client, "reused_trial"), runs(client, "run")[1]
+    assert reused.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert (reused.data.tags["reused_from"], reused.info.status) == (first.id, "FINISHED")
+    assert reused.data.metrics["score"] == trial.data.metrics["score"]
+    assert "start_s" in trial.data.metrics.keys() - reused.data.metrics.keys()
+    assert not pages.unnamed("mlflow.md", ["reused_trial", "reused_from"])
+
+
+def test_a_stopped_run_is_killed_until_it_is_resumed(project, client):
+    def states():
+        return [parent.info.status for parent in runs(client, "run")]
+
+    tracking.log_progress(run := project.write().start())
+    tracking.log_stopped(run)
+    tracking.log_progress(run, project.run_trials(run).trial(1))  # It ended a moment too late.
+    assert states() == ["KILLED"]
+    tracking.log_progress(run)
+    assert states() == ["RUNNING"]
+    promote_task.promote(run)
+    tracking.log_stopped(run)
+    assert states() == ["FINISHED"]
+
 
 @pytest.mark.slow
 def test_a_bucket_is_copied_once_from_any_worker(aws, project, client, monkeypatch, tmp_path):

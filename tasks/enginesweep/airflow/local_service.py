@@ -12,7 +12,7 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ from enginesweep.host.locks import locked
 from enginesweep.host.processes import children, ownership, ports
 from enginesweep.host.processes.children import Child, Command
 from enginesweep.host.processes.ports import LOOPBACK
-from enginesweep.tracking.service import is_served
+from enginesweep.tracking.service import is_served, opening_database
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,14 @@ class Service:
         for name, child in self.components.items():
             if (status := child.exit_status()) is not None:
                 raise EnginesweepError(f"{name} has ended: {child.death(status)}\nSee {self.logs}.")
+
+    def await_ready(self, is_ready: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _START_DEADLINE_S
+        while not is_ready():
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise Unavailable(f"Not ready after {_START_DEADLINE_S} s. See {self.logs}.")
+            time.sleep(0.5)
 
     def wait(self) -> None:
         """Returns only by an exception: a signal's, or that of a component which has ended."""
@@ -101,7 +109,7 @@ def _answer(url: str) -> bytes | None:
 
 def _airflow_is_ready(url: str) -> bool:
     health = json.loads(_answer(f"{url}/api/v2/monitor/health") or "{}")
-    parts = ("metadatabase", "scheduler", "dag_processor")
+    parts = ("metadatabase", "scheduler", "dag_processor", "triggerer")
     return all(health.get(part, {}).get("status") == "healthy" for part in parts)
 
 
@@ -162,22 +170,24 @@ def running(configs: Path, airflow_port: int | None, mlflow_port: int | None) ->
             ["api-server", "--host", LOOPBACK, "--port", str(airflow_port), "--workers", "1"],
             ["dag-processor"],
             ["scheduler", "--skip-serve-logs"],
+            # No task of ours defers. But without one, Airflow's first page shows a fault.
+            ["triggerer", "--skip-serve-logs"],
         ):
             commands[name] = Command([*embedded.AIRFLOW, name, *flags], env, folder=folder)
 
         log.info("Starting %s", ", ".join(commands))
-        components = {
-            name: stack.enter_context(children.running(command, output_file=logs / f"{name}.log"))
-            for name, command in commands.items()
-        }
+        components: dict[str, Child] = {}
         service = Service(airflow_url, mlflow_url, passwords, logs, components)
-        deadline = time.monotonic() + _START_DEADLINE_S
-        while not (
-            _airflow_is_ready(airflow_url)
-            and ("mlflow" not in components or _answer(f"{mlflow_url}/health"))
-        ):
-            service.require_running()
-            if time.monotonic() > deadline:
-                raise Unavailable(f"Not ready after {_START_DEADLINE_S} s. See {logs}.")
-            time.sleep(0.5)
+
+        def start(name: str) -> None:
+            child = children.running(commands.pop(name), output_file=logs / f"{name}.log")
+            components[name] = stack.enter_context(child)
+
+        for name in [name for name in commands if name != "mlflow"]:
+            start(name)
+        if "mlflow" in commands:
+            with opening_database():  # The server creates it, if no run has.
+                start("mlflow")
+                service.await_ready(lambda: _answer(f"{mlflow_url}/health"))
+        service.await_ready(lambda: _airflow_is_ready(airflow_url))
         yield service

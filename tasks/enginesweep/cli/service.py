@@ -10,6 +10,7 @@ from enginesweep.host import settings
 from enginesweep.host.secrets import redact
 from enginesweep.steps.upkeep import init_folder
 from enginesweep.store.objects import Store
+from enginesweep.tracking import links
 
 
 def init(folder: str) -> int:
@@ -30,6 +31,11 @@ def init(folder: str) -> int:
     return 0
 
 
+def _mlflow(uri: str) -> str:
+    is_web = uri.startswith(("http://", "https://"))
+    return f"{links.page(uri)}  (tracking URI {uri})" if is_web else uri
+
+
 def up(folder: str | None, airflow_port: int | None, mlflow_port: int | None) -> int:
     from enginesweep.airflow import local_service
 
@@ -45,7 +51,7 @@ def up(folder: str | None, airflow_port: int | None, mlflow_port: int | None) ->
             shown = password if terminal.console().is_terminal else f"in {service.password_file}"
             terminal.console().print(
                 f"Airflow  {service.airflow_url}  (user {local_service.USER}, password {shown})\n"
-                f"MLflow   {redact(service.mlflow_url)}\n"
+                f"MLflow   {_mlflow(redact(service.mlflow_url))}\n"
                 f"Configs  {configs}\nStore    {store.location}\nLogs     {service.logs}\n"
                 "DAGs start paused: switch one on in Airflow to run it. Ctrl-C stops all."
             )

@@ -60,13 +60,23 @@ def _surviving_outages(
 
 
 def log_progress(run: Run, trial: Trial | None = None) -> None:
-    """Logs the run's parent, and a trial that has just ended."""
+    """Logs a trial that has just ended, or else that the run has begun or is resumed."""
     with _surviving_outages():
         from enginesweep.tracking import sweeps
 
-        sweeps.log_trials(
-            sweeps.open_experiment(run.store, run.sweep), run, [trial] if trial else []
-        )
+        experiment = sweeps.open_experiment(run.store, run.sweep)
+        parent = sweeps.log_trials(experiment, run, [trial] if trial else [])
+        if not trial and not run.outcome():
+            experiment.reopen(parent)
+
+
+def log_stopped(run: Run) -> None:
+    """Ends a run in MLflow whose tasks have been stopped. Without an outcome, it is KILLED."""
+    with _surviving_outages("The run stays open there until a later one ends."):
+        from enginesweep.tracking import links, sweeps
+
+        if run.store.folders(links.notes_of(run.sweep)):  # Else MLflow has nothing to end.
+            sweeps.log_stopped(sweeps.open_experiment(run.store, run.sweep), run)
 
 
 def catch_up(store: Store, sweep: str, ending: str | None = None) -> None:

@@ -9,7 +9,6 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import Unavailable
 from enginesweep.core.records.run import Link
 from enginesweep.host import settings
-from enginesweep.host.locks import locked
 from enginesweep.store.objects import Store
 from enginesweep.tracking import fields, service
 
@@ -29,8 +28,7 @@ def _connect(name: str) -> tuple[Any, Any]:
     from mlflow.exceptions import MlflowException
 
     uri, folder = settings.tracking_uri(), settings.home() / "mlflow"
-    # Two processes that create the same SQLite schema would break each other's migration.
-    with locked(folder / "open.lock", waiting_for="MLflow's database", timeout_s=300):
+    with service.opening_database():
         client = MlflowClient(uri, registry_uri=service.registry_uri())
         if experiment := client.get_experiment_by_name(name):
             return client, experiment
@@ -107,6 +105,11 @@ class Experiment:
         if not self.is_deleted(run_id):
             self.client.set_terminated(run_id, status, _milliseconds(ended))
         self.note_done(record, run_id)
+
+    def reopen(self, run_id: str) -> None:
+        info = self.client.get_run(run_id).info
+        if (info.status, info.lifecycle_stage) == ("KILLED", "active"):
+            self.client.update_run(run_id, "RUNNING")
 
     def note_done(self, record: str, run_id: str) -> None:
         self.store.create(f"{self.prefix}/done/{record}.json", Link(id=run_id))

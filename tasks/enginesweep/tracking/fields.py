@@ -8,7 +8,7 @@ from enginesweep.backends import common_name
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Outcome
-from enginesweep.core.records.reuse import Stop
+from enginesweep.core.records.reuse import Reused, Stop
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
@@ -167,6 +167,17 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         }
         metrics |= {f"{level}/{name}": value for name, value in figures.items()}
     return Fields(params, metrics, tags)
+
+
+def of_reused(plan: Plan, old: Reused, address: str | None) -> Fields:
+    """Returns an earlier trial's figures in a run that reuses them, and spent no time on them."""
+    values = of_trial(plan, old.trial)
+    source = f"trial {old.number} of run {old.run}"
+    note = f"Reused from {f'[{source}]({address})' if address else source}."
+    values.tags |= {"enginesweep.kind": "reused_trial", "reused_from": old.run}
+    values.tags["mlflow.note.content"] = " ".join(filter(None, [note, old.trial.reason]))
+    values.metrics |= dict.fromkeys(("build_s", "compile_s", "start_s"))
+    return values
 
 
 def of_row(row: Row) -> Fields:

@@ -16,6 +16,11 @@ def notes_of(sweep: str) -> str:
     return f"sweeps/{sweep}/mlflow"
 
 
+def page(server: str, route: str = "experiments") -> str:
+    """Returns a page of a server's UI, with the menu for runs. The default one is for traces."""
+    return f"{server.rstrip('/')}/#/{route}?workflowType=machine_learning"
+
+
 def address(experiment: str, run: str | None = None) -> str | None:
     """Returns an experiment's or a run's address, or None if the server's is unknown."""
     uri = settings.tracking_uri()
@@ -27,8 +32,7 @@ def address(experiment: str, run: str | None = None) -> str | None:
     base = re.sub(r"(?<=://)[^/]*@", "", base).rstrip("/")
     if service.is_databricks(uri):
         return f"{base}/ml/experiments/{experiment}" + (f"/runs/{run}" if run else "")
-    page = f"experiments/{experiment}/runs" + (f"/{run}" if run else "")
-    return f"{base}/#/{page}?workflowType=machine_learning"  # The default menu is for traces.
+    return page(base, f"experiments/{experiment}/runs" + (f"/{run}" if run else ""))
 
 
 def of_run(run: Run, trial: int | None = None) -> str | None:

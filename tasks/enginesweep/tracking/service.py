@@ -3,9 +3,11 @@
 import importlib.util
 import os
 import re
+from contextlib import AbstractContextManager
 
 from enginesweep.core.errors import BadInput
 from enginesweep.host import settings
+from enginesweep.host.locks import locked
 
 _PREFIX_VARIABLE = "ENGINESWEEP_MLFLOW_PREFIX"
 _DATABRICKS_PREFIX = "/Shared/enginesweep-"
@@ -23,6 +25,12 @@ def _is_sagemaker(uri: str) -> bool:
 def is_served(uri: str) -> bool:
     """Tells whether the URI is a server's, as opposed to a database's or a folder's."""
     return uri.startswith(("http://", "https://")) or is_databricks(uri) or _is_sagemaker(uri)
+
+
+def opening_database() -> AbstractContextManager[None]:
+    """Keeps out this host's other processes. Two that create one schema break each other's."""
+    lock = settings.home() / "mlflow" / "open.lock"
+    return locked(lock, waiting_for="MLflow's database", timeout_s=300)
 
 
 def experiment_name(name: str) -> str:

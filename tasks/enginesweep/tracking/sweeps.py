@@ -9,6 +9,7 @@ from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.decisions import Outcome, Promotion
 from enginesweep.core.records.run import Trial
 from enginesweep.selection import shortlist
+from enginesweep.selection.ranking import rank
 from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -19,6 +20,8 @@ from enginesweep.tracking.experiment import Experiment
 ALIAS = "champion"
 _ABANDONED = "-abandoned"
 _RUNS_UNTIL_ABANDONED = 7
+_MOST_REUSED = 100
+"""An old sweep reuses thousands of results, and would copy them all every night."""
 
 
 def open_experiment(store: Store, sweep: str) -> Experiment:
@@ -49,9 +52,39 @@ def log_trials(experiment: Experiment, run: Run, trials: Iterable[Trial]) -> str
                 client.log_text(child, manifest, "engine/manifest.json")
             if (folder := run.artifact_folder(trial.number)).is_dir():
                 client.log_artifacts(child, str(folder))
-        status = "FINISHED" if trial.status in ("ok", "built") else "FAILED"
-        experiment.finish(record, child, status, trial.created_at)
+        experiment.finish(record, child, _status(trial), trial.created_at)
     return parent
+
+
+def _status(trial: Trial) -> str:
+    return "FINISHED" if trial.status in ("ok", "built") else "FAILED"
+
+
+def _log_reused(experiment: Experiment, run: Run, parent: str) -> None:
+    """Gives the run a child for each earlier result that it ranks, the best first.
+
+    Its artifacts stay with the trial that measured it, to which its description leads.
+    """
+    plan, origins = run.plan, {old.trial.number: old for old in run.reused()}
+    ranked = [s.trial for s in rank([old.trial for old in origins.values()], plan.sweep)]
+    live = [trial for trial in ranked[_MOST_REUSED:] if trial.candidate == plan.incumbent]
+    for trial in (*ranked[:_MOST_REUSED], *live):
+        if experiment.is_done(record := f"{run.id}/{trial.number}"):
+            continue
+        child = experiment.run_id(record, trial.label, plan.created_at, parent)
+        if not experiment.is_deleted(child):
+            old = origins[trial.number]
+            address = links.of_run(Run(run.store, run.sweep, old.run), old.number)
+            experiment.log(child, fields.of_reused(plan, old, address), plan.created_at)
+        experiment.finish(record, child, _status(trial), plan.created_at)
+
+
+def log_stopped(experiment: Experiment, run: Run) -> None:
+    """No note says that it has ended, so that it gets its outcome if it is resumed."""
+    if run.outcome():
+        catch_up(experiment, run.id)
+    elif experiment.open_since(parent := log_trials(experiment, run, run.trials())):
+        experiment.client.set_terminated(parent, "KILLED")
 
 
 def _child(experiment: Experiment, run: Run, trial: Trial) -> tuple[str, dict[str, object]]:
@@ -146,6 +179,7 @@ def _log_run(experiment: Experiment, run: Run, later_runs: int) -> None:
     parent = log_trials(experiment, run, run.trials())
     if outcome := run.outcome():
         if not experiment.is_deleted(parent):
+            _log_reused(experiment, run, parent)
             _log_outcome(experiment, run, parent, outcome)
         status = "FAILED" if outcome.failed else "FINISHED"
         experiment.finish(run.id, parent, status, outcome.created_at)
