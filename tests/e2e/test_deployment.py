@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from urllib.parse import urlsplit
 
 import boto3
 import pytest
@@ -145,6 +146,19 @@ def test_trials_land_on_their_queues_and_the_result_comes_back(stack):
     assert len(logged("queues")) == 5
     assert MlflowClient().get_model_version_by_alias("queues", "champion").tags["tpot"] == "2"
     assert [notice["status"] for notice in notices(stack, "queues")] == ["promoted"]
+
+    route = urlsplit(sweep["url"]).path.replace("/runs/", "/dagRuns/")
+    pick = next(pick for pick in run.picks() if pick.candidate.options == {"tpot": 2})
+    task = f"{route}/taskInstances/trial_gpu"
+    name = stack.airflow.call("GET", f"{task}/{pick.slot}")["rendered_map_index"]
+    assert re.fullmatch(r"gpu tpot=2: [\d,.]+ output_tokens_per_s", name)
+    links = stack.airflow.call("GET", f"{task}/links?map_index={pick.slot}")["extra_links"]
+    champion = MlflowClient().get_model_version_by_alias("queues", "champion")
+    assert champion.run_id in links["MLflow run"]
+    page, _, anchor = links["Trial in the report"].partition("#")
+    assert anchor == f"trial-{pick.number}"
+    assert f'id="{anchor}"' in stack.airflow._send("GET", page).text
+    assert stack.airflow.call("GET", "/monitor/health")["triggerer"]["status"] == "healthy"
 
 
 def test_a_real_engine_of_one_worker_is_reused_by_another(stack):

@@ -117,7 +117,8 @@ def test_up_shows_the_quickstart_takes_a_release_and_leaves_nothing(
     project.file.rename(project.folder / "sweeps/chat.yaml")
     ports = [f"--airflow-port={free_port()}", f"--mlflow-port={free_port()}"]
     up = project.spawn(program, "up", ".", *ports, start_new_session=True)
-    airflow_url, mlflow_url = (up.stdout.readline().split()[1] for _ in range(2))
+    airflow_url, mlflow_page = (up.stdout.readline().split()[1] for _ in range(2))
+    mlflow_url = mlflow_page.removesuffix("/#/experiments?workflowType=machine_learning")
     assert "already running" in installed("up", ".", status=2)
 
     mlflow = MlflowClient(mlflow_url)
@@ -130,6 +131,7 @@ def test_up_shows_the_quickstart_takes_a_release_and_leaves_nothing(
     airflow = Deployment(airflow_url)
     wait_until(lambda: airflow.call("GET", "/dags/sweep_chat"))
     assert airflow.call("GET", "/importErrors")["import_errors"] == []
+    assert airflow.call("GET", "/monitor/health")["triggerer"]["status"] == "healthy"
     assert "enginesweep" in [each["name"] for each in airflow.call("GET", "/plugins")["plugins"]]
     dags = airflow.call("GET", "/dags")["dags"]
     assert {dag["is_paused"] for dag in dags if dag["timetable_summary"]} == {True}
@@ -145,6 +147,11 @@ def test_up_shows_the_quickstart_takes_a_release_and_leaves_nothing(
     wait_until(project.is_hanging, 300)
     (run,) = runs_of(Store(), "chat")
     assert (run.plan.origin, run.plan.model.commit) == ("scheduler", commit)
+
+    route = f"/dags/sweep_chat/dagRuns/{as_polled.dag_run_id}/taskInstances/trial_cpu/0"
+    assert airflow.call("GET", route)["rendered_map_index"] == run.plan.sweep.label(
+        run.picks()[0].candidate
+    )
 
     pids = {process.pid for process in psutil.Process(up.pid).children(recursive=True)}
     listening = [c for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]

@@ -34,7 +34,7 @@ def sweeps_of(result):
 
 
 def trial_tasks(log):
-    return dict(re.findall(r"^task \S+\.trial_trn1 \[(.*)\]: (\w+)$", log, re.M))
+    return dict(re.findall(r"^task \S+\.trial_trn1 \[(.*?): .*\]: (\w+)$", log, re.M))
 
 
 def logged(experiment):

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
 from mlflow import MlflowClient
 
 from enginesweep.host import settings
+from enginesweep.report.progress import figure
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import runs_of
@@ -22,6 +24,12 @@ APPLY = {
 def airflow_log():
     (file,) = (settings.home() / "logs/chat").iterdir()
     return file.read_text()
+
+
+def states_in_mlflow():
+    client = MlflowClient(settings.tracking_uri())
+    logged = client.search_runs([client.get_experiment_by_name("chat").experiment_id])
+    return [run.info.status for run in logged]
 
 
 def starts(project, tag):
@@ -58,10 +66,11 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
     assert measurement["tpot_p50_ms"] == pytest.approx(20, rel=0.25)
     assert (project.folder / "live.env").read_text() == "TPOT=2\n"
 
+    rate = figure(measurement["output_tokens_per_s"])
     for line in (
-        "trial_cpu [a tpot=20]: success",
-        "trial_cpu [a tpot=-1]: failed",
-        "trial_gpu [b]: success",
+        f"trial_cpu [a tpot=20: {rate} output_tokens_per_s]: success",
+        "trial_cpu [a tpot=-1: failed: out of memory (start)",
+        f"trial_gpu [b: {figure(trials[40]['score'])} output_tokens_per_s]: success",
         "confirm_cpu [0]: success",
         "confirm_gpu: skipped",
         "DAG sweep_chat: success",
@@ -88,9 +97,9 @@ def test_a_sweep_over_two_queues_survives_a_failed_trial(project, monkeypatch, t
 
 @pytest.mark.slow
 def test_a_run_in_which_all_fail_is_red(project):
-    result = project.write(project.by_speed([-1, -2]), promote=APPLY).cli(
-        "run", "chat.yaml", status=1
-    )
+    space = project.by_speed([2, -2], "--most-tokens=3")
+    result = project.write(space, promote=APPLY).cli("run", "chat.yaml", status=1)
+    assert re.search(r"trial_cpu \[tpot=2: rejected: .* too short.*\]: failed", airflow_log())
     assert "No winner: No trial gave a result" in result.stdout
     assert "tpot=-2: out of memory (start)" in result.stdout
     assert "DAG sweep_chat: failed" in airflow_log()
@@ -118,6 +127,8 @@ def test_interruptions_promote_nothing_and_the_next_run_resumes(project, hub):
             wait_until(lambda: not alive(project.pids()), timeout_s=20)
         else:
             assert f"Nothing was promoted. {len(done)} of 4 trials are done" in stderr
+            assert "RUNNING" not in states_in_mlflow()
+            assert states_in_mlflow().count("KILLED") == 1
         assert alive(project.pids()) == []
         assert str(tpot) not in done
         assert Ledger(Store(), "chat").latest() is None
@@ -132,6 +143,4 @@ def test_interruptions_promote_nothing_and_the_next_run_resumes(project, hub):
     assert {tag: starts(project, tag) for tag in starts_when_done} == starts_when_done
     assert [path for path in hub.paths if "/resolve/" in path and commit not in path] == []
 
-    client = MlflowClient(settings.tracking_uri())
-    logged = client.search_runs([client.get_experiment_by_name("chat").experiment_id])
-    assert [run.info.status for run in logged] == ["FINISHED"] * 5
+    assert states_in_mlflow() == ["FINISHED"] * 5

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from enginesweep.core.errors import BadInput
-from enginesweep.formats import sweep_file
+from enginesweep.formats import named_files, sweep_file, sweep_mapping
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.host import input_limits, settings
 from enginesweep.host.secrets import redact
@@ -17,6 +17,23 @@ from enginesweep.host.secrets import redact
 ONLY_FILE_VARIABLE = "ENGINESWEEP_SWEEP_FILE"
 RUNS_VARIABLE = "ENGINESWEEP_RUNS"
 """Both are set by `enginesweep run`: its file, which may be anywhere, and its runs by sweep."""
+_MAPPING_NAME = "sweep.mapping"
+
+
+def as_only_file(file: SweepFile, scratch: Path) -> Path:
+    """Returns the path from which a local run's DAG loads the sweep. A mapping is written there."""
+    if file.mapping is None:
+        return file.source.path.absolute()
+    (path := scratch / _MAPPING_NAME).touch(0o600)  # Its addresses may have passwords.
+    path.write_text(json.dumps([file.mapping, str(file.folder)]))
+    return path
+
+
+def _load_only_file(path: Path) -> list[SweepFile]:
+    if path.name != _MAPPING_NAME:
+        return sweep_file.load_all(path)
+    mapping, folder = json.loads(path.read_text())
+    return sweep_mapping.load_all(mapping, Path(folder))
 
 
 def dag_id(sweep: str) -> str:
@@ -48,7 +65,7 @@ def all_sweeps() -> list[SweepFile]:
 def find_sweeps(folder: str) -> Found:
     """Loads the sweeps of one of the config folder's `sweep_file.FOLDERS`."""
     if only := os.environ.get(ONLY_FILE_VARIABLE):
-        files = sweep_file.load_all(Path(only))
+        files = _load_only_file(Path(only))
         return Found({Path(only): [file for file in files if file.sweep.name in local_runs()]}, {})
     if not (paths := sweep_file.files_in(settings.configs(), [folder])):
         return Found({}, {})
@@ -109,6 +126,7 @@ def sweeps_to_wire(wanted_dag_id: str | None) -> list[SweepFile]:
 
 
 def require_no_broken_files() -> None:
-    broken = [why for folder in sweep_file.FOLDERS for why in find_sweeps(folder).broken.values()]
-    if broken:
+    errors = {p: why for name in sweep_file.FOLDERS for p, why in find_sweeps(name).broken.items()}
+    meant = named_files.only_sweeps(errors, sweep_file.files_in(settings.configs()))
+    if broken := [errors[path] for path in meant]:
         raise BadInput(redact("These config files get no DAG:\n" + "\n".join(broken)))

@@ -5,7 +5,7 @@ Name this module under `include` in `[celery] extra_celery_config`.
 
 import gc
 
-import enginesweep.airflow.launchers
+import enginesweep.airflow.trial_task
 import enginesweep.airflow.wiring
 import enginesweep.steps.promote.task
 import enginesweep.steps.upkeep.poll_releases

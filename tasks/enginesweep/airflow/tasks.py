@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from airflow.sdk import TriggerRule, conf, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from enginesweep.airflow import trigger
+from enginesweep.airflow import task_display, trigger, withdrawal
 from enginesweep.airflow.discovery import local_runs
 from enginesweep.core.errors import BadInput, EnginesweepError
 from enginesweep.core.notification import Notice, status_of
@@ -24,6 +24,7 @@ from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
 
 if TYPE_CHECKING:
+    from enginesweep.steps.plan.request import Request
     from enginesweep.store.objects import Store
     from enginesweep.store.runs import Run
 
@@ -37,7 +38,8 @@ _NOT_CHOSEN: Reference = {"skip": "The trigger chose another model."}
 def step() -> Iterator[None]:
     cancel.cancel_on_signals()
     try:
-        yield
+        with task_display.stages_logged():
+            yield
     except BadInput as error:
         raise AirflowFailException(redact(str(error))) from None  # A retry cannot help.
 
@@ -49,19 +51,40 @@ def open_store() -> "Store":
 
 
 @contextmanager
-def _step_of(reference: Reference | None) -> Iterator["Run"]:
+def step_of(reference: Reference | None) -> Iterator["Run"]:
     from enginesweep.store.runs import Run
 
     _skip_unless_chosen(reference)
     with step():
         if reference is None:
-            raise BadInput("The run has no plan. See the log of the task 'plan'.")
+            raise BadInput(f"The run has no plan. {_why_unplanned()}")
         yield Run(open_store(), reference["sweep"], reference["run"])
 
 
 def _skip_unless_chosen(reference: Reference | None) -> None:
     if reference == _NOT_CHOSEN:
         raise AirflowSkipException(_NOT_CHOSEN["skip"])
+    if reference is None and _state_of_plan() == "skipped":  # By a branch of a user's DAG.
+        raise AirflowSkipException("The sweep was skipped.")
+
+
+def sibling(name: str) -> str:
+    """Returns the id of another task of the running task's sweep."""
+    own: Any = get_current_context()["task"]
+    return str(own.task_group.child_id(name)) if own.task_group else name
+
+
+def _state_of_plan() -> str | None:
+    from enginesweep.airflow.job_waiting import states_of
+
+    return states_of(sibling("plan")).get(sibling("plan"))
+
+
+def _why_unplanned() -> str:
+    if _state_of_plan() == "upstream_failed":
+        return "A task before the sweep has failed."
+    said = get_current_context()["ti"].xcom_pull(sibling("plan"), key="error")
+    return str(said or "See the log of the task 'plan'.")
 
 
 def is_last_try() -> bool:
@@ -72,7 +95,6 @@ def is_last_try() -> bool:
 @task(multiple_outputs=False)
 def plan(file: str, sweep: str, in_own_dag: bool, in_group: bool = False) -> Reference:
     """Pins the model's commit and divides the budget, unless the run already has a plan."""
-    from enginesweep import tracking
     from enginesweep.formats import sweep_file
     from enginesweep.steps.plan import task as plan_task
     from enginesweep.store.releases import ReleaseLog
@@ -80,71 +102,60 @@ def plan(file: str, sweep: str, in_own_dag: bool, in_group: bool = False) -> Ref
 
     context = get_current_context()
     dag_run = context["dag_run"]
-    with step(), _error_kept_for_the_report():
-        store = open_store()
+    with planning() as store:
         ReleaseLog(store, sweep).note_started(dag_run.run_id)
+        if run_id := local_runs().get(sweep):  # `enginesweep run` has planned it.
+            return _begun(Run(store, sweep, run_id))
         params = trigger.own_keys(context["params"]) if in_own_dag else {}
         if in_group:  # A model chooses among the DAG's sweeps.
             files = sweep_file.of_model(sweep_file.load_all(Path(file)), params.get("model"))
             if all(one.sweep.name != sweep for one in files):
                 return _NOT_CHOSEN
         request = trigger.request(sweep_file.load(Path(file), sweep), params, dag_run.run_id)
-        run_id = local_runs().get(sweep) or params.get("run")
-        if params.get("run") and not Run(store, request.sweep.name, params["run"]).exists():
-            raise BadInput(f"{request.sweep.name} has no run '{run_id}' to resume. Check the id.")
-        run_id = run_id or plan_task.new_run_id(dag_run.run_after, dag_run.run_id)
-        run = plan_task.start(store, request, run_id)
-        tracking.log_progress(run)
+        if wanted := params.get("run"):
+            return _begun(trigger.run_to_resume(store, request.sweep.name, wanted))
+        return start(store, request, plan_task.new_run_id(dag_run.run_after, dag_run.run_id))
+
+
+def start(store: "Store", request: "Request", run_id: str) -> Reference:
+    from enginesweep.steps.plan import task as plan_task
+
+    return _begun(plan_task.start(store, request, run_id))
+
+
+def _begun(run: "Run") -> Reference:
+    from enginesweep import tracking
+
+    if not local_runs():
+        log.info("This is run %s of %s.", run.id, run.sweep)
+    tracking.log_progress(run)
     return {"sweep": run.sweep, "run": run.id}
 
 
 @contextmanager
-def _error_kept_for_the_report() -> Iterator[None]:
-    try:
-        yield
-    except EnginesweepError as error:
-        get_current_context()["ti"].xcom_push("error", redact(str(error)))
-        raise
+def planning() -> Iterator["Store"]:
+    """Is the step of a `plan` task, whose error is kept for the report."""
+    with step():
+        try:
+            yield open_store()
+        except EnginesweepError as error:
+            get_current_context()["ti"].xcom_push("error", redact(str(error)))
+            raise
 
 
 @task
 def slots(reference: Reference, queue_name: str) -> list[int]:
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         return list(range(run.plan.slots.get(queue_name, 0)))
 
 
-@task(map_index_template="{{ candidate | default('unpicked') }}")
+@task(map_index_template=task_display.NAME_TEMPLATE)
 def trial(reference: Reference, queue_name: str, slot: int, in_group: bool) -> None:
     """Picks a candidate, then builds, serves and measures it."""
-    from enginesweep.airflow import job_waiting, launchers
-    from enginesweep.steps.pick import task as pick_task
-    from enginesweep.steps.trial.task import publish_again, run_trial
+    from enginesweep.airflow import trial_task
 
-    context = get_current_context()
-    with _step_of(reference) as run:
-        if launcher := launchers.of_queue(run, queue_name, slot):
-            pick = job_waiting.trial(run, launcher, queue_name, slot, last_try=is_last_try())
-        else:
-            pick = pick_task.pick(run, queue_name, slot, last_try=is_last_try())
-
-        def name_the_task(label: str) -> None:
-            name = f"{run.plan.model.id} {label}" if in_group else label  # One of many models.
-            cast(dict[str, Any], context)["candidate"] = name
-
-        if pick is None and (old := pick_task.reused_result_for(run, queue_name, slot)):
-            name_the_task(old.trial.label)
-            if not launcher:  # A new job has no compile cache to upload.
-                publish_again(run, old.trial)
-            raise AirflowSkipException(f"Its result in run {old.run} still holds.")
-        if pick is None:
-            stop = run.stop(queue_name)
-            raise AirflowSkipException(stop.reason if stop else "Nothing is left to try.")
-        name_the_task(run.plan.sweep.label(pick.candidate))
-        # Of a job's trial, only the logging to MLflow is left.
-        result = run_trial(run, pick, last_try=is_last_try())
-    if result.status == "failed":
-        # Red in the UI, and not retried: the failure is a stored result.
-        raise AirflowFailException(result.reason)
+    with step_of(reference) as run:
+        trial_task.carry_out(run, queue_name, slot, names_model=in_group, last_try=is_last_try())
 
 
 @task(trigger_rule=TriggerRule.ALL_DONE)
@@ -152,7 +163,7 @@ def select(reference: Reference | None) -> None:
     """Ranks whatever finished. A failed trial never stops a sweep."""
     from enginesweep.steps.confirm import task as confirm_task
 
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         confirm_task.select(run)
 
 
@@ -161,7 +172,7 @@ def duels(reference: Reference, queue_name: str) -> list[int]:
     """Returns one item if the leader is confirmed on this queue. No item needs no worker."""
     from enginesweep.steps.confirm import task as confirm_task
 
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         return [0] if confirm_task.queue_to_confirm(run) == queue_name else []
 
 
@@ -171,7 +182,7 @@ def confirm(reference: Reference, queue_name: str, duel: int) -> None:
     from enginesweep.airflow import job_waiting, launchers
     from enginesweep.steps.confirm import task as confirm_task
 
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         if launcher := launchers.of_queue(run, queue_name):
             job_waiting.confirm(run, launcher, last_try=is_last_try())
         else:
@@ -185,7 +196,7 @@ def end_jobs(reference: Reference | None, queue_name: str, of_trials: bool, repo
 
     if reference is None:
         return
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         if launcher := launchers.of_queue(run, queue_name):
             job_waiting.end_left_jobs(run, launcher, queue_name, of_trials=of_trials)
     # Airflow leaves a stopped run's state to its teardowns, and would call it a success.
@@ -197,7 +208,7 @@ def end_jobs(reference: Reference | None, queue_name: str, of_trials: bool, repo
 def promote(reference: Reference | None) -> None:
     from enginesweep.steps.promote import task as promote_task
 
-    with _step_of(reference) as run:
+    with step_of(reference) as run:
         promote_task.promote(run)
 
 
@@ -210,9 +221,7 @@ def report(reference: Reference | None, sweep: str) -> str:
     context = get_current_context()
     instance = context["ti"]
     if reference is None:
-        planner = instance.task_id.removesuffix("report") + "plan"
-        why = instance.xcom_pull(planner, key="error") or "See the log of the task 'plan'."
-        notice = Notice("broken", sweep, f"It could not be planned. {why}")
+        notice = Notice("broken", sweep, f"It could not be planned. {_why_unplanned()}")
     else:
         notice = _conclude(reference)
     notice = replace(notice, url=page_of(instance.dag_id, instance.run_id))
@@ -223,12 +232,13 @@ def report(reference: Reference | None, sweep: str) -> str:
     return notice.status
 
 
-def page_of(dag_id: str, run_id: str) -> str | None:
-    base_url = conf.get("api", "base_url", fallback=None)
+def page_of(dag_id: str, run_id: str, fallback: str | None = None) -> str | None:
+    base_url = conf.get("api", "base_url", fallback=None) or fallback
     return f"{base_url.rstrip('/')}/dags/{dag_id}/runs/{quote(run_id)}" if base_url else None
 
 
 def _conclude(reference: Reference) -> Notice:
+    from enginesweep import tracking
     from enginesweep.airflow import notifiers
     from enginesweep.steps.publish import ngc_upload
     from enginesweep.steps.publish import task as publish_task
@@ -236,7 +246,7 @@ def _conclude(reference: Reference) -> Notice:
 
     notice = Notice("broken", reference["sweep"], "A task broke off.", reference["run"])
     try:
-        with _step_of(reference) as run:
+        with step_of(reference) as run:
             notice = replace(notice, model=run.plan.model.id, commit=run.plan.model.commit)
             if outcome := run.outcome():
                 why = outcome.error or outcome.reason
@@ -246,7 +256,11 @@ def _conclude(reference: Reference) -> Notice:
                 notice = replace(notice, pull_request=outcome.pull_request)
             if errors := [stop.reason for stop in run.stops() if stop.kind == "error"]:
                 notice = replace(notice, status="broken", reason=f"{errors[0]} {notice.reason}")
+            if outcome and not local_runs():
+                withdrawal.withdraw_earlier(run)
             publish_task.publish(run)
+            if not outcome:
+                tracking.log_stopped(run)
             notifiers.send_news(Ledger(run.store, run.sweep), get_current_context())
             ngc_upload.deliver(run)
     except Exception as error:

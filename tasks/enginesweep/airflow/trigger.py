@@ -1,5 +1,6 @@
 """The trigger form of a sweep's DAG. It can name a model, a revision or a budget, and no more."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,10 @@ from enginesweep.formats.sweep_file import SweepFile
 
 if TYPE_CHECKING:
     from enginesweep.steps.plan.request import Request
+    from enginesweep.store.objects import Store
+    from enginesweep.store.runs import Run
 
+_RECENT_RUNS = 10
 _REPO = r"(\w[\w.-]*/)?\w[\w.-]*"
 _REVISION = r"\w[\w./-]*"
 
@@ -46,8 +50,8 @@ def _form() -> dict[str, Param]:
         "run": _optional(
             "string",
             "Run to resume",
-            "The id of an unfinished run.",
-            pattern=r"^\d{8}-\d{6}-[0-9a-f]{6}$",
+            "An unfinished run's id: Airflow's, or enginesweep's, such as 20260101-020000-3fa2c1.",
+            maxLength=250,
         ),
     }
 
@@ -82,4 +86,24 @@ def request(file: SweepFile, params: Mapping[str, Any], dag_run_id: str = "") ->
     search = file.sweep.search.model_copy(update=budget)
     file = replace(file, sweep=file.sweep.model_copy(update={"search": search}))
     file = poll_releases.for_repo(file, model, dag_run_id)
-    return Request.of_file(file, model, params.get("max_trials"), "scheduler")
+    request = Request.of_file(file, model, params.get("max_trials"), "scheduler")
+    return replace(request, budget_of_trigger=tuple(budget))
+
+
+def run_to_resume(store: "Store", sweep: str, wanted: str) -> "Run":
+    """Returns the run with this id, or the one that the DAG run with this id began."""
+    from enginesweep.steps.plan.task import is_run_of
+    from enginesweep.store.runs import Run, newest_first, run_ids
+
+    wanted = wanted.strip()
+    for name in reversed(run_ids(store, sweep)):
+        if (name == wanted or is_run_of(name, wanted)) and (
+            run := Run(store, sweep, name)
+        ).exists():
+            return run
+    recent = itertools.islice(newest_first(store, sweep), _RECENT_RUNS)
+    unfinished = ", ".join(run.id for run in recent if not run.outcome())
+    remedy = (
+        f"These are unfinished: {unfinished}." if unfinished else "No recent one is unfinished."
+    )
+    raise BadInput(f"{sweep} has no run '{wanted}' to resume. {remedy}")

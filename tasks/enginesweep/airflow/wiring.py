@@ -33,6 +33,10 @@ _PATIENT: dict[str, Any] = {
 }
 
 
+def patience() -> dict[str, Any]:
+    return {} if local_runs() else _PATIENT
+
+
 def tasks_at_once(file: SweepFile) -> int:
     return file.sweep.search.parallel * len(file.sweep.queues) + 1
 
@@ -42,11 +46,15 @@ def add_sweep(file: SweepFile, *, in_own_dag: bool = True) -> None:
 
     Only in a DAG of our own are the params a trigger of the sweep. Another DAG's are left alone.
     """
-    sweep = file.sweep
-    patient = {} if local_runs() else _PATIENT
     # A task's result is an XComArg here, and the value itself in the task that gets it.
-    run: Any = tasks.plan.override(**patient)(str(file.source.path), sweep.name, in_own_dag)
+    run: Any = tasks.plan.override(**patience())(str(file.source.path), file.sweep.name, in_own_dag)
     in_group = run.operator.op_kwargs["in_group"] = run.operator.task_group.group_id is not None
+    add_run(file, run, names_model=in_group)
+
+
+def add_run(file: SweepFile, run: Any, *, names_model: bool) -> Any:
+    """Adds the tasks that follow a `plan` task, whose result is `run`. Returns the report's."""
+    sweep = file.sweep
     selected = tasks.select(run)
     promoted = tasks.promote.override(queue=queues.in_airflow(sweep.promote.queue))(run)
     reported: Any = tasks.report(run, sweep.name)
@@ -57,7 +65,7 @@ def add_sweep(file: SweepFile, *, in_own_dag: bool = True) -> None:
         trial = tasks.trial.override(
             task_id=f"trial_{queue}", queue=workers, max_active_tis_per_dagrun=sweep.search.parallel
         )
-        each = trial.partial(reference=run, queue_name=queue, in_group=in_group)
+        each = trial.partial(reference=run, queue_name=queue, in_group=names_model)
         (tried := each.expand(slot=slots)) >> selected
         duels = selected >> tasks.duels.override(task_id=f"duels_{queue}")(run, queue)
         confirm = tasks.confirm.override(task_id=f"confirm_{queue}", queue=workers)
@@ -65,9 +73,10 @@ def add_sweep(file: SweepFile, *, in_own_dag: bool = True) -> None:
         confirmed >> promoted
         steps = {"trial": tried, "confirm": confirmed} if sweep.launcher_of(queue) else {}
         for step, work in steps.items():
-            end = tasks.end_jobs.override(task_id=f"end_{step}_jobs_{queue}", **patient)
+            end = tasks.end_jobs.override(task_id=f"end_{step}_jobs_{queue}", **patience())
             ended: Any = end(run, queue, step == "trial", reported.operator.task_id)
             work >> ended.as_teardown(on_failure_fail_dagrun=True)
     if sweep.promote.mode != "propose":
         promoted >> HandOver(task_id="hand_over", reference=run)
     promoted >> reported
+    return reported

@@ -11,10 +11,14 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def trial_line(plan: Plan, trial: Trial) -> str:
+def trial_outcome(plan: Plan, trial: Trial) -> str:
+    """Returns its score, or why it has none."""
     scored = score_trial(trial, plan.sweep)
     if scored.score is not None:
-        result = f"{figure(scored.score)} {plan.sweep.goal.metric}"
-    else:
-        result = f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
-    return f"[{trial.number}/{sum(plan.slots.values())}] {trial.label}: {result}"
+        return f"{figure(scored.score)} {plan.sweep.goal.metric}"
+    return f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
+
+
+def trial_line(plan: Plan, trial: Trial) -> str:
+    place = f"[{trial.number}/{sum(plan.slots.values())}]"
+    return f"{place} {trial.label}: {trial_outcome(plan, trial)}"
