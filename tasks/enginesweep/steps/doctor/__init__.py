@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from enginesweep.core.errors import BadInput, Problem, Unavailable, suggest
-from enginesweep.formats import sweep_file
+from enginesweep.formats import named_files, sweep_file
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.host import settings
 from enginesweep.host.devices import lease
@@ -23,14 +23,15 @@ _PATIENCE_S = 10
 
 def _own_sweeps() -> tuple[list[SweepFile], list[Check]]:
     """Those of the user's config folder. The shipped examples say nothing of this worker."""
-    files, broken = [], []
+    files, paths, errors = [], [], {}
     if settings.configs() != settings.bundled("include/configs"):
-        for path in sweep_file.files_in(settings.configs()):
+        for path in (paths := sweep_file.files_in(settings.configs())):
             try:
                 files += sweep_file.load_all(path)
             except BadInput as error:
-                broken.append(Check("file", "failed", str(error), f"Sweep {path.stem}"))
-    return files, broken
+                errors[path] = str(error)
+    meant = named_files.only_sweeps(errors, paths)
+    return files, [Check("file", "failed", errors[path], f"Sweep {path.stem}") for path in meant]
 
 
 def _work(

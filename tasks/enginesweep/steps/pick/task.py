@@ -8,7 +8,7 @@ from dataclasses import replace
 from enginesweep.backends import BACKENDS
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import EnginesweepError, Unavailable
-from enginesweep.core.records.reuse import Inheritance, Reused, Stop
+from enginesweep.core.records.reuse import Inheritance, Stop
 from enginesweep.core.records.run import Pick, Trial
 from enginesweep.formats import catalogue
 from enginesweep.host.devices import detect
@@ -170,17 +170,3 @@ def pick(run: Run, queue: str, slot: int, *, last_try: bool = True) -> Pick | No
         claim = Pick(number=len(picks) + 1, queue=queue, slot=slot, candidate=found)
         if run.add_pick(claim):
             return claim
-
-
-def reused_result_for(run: Run, queue: str, slot: int) -> Reused | None:
-    """Returns the earlier result that a slot with no pick would have measured again.
-
-    None unless the queue has a slot for each such result, as a cache config has for its entries.
-    """
-    stop, spaces = run.stop(queue), run.plan.sweep.spaces
-    busy = {pick.slot for pick in run.picks() if pick.queue == queue}
-    idle = [one for one in range(run.plan.slots[queue]) if one not in busy]
-    reused = [old for old in run.reused() if spaces[old.trial.candidate.space].queue == queue]
-    if stop is None or stop.kind != "exhausted" or len(idle) < len(reused):
-        return None
-    return dict(zip(idle, reused, strict=False)).get(slot)
