@@ -4,8 +4,11 @@ Every task process loads this file. So it imports nothing that a task would not 
 the work is imported when the API server first needs it.
 """
 
+import sys
+import threading
 from typing import Any
 
+from airflow.listeners import hookimpl
 from airflow.sdk import BaseOperatorLink, conf
 from airflow.sdk.plugins_manager import AirflowPlugin
 
@@ -29,6 +32,33 @@ class MlflowLink(BaseOperatorLink):
         return pages.mlflow_run(ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index)
 
 
+class ReportLink(MlflowLink):
+    name = "Trial in the report"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        from enginesweep.airflow import pages
+
+        task = ti_key.dag_id, ti_key.run_id, ti_key.task_id, ti_key.map_index
+        return (route := pages.trial_in_report(*task)) and _root() + _PREFIX + route
+
+
+class StoppedRuns:
+    """Hears that a person has marked a DAG run as failed or successful."""
+
+    @hookimpl
+    def on_dag_run_failed(self, dag_run: Any) -> None:
+        # The scheduler calls this too, for runs that have ended by themselves.
+        if "airflow.api_fastapi.core_api.routes.public.dag_run" in sys.modules:
+            from enginesweep.airflow import pages
+
+            ids = dag_run.dag_id, dag_run.run_id  # The request does not wait for MLflow.
+            threading.Thread(target=pages.end_in_mlflow, args=ids, daemon=True).start()
+
+    @hookimpl
+    def on_dag_run_success(self, dag_run: Any) -> None:
+        self.on_dag_run_failed(dag_run)
+
+
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
     from enginesweep.airflow import pages
 
@@ -43,7 +73,8 @@ def _root() -> str:
 
 class Plugin(AirflowPlugin):
     name = "enginesweep"
-    operator_extra_links = [MlflowLink()]
+    operator_extra_links = [MlflowLink(), ReportLink()]
+    listeners = [StoppedRuns()]
     fastapi_apps = [{"name": "enginesweep", "app": _pages, "url_prefix": _PREFIX}]
     external_views = [
         {

@@ -3,16 +3,20 @@
 import html
 import logging
 import re
+from typing import Any
 from urllib.parse import urlencode
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import requires_access_dag
+from airflow.models.dagrun import DagRun
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 from sqlalchemy import or_, select
 
+from enginesweep import tracking
+from enginesweep.airflow import slots, withdrawal
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.fields import NAME_PATTERN
 from enginesweep.host.secrets import redact
@@ -31,7 +35,7 @@ app = FastAPI(openapi_url=None)
 
 
 def _runs(dag_id: str, run_id: str) -> dict[str, Run]:
-    """By the task group, with its dot, whose `plan` started each."""
+    """By the task group, with its dot, whose `plan` started each. An approval has one too."""
     query = select(XComModel.task_id, XComModel.value).where(
         XComModel.dag_id == dag_id,
         XComModel.run_id == run_id,
@@ -39,7 +43,10 @@ def _runs(dag_id: str, run_id: str) -> dict[str, Run]:
         or_(XComModel.task_id == "plan", XComModel.task_id.endswith(".plan")),
     )
     with create_session() as session:
-        references = session.execute(query).all()
+        references: list[Any] = list(session.execute(query).all())
+        if dag_id == withdrawal.DAG_ID:
+            asked = select(DagRun.conf).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id)
+            references = [("plan", session.scalar(asked))]
     runs = {}
     for task_id, value in references:
         names = [value.get(key) for key in ("sweep", "run")] if isinstance(value, dict) else [None]
@@ -54,11 +61,34 @@ def mlflow_run(dag_id: str, run_id: str, task_id: str, slot: int) -> str:
         return ""
     try:
         run = _runs(dag_id, run_id).get(task["group"] or "")
-        if run and (pick := run.pick_of(task["queue"], slot)):
-            return links.of_run(run, pick.number) or ""
+        if run and (measured := slots.measured_in(run, task["queue"], slot)):
+            return links.of_run(*measured) or ""
     except EnginesweepError as error:  # It must not take the task's page down.
         log.warning("No link to MLflow: %s", redact(str(error)))
     return ""
+
+
+def trial_in_report(dag_id: str, run_id: str, task_id: str, slot: int) -> str:
+    """Returns the route of a trial task's row in the report, or nothing for any other task."""
+    if not (task := _TRIAL_TASK.fullmatch(task_id)):
+        return ""
+    try:
+        if run := _runs(dag_id, run_id).get(group := task["group"] or ""):
+            number = slots.number_in(run, task["queue"], slot)
+            query = urlencode({"dag_id": dag_id, "run_id": run_id, "group": group})
+            return f"/report?{query}" + (f"#trial-{number}" if number else "")
+    except EnginesweepError as error:
+        log.warning("No link to the report: %s", redact(str(error)))
+    return ""
+
+
+def end_in_mlflow(dag_id: str, run_id: str) -> None:
+    """Ends the runs of a DAG run that a person has stopped, since no task is left to do that."""
+    try:
+        for run in _runs(dag_id, run_id).values() if dag_id != withdrawal.DAG_ID else ():
+            tracking.log_stopped(run)
+    except EnginesweepError as error:
+        log.warning("The stopped run stays open in MLflow: %s", redact(str(error)))
 
 
 def _notice(markup: str, status: int = 200) -> HTMLResponse:
@@ -67,17 +97,27 @@ def _notice(markup: str, status: int = 200) -> HTMLResponse:
 
 
 @app.get("/report", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
-def report(dag_id: str, run_id: str, sweep: str | None = None) -> HTMLResponse:
+def report(
+    dag_id: str, run_id: str, sweep: str | None = None, group: str | None = None
+) -> HTMLResponse:
     """Serves a run's report to those who may read the DAG's runs, also before its end."""
     from enginesweep.steps.publish import task as publish_task
 
     try:
-        runs = {run.sweep: run for run in _runs(dag_id, run_id).values()}
-        if sweep is None and len(runs) > 1:
-            query = html.escape(urlencode({"dag_id": dag_id, "run_id": run_id}))
-            items = (f'<li><a href="?{query}&amp;sweep={n}">{n}</a></li>' for n in sorted(runs))
-            return _notice(f"This run has a report for each model:<ul>{''.join(items)}</ul>")
-        if (run := runs.get(sweep or next(iter(runs), ""))) is None:
+        runs = {
+            own: run
+            for own, run in sorted(_runs(dag_id, run_id).items())
+            if sweep in (None, run.sweep) and group in (None, own)
+        }
+        if len(runs) > 1:  # By group, since a DAG may have one sweep twice.
+            query = {"dag_id": dag_id, "run_id": run_id}
+            items = (
+                f'<li><a href="?{html.escape(urlencode(query | {"group": own}))}">'
+                f"{html.escape(own.rstrip('.'))}</a></li>"
+                for own in runs
+            )
+            return _notice(f"This run has a report for each sweep:<ul>{''.join(items)}</ul>")
+        if (run := next(iter(runs.values()), None)) is None or not run.exists():
             return _notice("There is no report: this run has not planned a sweep.", 404)
         return HTMLResponse(reports.read(run) or publish_task.page(run), headers=_SANDBOX)
     except EnginesweepError as error:

@@ -46,6 +46,8 @@ class RunDetails:
     nights: Sequence[charts.Night] = ()
     notes: Sequence[str] = ()
     scored_trials: Sequence[ScoredTrial] = ()
+    numbers: Mapping[Setup, int] = field(default_factory=dict, kw_only=True)
+    """Of the trials."""
 
 
 @functools.cache
@@ -76,6 +78,12 @@ def _tiles(
     if traffic and (fleet := traffic.fleet(ranked.row)) and fleet.usd_per_month:
         tiles.append((f"{fleet.usd_per_month:,.0f}", f"USD a month for {traffic}"))
     return tiles
+
+
+def _anchors(rows: Sequence[RankedRow], details: RunDetails) -> dict[int, int]:
+    """The number of each trial, by the position of its first row. Airflow's tasks link to them."""
+    first = {ranked.row.setup: at for at, ranked in reversed(list(enumerate(rows)))}
+    return {at: details.numbers[setup] for setup, at in first.items() if setup in details.numbers}
 
 
 def _section(
@@ -109,6 +117,7 @@ def _section(
         "rival": rival,
         "differences": _differences(rival.row.setup, best.row.setup) if best and rival else [],
         "ranked_rows": shown,
+        "anchors": _anchors(shown, details) if details else {},
         "columns": wording.columns(ranking, shown, traffic),
     }
 

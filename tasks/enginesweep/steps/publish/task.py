@@ -126,6 +126,7 @@ def page(run: Run) -> str:
         _nights(run),
         _notes(run),
         list(own.scored_trials.values()),
+        numbers={setup: trial.number for setup, trial in trials.items()},
     )
     return html.of_run(Comparison(goal, rankings, [run.sweep], warnings=warnings), details)
 
