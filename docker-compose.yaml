@@ -202,6 +202,14 @@ services:
       <<: *health
       test: [CMD, airflow, jobs, check, --job-type, DagProcessorJob, --local]
 
+  # No task of ours defers. But without one, Airflow's first page shows a fault.
+  triggerer:
+    <<: *server
+    command: [airflow, triggerer, --skip-serve-logs]
+    healthcheck:
+      <<: *health
+      test: [CMD, airflow, jobs, check, --job-type, TriggererJob, --local]
+
   worker-cpu:
     <<: *worker
     command: [airflow, celery, worker, --queues, cpu, --concurrency, "${CPU_TASKS:-8}"]

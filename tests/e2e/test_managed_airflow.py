@@ -89,7 +89,7 @@ def stack(venv, aws, hub, project, tmp_path, monkeypatch):
     env = MWAA | documented_queues() | {"AIRFLOW__CORE__DAGS_FOLDER": str(dags)}
     env |= {"AWS_ENDPOINT_URL": aws.address, "AWS_SHARED_CREDENTIALS_FILE": str(role)}
     stack = Stack(tmp_path / "stack", amazon, env, airflow_bin=venv / "bin")
-    del stack.services["worker-gpu"], stack.services["worker-trn1"]
+    del stack.services["worker-gpu"], stack.services["worker-trn1"], stack.services["triggerer"]
     worker = stack.services["worker-cpu"]["command"]
     worker[worker.index("--queues") + 1] = "default"
 

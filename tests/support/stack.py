@@ -27,7 +27,7 @@ _PORTS = {"postgres": 5432, "redis": 6379, "store": 8333, "mlflow": 5000, "api-s
 _STAGES = (
     ("postgres", "redis", "store"),
     ("setup",),
-    ("mlflow", "api-server", "scheduler", "dag-processor", *WORKERS),
+    ("mlflow", "api-server", "scheduler", "dag-processor", "triggerer", *WORKERS),
 )
 
 
