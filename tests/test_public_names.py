@@ -41,7 +41,9 @@ ROW = {
 
 
 def test_the_python_api():
-    assert enginesweep.__all__ == ["BadInput", "EnginesweepError", "compare"]
+    names = "BadInput EnginesweepError PlanResult RunResult StatusResult compare "
+    names += "plan plan_all run run_all status status_all"
+    assert [getattr(enginesweep, name).__name__ for name in enginesweep.__all__] == names.split()
     assert issubclass(enginesweep.BadInput, enginesweep.EnginesweepError)
     assert (resources.files(enginesweep) / "py.typed").is_file()
     sources, *keywords = inspect.signature(enginesweep.compare).parameters.values()
@@ -85,13 +87,13 @@ def test_an_argument_of_the_wrong_kind_is_bad_input(source, keywords, message):
 
 def test_importing_the_package_loads_only_its_errors():
     code = "import enginesweep, sys; print(*sorted(m for m in sys.modules if 'enginesweep.' in m))"
-    code += "; print('pydantic' in sys.modules)"
+    code += "; enginesweep.airflow; print('pydantic' in sys.modules or 'airflow' in sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert loaded == ["enginesweep.core", "enginesweep.core.errors", "False"]
 
 
 def test_the_python_example(capsys):
-    exec(pages.example("compare.md", "import enginesweep"), {})
+    exec(pages.example("compare.md", "enginesweep.compare("), {})
     assert capsys.readouterr().out == pages.example("compare.md", "ml.g5.12xlarge 5 ")
 
 

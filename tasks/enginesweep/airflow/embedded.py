@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-from enginesweep.airflow.discovery import ONLY_FILE_VARIABLE, RUNS_VARIABLE
+from enginesweep.airflow.discovery import ONLY_FILE_VARIABLE, RUNS_VARIABLE, as_only_file
 from enginesweep.core.errors import TrialFailure, Unavailable
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.host import settings
@@ -79,7 +79,7 @@ def run_dag(file: SweepFile, runs: Mapping[str, str], log_file: Path) -> int:
         # The user's own Airflow settings may point at a production database.
         env = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("AIRFLOW")}
         env |= airflow_settings(folder) | {RUNS_VARIABLE: json.dumps(dict(runs))}
-        env[ONLY_FILE_VARIABLE] = str(file.source.path.absolute())
+        env[ONLY_FILE_VARIABLE] = str(as_only_file(file, folder))
         dag_file = "neuron_cache.py" if file.kind == "neuron-cache" else "sweeps.py"
         env |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
         reader, writer = os.pipe()

@@ -15,7 +15,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.text import Text
 
-from enginesweep.core.errors import BadInput, EnginesweepError
+from enginesweep.core.errors import BadInput, EnginesweepError, Interrupted
 from enginesweep.host.secrets import redact
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -51,12 +51,6 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_json(document: dict[str, Any]) -> None:
     print(to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode())
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__("Stopped.")
-        self.exit_status = 128 + signal_number
 
 
 def _interrupt(signal_number: int, _frame: object) -> None:

@@ -1,0 +1,1 @@
+"""What the command line and the public Python functions both call."""
