@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from enginesweep import tracking
 from enginesweep.airflow import embedded
+from enginesweep.api.status import existing_store, ledger_of, mirrored, statuses
 from enginesweep.cli import terminal
-from enginesweep.core.errors import BadInput, PromotionError, suggest
+from enginesweep.core.errors import PromotionError
 from enginesweep.core.notification import WEBHOOK_VARIABLE
 from enginesweep.core.records.decisions import Freeze
 from enginesweep.formats import notifiers_file
@@ -23,47 +23,21 @@ from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.status import needed_repairs, status_of, watch_of
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs
-from enginesweep.store.ledger import Ledger, all_ledgers, freeze_of, set_freeze
+from enginesweep.store.ledger import all_ledgers, freeze_of, set_freeze
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import sweep_names
 
 log = logging.getLogger(__name__)
-
-
-def _store() -> Store:
-    """A mistyped ENGINESWEEP_STORE must not pass for an empty store, or take a freeze."""
-    if (store := Store.if_present()) is None:
-        raise BadInput(
-            f"There is no store at {settings.store()}. Run a sweep first, or set "
-            "ENGINESWEEP_HOME or ENGINESWEEP_STORE as the workers have them."
-        )
-    return store
-
-
-def _ledger(name: str) -> Ledger:
-    store = _store()
-    if name not in (known := sweep_names(store)):
-        remedy = suggest(name, known) if known else "Run one first."
-        raise BadInput(f"The store at {store.location} has no sweep '{name}'. {remedy}")
-    return Ledger(store, name)
-
-
-def _mirror(ledger: Ledger) -> Ledger:
-    """Puts MLflow's alias right, if a kill or an outage has left it behind."""
-    if not ledger.is_mirrored():
-        tracking.catch_up(ledger.store, ledger.sweep)
-    return ledger
 
 
 def promote(name: str, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
         cancel.cancel_on_signals()  # So that a signal in the middle puts the configs back.
-        ledger = _ledger(name)
+        ledger = ledger_of(name)
         try:
             repair_step.repair_own(ledger)
             outcome = promote_task.apply_latest(ledger.store, name)
         finally:
-            _mirror(ledger)
+            mirrored(ledger)
     if as_json:
         shown = outcome.model_dump(include={"decision", "reason", "diff", "notes", "pull_request"})
         terminal.print_json({"sweeps": [{"name": name, **shown}]})
@@ -75,7 +49,7 @@ def promote(name: str, *, as_json: bool) -> int:
 def rollback(name: str, *, force: bool, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
         cancel.cancel_on_signals()
-        ledger = _ledger(name)
+        ledger = ledger_of(name)
         entry, trouble = roll_back(ledger, force=force)
         diff = diffs.diff(entry.files)
         waits = bool((live := ledger.champion()) and live.number == entry.undoes)
@@ -86,7 +60,7 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
             show_diff(diff, console)
             if any(held.undoes == entry.undoes for held in ledger.holds()):
                 console.print(f"{entry.trial.label} is held until: enginesweep unhold {name}")
-        _mirror(ledger)
+        mirrored(ledger)
         if trouble:
             raise PromotionError(" ".join(["The configs are restored.", *trouble]))
     if as_json:
@@ -98,10 +72,10 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
 def repair(name: str | None, *, force: bool) -> int:
     with terminal.command(as_json=False), terminal.progress():
         cancel.cancel_on_signals()
-        for ledger in [_ledger(name)] if name else all_ledgers(_store()):
+        for ledger in [ledger_of(name)] if name else all_ledgers(existing_store()):
             repaired = repair_step.repair(ledger, force=force)
             pull_requests.notice(ledger)
-            _mirror(ledger)
+            mirrored(ledger)
             if repaired and repaired.trouble:
                 raise PromotionError(" ".join(["The configs are restored.", *repaired.trouble]))
     terminal.console().print("No promotion or rollback is left unfinished.")
@@ -110,9 +84,7 @@ def repair(name: str | None, *, force: bool) -> int:
 
 def status(name: str | None, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
-        store = Store.if_present()
-        ledgers = [_ledger(name)] if name else all_ledgers(store) if store else []
-        found = [status_of(_mirror(ledger)) for ledger in ledgers]
+        store, found = Store.if_present(), statuses(name)
         freeze = freeze_of(store) if store else None
     if as_json:
         terminal.print_json(
@@ -133,7 +105,7 @@ def follow(name: str | None, *, as_json: bool) -> int:
     """Does once what the DAG `follow_up` does, and shows the status."""
     with terminal.command(as_json=as_json), terminal.progress():
         cancel.cancel_on_signals()
-        ledgers = [_ledger(name)] if name else all_ledgers(_store())
+        ledgers = [ledger_of(name)] if name else all_ledgers(existing_store())
         trouble = [follow_up.follow_up(ledger) for ledger in ledgers]
         _notify([ledger.sweep for ledger in ledgers if follow_up.news(ledger)])
         found = list(zip(map(status_of, ledgers), trouble, strict=True))
@@ -157,7 +129,7 @@ def _notify(sweeps: Sequence[str]) -> None:
 
 def history(name: str, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json), terminal.progress():
-        ledger = _mirror(_ledger(name))
+        ledger = mirrored(ledger_of(name))
         is_idle = not locks.is_promoting(ledger)
         entries = [
             report.Entry(entry, ledger.settlement(entry.number), is_idle, watch_of(ledger, entry))
@@ -175,7 +147,7 @@ def history(name: str, *, as_json: bool) -> int:
 
 def unhold(name: str) -> int:
     with terminal.command(as_json=False), terminal.progress():
-        ledger = _ledger(name)
+        ledger = ledger_of(name)
         if ledger.unrecorded():
             raise PromotionError(" ".join(needed_repairs(ledger)))
         for entry in (held := ledger.holds()):
@@ -187,7 +159,7 @@ def unhold(name: str) -> int:
 
 def freeze(*, frozen: bool, reason: str | None = None) -> int:
     with terminal.command(as_json=False):
-        set_freeze(store := _store(), Freeze(frozen=frozen, reason=reason))
+        set_freeze(store := existing_store(), Freeze(frozen=frozen, reason=reason))
     state = "frozen: runs only propose" if frozen else "allowed"
     terminal.console().print(f"In {store.location}, promotions are {state}.")
     return 0
