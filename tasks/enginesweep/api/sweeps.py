@@ -113,7 +113,7 @@ def plan(loaded: Loaded) -> BySweep[preview_report.Preview]:
 
 
 def plans_as_json(planned: BySweep[preview_report.Preview]) -> list[Any]:
-    return planned.as_json(preview_report.as_json, total=0, excluded=[], candidates=[])
+    return planned.as_json(preview_report.as_json, total=0, excluded=[], candidates=[], estimate=None)
 
 
 def run(loaded: Loaded) -> BySweep[Ended]:

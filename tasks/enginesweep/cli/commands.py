@@ -9,6 +9,7 @@ from enginesweep.api import sweeps
 from enginesweep.cli import terminal
 from enginesweep.host import settings
 from enginesweep.host.processes import cancel
+from enginesweep.report import estimate as estimate_report
 from enginesweep.report import preview as preview_report
 from enginesweep.report import results as results_report
 from enginesweep.store.objects import Store
@@ -23,13 +24,17 @@ def _show_errors(errors: Mapping[str, str]) -> None:
 def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
     with terminal.command(as_json=as_json):
         planned = sweeps.plan(sweeps.load(file, model, max_trials))
+    estimates = {name: shown.estimate for name, shown in planned.done.items()}
     if as_json:
-        terminal.print_json({"sweeps": sweeps.plans_as_json(planned)})
+        total = estimate_report.as_json(estimate_report.total(estimates, planned.errors))
+        terminal.print_json({"sweeps": sweeps.plans_as_json(planned), "estimate": total})
     else:
         for position, shown in enumerate(planned.done.values()):
             if position:
                 terminal.console().print()
             preview_report.show(shown, terminal.console())
+        if len(planned.requests) > 1:
+            estimate_report.show_total(estimates, planned.errors, terminal.console())
     _show_errors(planned.errors)
     return 0
 

@@ -43,6 +43,8 @@ class Setup:
     price: Price | None = None
     role: Role | None = None
     """For what is live, or was when its run began."""
+    is_cut_short: bool = False
+    """Whether its trial ended once it could not catch the leader under its own sweep's goal."""
     stopped_normally: bool = False
     """Whether its replies ended by themselves, so that a row's `output_tokens` is only a cap."""
 
@@ -123,3 +125,7 @@ class Sheet:
     rows: list[Row]
     readings: list[ColumnReading]
     warnings: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    """What a tool recorded alike for all rows. It is an option where another sheet's differs."""
+    run_number: str | None = None
+    """Of its first row, if a column numbers repeats."""

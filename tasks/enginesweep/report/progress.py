@@ -15,8 +15,12 @@ def trial_outcome(plan: Plan, trial: Trial) -> str:
     """Returns its score, or why it has none."""
     scored = score_trial(trial, plan.sweep)
     if scored.score is not None:
-        return f"{figure(scored.score)} {plan.sweep.goal.metric}"
-    return f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
+        result = f"{figure(scored.score)} {plan.sweep.goal.metric}"
+    else:
+        result = f"{'misses the goal' if trial.status == 'ok' else trial.status}: {scored.why_not}"
+    if trial.cut_short:
+        result = f"{result if scored.score else 'no score'}, cut short: {trial.cut_short}"
+    return result
 
 
 def trial_line(plan: Plan, trial: Trial) -> str:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from enginesweep.backends.interface import Runner
 from enginesweep.core.config.space import Options
+from enginesweep.core.device_time import Stopwatch
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.run import (
@@ -52,8 +53,10 @@ class Findings(TypedDict, total=False):
     engine_reused: bool
     build_s: float
     start_s: float
+    seconds: dict[str, float]
     settings: Options
     measurements: tuple[Measurement, ...]
+    cut_short: str | None
     drift: Drift
     probe_itl_ms: float
     artifacts: tuple[str, ...]
@@ -68,9 +71,14 @@ class RunningTrial:
     """A scratch folder. Its files are stored with the result."""
     title: str
     """How progress lines begin."""
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     stage: TrialStage = "prepare"
     env: Mapping[str, str] = field(default_factory=dict)
     """What confines a child to the leased devices."""
+    is_round: bool = False
+    """Whether it repeats a trial, to confirm it."""
+    leap: tuple[str, float] | None = None
+    """The workload and the load being measured, if a lighter one might have ended its ladder."""
 
     def note(self, **findings: Unpack[Findings]) -> None:
         self.trial = self.trial.model_copy(update=findings)

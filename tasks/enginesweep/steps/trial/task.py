@@ -31,9 +31,12 @@ from enginesweep.steps.trial import (
     quality_gate,
     quality_reference,
     read_back,
+    restart,
+    shortcuts,
     vendor_benchmark,
 )
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
+from enginesweep.steps.trial.shortcuts import Shortcuts
 from enginesweep.store import claims
 from enginesweep.store.runs import Run
 
@@ -104,7 +107,7 @@ def measure_once(
     """
     with ownership.scratch() as artifacts, disk_space.keeping_cached():
         running = _begin(run, number, candidate, artifacts, repeat)
-        label = running.trial.label
+        label, running.is_round = running.trial.label, bool(repeat)
         try:
             _work(running, (run.plan.sweep.quality or None) if gate or not repeat else None)
         except TrialFailure as failure:
@@ -125,6 +128,7 @@ def measure_once(
         files = {prefix + file.name: file for file in sorted(artifacts.iterdir())}
         for name, file in files.items():
             run.add_artifact(number, name, file)
+    running.note(seconds=dict(running.stopwatch.seconds))
     running.note(created_at=now(), artifacts=tuple(files))
     return running.trial
 
@@ -174,8 +178,10 @@ def _leased(running: RunningTrial, count: int) -> Iterator[None]:
     trial, plan = running.trial, running.run.plan
     assert trial.device
     assert trial.toolchain
-    with lease.hold(trial.device, count, trial.toolchain, plan.sweep.timeouts.lease_s) as env:
-        running.env = env
+    holding = lease.hold(trial.device, count, trial.toolchain, plan.sweep.timeouts.lease_s)
+    with ExitStack() as held:
+        with running.stopwatch.timing("waiting"):
+            running.env = held.enter_context(holding)
         resolve.require_unchanged(plan.other_checkpoint(trial.candidate.options) or plan.model)
         yield
 
@@ -189,24 +195,20 @@ def _examine_server(
     )
     expected = None
     if source and not source.is_the_trial:
-        expected = _obtain_reference(source, job)
+        with running.stopwatch.timing("reference"):
+            expected = _obtain_reference(source, job)
     recipe = BACKENDS[job.space.backend].recipe(job)
     with _leased(running, count), _built(running, job) as context:
 
-        def examine() -> Rejection | None:
+        def examine(known: Shortcuts) -> Rejection | None:
             with load_test.serve(running, recipe, context, job.hardware) as served:
                 if not_as_asked := read_back.check(running, job, served.server):
                     return not_as_asked
                 check = _gate(source, served, expected) if source else None
-                return load_test.examine(running, served, check)
+                return load_test.examine(running, served, check, known)
 
-        unmeasured, rejection = running.trial, examine()
-        if rejection and rejection.kind == "unsteady":
-            # An engine that wears out does so again. A machine that has just got busy does not.
-            log.info("%s: %s. Starting it once more.", running.title, rejection.reason)
-            running.trial = unmeasured
-            return examine()
-        return rejection
+        find = shortcuts.for_round if running.is_round else shortcuts.for_trial
+        return restart.examine_fairly(running, examine, find(running.run, running.trial))
 
 
 def _gate(
@@ -222,10 +224,11 @@ def _gate(
     if not source.is_the_trial:
         return against(expected)
     # If it differs from its own old record, the server has changed in a way that no version shows.
-    old = source.from_an_earlier_run()
-    if old and against(old).has_drifted():
-        source.discard()
-    return against(source.obtain(lambda: _record(source, served)))
+    with source.running.stopwatch.timing("reference"):
+        old = source.from_an_earlier_run()
+        if old and against(old).has_drifted():
+            source.discard()
+        return against(source.obtain(lambda: _record(source, served)))
 
 
 @contextmanager
@@ -235,7 +238,8 @@ def _built(running: RunningTrial, job: Job, *, to_serve: bool = True) -> Iterato
         model_dir = resolve.fetch(job.checkpoint, recipe.model_files if to_serve else ())
         context = CommandContext(running.trial.toolchain, str(model_dir), work_dir=str(work_dir))
         if recipe.stages:
-            engine_dir = build.engine_folder(running, recipe.stages)
+            with running.stopwatch.timing("builds"):
+                engine_dir = build.engine_folder(running, recipe.stages)
             context = replace(context, engine_dir=str(engine_dir))
         if recipe.read_back:
             running.note(settings=recipe.settings | recipe.read_back(context))
@@ -283,7 +287,8 @@ def _obtain_reference(source: quality_reference.ReferenceSource, job: Job) -> Re
         if not source.is_stored:
             recipe = BACKENDS[job.space.backend].recipe(job)
             resolve.fetch(job.checkpoint, recipe.model_files)  # Not while it holds a device.
-            held.enter_context(_leased(aside, recipe.devices))
+            held.enter_context(_leased(owner, recipe.devices))  # The wait is the owner's.
+            aside.env = owner.env
         try:
             return source.obtain(record)
         finally:
