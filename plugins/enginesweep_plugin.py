@@ -1,4 +1,4 @@
-"""Links each trial to its MLflow run, and shows a run's report as a tab of Airflow's UI.
+"""Adds to Airflow's UI the Engines page, a tab with a run's report, and links to MLflow.
 
 Every task process loads this file. So it imports nothing that a task would not have anyway, and
 the work is imported when the API server first needs it.
@@ -47,9 +47,16 @@ class Plugin(AirflowPlugin):
     fastapi_apps = [{"name": "enginesweep", "app": _pages, "url_prefix": _PREFIX}]
     external_views = [
         {
+            "name": "Engines",
+            "destination": "nav",
+            "nav_top_level": True,
+            "url_route": "engines",
+            "href": _root() + _PREFIX + "/engines",
+        },
+        {
             "name": "Engine report",
             "destination": "dag_run",
             "url_route": "engine-report",
             "href": _root() + _PREFIX + "/report?dag_id={DAG_ID}&run_id={RUN_ID}",
-        }
+        },
     ]

@@ -1,4 +1,4 @@
-"""What the plugin serves in Airflow's API server: reports, and the links to MLflow."""
+"""What the plugin serves in Airflow's API server: the Engines page, reports and links to MLflow."""
 
 import html
 import logging
@@ -6,19 +6,19 @@ import re
 from urllib.parse import urlencode
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import requires_access_dag
+from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from fastapi import Depends, FastAPI
+from fastapi import BackgroundTasks, Depends, FastAPI
 from fastapi.responses import HTMLResponse
 from sqlalchemy import or_, select
 
+from enginesweep.airflow import sweep_access
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.fields import NAME_PATTERN
 from enginesweep.host.secrets import redact
-from enginesweep.store import reports
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import Run
+from enginesweep.store.runs import Run, run_ids, sweep_names
 from enginesweep.tracking import links
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 _TRIAL_TASK = re.compile(r"(?P<group>.*?\.)??trial_(?P<queue>.+)")
 # The page is on Airflow's origin. In a sandbox it has none, and cannot act as the user.
 _SANDBOX = {"Content-Security-Policy": "sandbox allow-scripts allow-downloads"}
+# A link from a sandbox would come without the login's cookie. So this page has no scripts instead.
+_NO_SCRIPTS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "Cache-Control": "no-store",
+}
 
 app = FastAPI(openapi_url=None)
 
@@ -62,8 +67,9 @@ def mlflow_run(dag_id: str, run_id: str, task_id: str, slot: int) -> str:
 
 
 def _notice(markup: str, status: int = 200) -> HTMLResponse:
-    style = "font: 15px/1.8 system-ui, sans-serif; padding: 16px; background: #fff"
-    return HTMLResponse(f'<!doctype html><body style="{style}">{markup}</body>', status)
+    style = "font: 15px/1.8 system-ui, sans-serif; padding: 16px"
+    head = '<meta name="color-scheme" content="light dark">'
+    return HTMLResponse(f'<!doctype html>{head}<body style="{style}">{markup}</body>', status)
 
 
 @app.get("/report", dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
@@ -79,6 +85,38 @@ def report(dag_id: str, run_id: str, sweep: str | None = None) -> HTMLResponse:
             return _notice(f"This run has a report for each model:<ul>{''.join(items)}</ul>")
         if (run := runs.get(sweep or next(iter(runs), ""))) is None:
             return _notice("There is no report: this run has not planned a sweep.", 404)
-        return HTMLResponse(reports.read(run) or publish_task.page(run), headers=_SANDBOX)
+        return HTMLResponse(publish_task.current_page(run), headers=_SANDBOX)
+    except EnginesweepError as error:
+        return _notice(html.escape(redact(str(error))), 503)
+
+
+@app.get("/engines")
+def engines(user: GetUserDep, background: BackgroundTasks) -> HTMLResponse:
+    """Serves the Engines page, with the sweeps whose DAGs the user may read."""
+    from enginesweep.report import engines_page
+    from enginesweep.steps.promote import overview
+
+    try:
+        store = Store.if_present()
+        access = sweep_access.of(user, sweep_names(store) if store else [])
+        found = overview.of(store, list(access.dags)) if store else engines_page.Overview()
+    except EnginesweepError as error:
+        return _notice(html.escape(redact(str(error))), 503)
+    if store and (behind := [one.sweep for one in found.sweeps if one.tuning.uncounted_runs]):
+        background.add_task(overview.count_all_runs, store, behind)
+    return HTMLResponse(engines_page.page(found, access.never_run), headers=_NO_SCRIPTS)
+
+
+@app.get("/sweep-report")
+def sweep_report(user: GetUserDep, sweep: str, run: str) -> HTMLResponse:
+    """Serves the reports that the Engines page links to, also of runs from the command line."""
+    from enginesweep.steps.publish import task as publish_task
+
+    try:
+        store = Store.if_present()
+        is_known = store and sweep in sweep_names(store) and run in run_ids(store, sweep)
+        if not (store and is_known and sweep_access.may_read_runs(user, sweep)):
+            return _notice("There is no such report, or you may not read it.", 404)
+        return HTMLResponse(publish_task.current_page(Run(store, sweep, run)), headers=_SANDBOX)
     except EnginesweepError as error:
         return _notice(html.escape(redact(str(error))), 503)

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from enginesweep import tracking
 from enginesweep.airflow import embedded
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput, PromotionError, suggest
@@ -22,6 +21,7 @@ from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.status import needed_repairs, status_of, watch_of
 from enginesweep.steps.publish import pull_requests
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.server_configs import diffs
 from enginesweep.store.ledger import Ledger, all_ledgers, freeze_of, set_freeze
 from enginesweep.store.objects import Store
@@ -49,9 +49,9 @@ def _ledger(name: str) -> Ledger:
 
 
 def _mirror(ledger: Ledger) -> Ledger:
-    """Puts MLflow's alias right, if a kill or an outage has left it behind."""
+    """Puts the reports and MLflow right, after a change or if a kill has left them behind."""
     if not ledger.is_mirrored():
-        tracking.catch_up(ledger.store, ledger.sweep)
+        publish_task.tell_the_present(ledger)
     return ledger
 
 
@@ -63,7 +63,7 @@ def promote(name: str, *, as_json: bool) -> int:
             repair_step.repair_own(ledger)
             outcome = promote_task.apply_latest(ledger.store, name)
         finally:
-            _mirror(ledger)
+            publish_task.tell_the_present(ledger)
     if as_json:
         shown = outcome.model_dump(include={"decision", "reason", "diff", "notes", "pull_request"})
         terminal.print_json({"sweeps": [{"name": name, **shown}]})

@@ -45,6 +45,8 @@ class Setup:
     """For what is live, or was when its run began."""
     stopped_normally: bool = False
     """Whether its replies ended by themselves, so that a row's `output_tokens` is only a cap."""
+    version: str | None = None
+    """Of the toolchain that built and served a trial."""
 
     @property
     def traits(self) -> tuple[object, ...]:

@@ -5,34 +5,26 @@ Plotly's Python classes would only validate it, at a second of CPU for every run
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from enginesweep.core.config.goal import Goal
+from enginesweep.core.records.summary import Night
 from enginesweep.core.result_rows import Setup
-from enginesweep.report.wording import COST, amount, long_title, shown_metrics, title
+from enginesweep.report.wording import COST, amount, long_title, point_facts, shown_metrics, title
 from enginesweep.selection.comparison import RankedRow, Ranking
+from enginesweep.selection.nights import Point
 
 Figure = dict[str, Any]
 
-_COLOURS = ("#0b6bcb", "#e8710a", "#12876f", "#a23db5", "#b08900", "#3aa6d9", "#d6538c", "#6b4f2a")
+_COLOURS = ("#0b6bcb", "#e8710a", "#12876f", "#a23db5", "#b08900", "#3aa6d9", "#d6538c", "#8f6a3a")
+# In dark mode, report.js swaps the ink, the red and the grid.
 _GREY, _INK, _RED = "#9aa3ad", "#1c2530", "#c62828"
 _MOST_POINTS = 1000
 _MOST_WORKLOADS = 4
 _MOST_BARS = 15
-
-
-@dataclass(frozen=True)
-class Night:
-    """What one run measured of the engine that was live when it began, and of its own best."""
-
-    time: datetime
-    decision: str
-    champion: tuple[str, float] | None
-    best: tuple[str, float] | None
-    """Each a label and a score."""
 
 
 def _text(text: str, width: int = 48) -> str:
@@ -47,12 +39,15 @@ def _axis(name: str, values: Sequence[float] = ()) -> dict[str, Any]:
     is_wide = bool(values) and min(values) > 0 and max(values) > 30 * min(values)
     logarithmic = {"type": "log", "minorloglabels": "complete", "exponentformat": "none"}
     scale = logarithmic if is_wide else {"rangemode": "tozero"}
-    return {"title": {"text": name}, "automargin": True, "gridcolor": "#e8ebef", **scale}
+    lines = {"gridcolor": "#e8ebef", "zerolinecolor": _GREY}
+    return {"title": {"text": name}, "automargin": True, **lines, **scale}
 
 
 def _figure(traces: list[Any], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     common = {
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": _INK},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
         "margin": {"l": 10, "r": 20, "t": 30, "b": 10},
         "height": 340,
         "hovermode": "closest",
@@ -158,32 +153,30 @@ def front(ranking: Ranking, best: RankedRow | None) -> list[Figure]:
     return figures
 
 
-def cost(ranking: Ranking) -> list[Figure]:
-    """Draws the cost of each setup's best row."""
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    text: str
+    share: float
+    """Of the longest."""
+    colour: str
+    meets_goal: bool
+
+
+def cost(ranking: Ranking) -> list[Bar]:
+    """Returns the cost of each setup's best row. The page draws them, so that names can wrap."""
     priced = [p for p in ranking.leaders if p.is_trusted and p.row.metrics.get(COST)][:_MOST_BARS]
-    if not priced:
-        return []
     priced.sort(key=lambda ranked: (not ranked.score, ranked.row.metrics[COST]))
-    costs, palette = [ranked.row.metrics[COST] for ranked in priced], colours(ranking)
-    notes = ("" if ranked.score else ", misses the goal" for ranked in priced)
-    bars = _hover(ranking, priced) | {
-        "type": "bar",
-        "orientation": "h",
-        "x": costs,
-        "y": list(range(len(priced))),
-        "text": [amount(COST, value) + note for value, note in zip(costs, notes, strict=True)],
-        "textposition": "auto",
-        "insidetextfont": {"color": ["#fff" if ranked.score else _INK for ranked in priced]},
-        "marker": {
-            "color": [palette.get(ranked.row.setup, _GREY) for ranked in priced],
-            "opacity": [1 if ranked.score else 0.4 for ranked in priced],
-        },
-    }
-    labels = [_text(ranked.row.name, 60) for ranked in priced]
-    names = {"tickvals": bars["y"], "ticktext": labels, "autorange": "reversed", "automargin": True}
-    height = 90 + len(priced) * (16 + 18 * max(label.count("<br>") + 1 for label in labels))
+    costs, palette = [ranked.row.metrics[COST] or 0 for ranked in priced], colours(ranking)
     return [
-        _figure([bars], _axis(long_title(COST)), names | {"ticklabelstandoff": 8}, height=height)
+        Bar(
+            ranked.row.name,
+            amount(COST, value) + ("" if ranked.score else ", misses the goal"),
+            value / max(costs),
+            palette.get(ranked.row.setup, _GREY),
+            bool(ranked.score),
+        )
+        for ranked, value in zip(priced, costs, strict=True)
     ]
 
 
@@ -242,31 +235,43 @@ def steps(
     return _figure([trace | {"line": line}], across, _axis(y), shapes=shapes, height=280)
 
 
-def trend(nights: Sequence[Night], goal: Goal) -> list[Figure]:
-    def trace(name: str, points: list[tuple[Night, tuple[str, float]]]) -> dict[str, Any]:
+def trend(nights: Sequence[Night], points: Sequence[Point], goal: Goal) -> list[Figure]:
+    """Draws the champion's score, with each run's best and what changed the champion."""
+
+    def trace(name: str, marks: Sequence[tuple[datetime, float, Sequence[str]]]) -> dict[str, Any]:
         return {
             "name": name,
-            "x": [f"{night.time:%Y-%m-%d %H:%M:%S}" for night, _ in points],
-            "y": [score for _, (_, score) in points],
+            "x": [f"{time:%Y-%m-%d %H:%M:%S}" for time, _, _ in marks],
+            "y": [score for _, score, _ in marks],
+            "mode": "markers",
             "hoverinfo": "text",
-            "hovertext": [
-                f"<b>{_text(label)}</b><br>{amount(goal.metric, score)}<br>"
-                f"{night.time:%Y-%m-%d %H:%M}: {night.decision.replace('_', ' ')}"
-                for night, (label, score) in points
-            ],
+            "hovertext": ["<br>".join(map(_text, facts)) for _, _, facts in marks],
         }
 
-    live = [(n, own) for n in nights if (own := n.best if n.decision == "promoted" else n.champion)]
-    if len({night.time for night in nights if night.best or night.champion}) < 2:
-        return []
-    promoted = [(night, own) for night, own in live if night.decision == "promoted"]
-    star = {"symbol": "star", "size": 15, "color": _COLOURS[2]}
-    traces = [
-        trace("the run's best", [(night, night.best) for night in nights if night.best])
-        | {"mode": "markers", "marker": {"symbol": "circle-open", "size": 11, "color": _GREY}},
-        trace("the champion", live) | {"mode": "lines+markers", "line": {"color": _COLOURS[0]}},
-        trace("a promotion", promoted) | {"mode": "markers", "marker": star},
+    def of_points(name: str, chosen: Iterable[Point]) -> dict[str, Any]:
+        return trace(name, [(p.time, p.score, point_facts(p, goal.metric)) for p in chosen])
+
+    best = [
+        (night.time, score, [night.best.label, amount(goal.metric, score)])
+        for night in nights
+        if night.best and (score := night.best.metrics.get(goal.metric))
     ]
+    if len({*(time for time, _, _ in best), *(point.time for point in points)}) < 2:
+        return []
+    ring = {"symbol": "circle-open", "size": 11, "color": _GREY}
+    star = {"symbol": "star", "size": 15, "color": _COLOURS[2]}
+    line = {"mode": "lines+markers", "line": {"color": _COLOURS[0]}}
+    traces = [
+        trace("the run's best", best) | {"marker": ring},
+        of_points("the champion", points) | line,
+        of_points("a promotion", (p for p in points if p.promotion)) | {"marker": star},
+    ]
+    for name, symbol, chosen in (
+        ("a regression", "diamond", [point for point in points if point.has_regression]),
+        ("then rolled back", "x", [point for point in points if point.rollback]),
+    ):
+        marker = {"symbol": symbol, "size": 11, "color": _RED}
+        traces += [of_points(name, chosen) | {"marker": marker}] if chosen else []
     x = {"title": {"text": "UTC"}, "type": "date", "automargin": True, "showgrid": False}
     legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
     return [_figure(traces, x, _axis(long_title(goal.metric)), showlegend=True, legend=legend)]

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.core.plural import counted
 from enginesweep.core.result_rows import UNSTATED_TOOL, Sheet
 from enginesweep.report import wording
 from enginesweep.selection.comparison import Comparison, Ranking
@@ -24,7 +25,7 @@ def show_readings(sheets: Sequence[Sheet], console: Console) -> None:
         count, names = sum(len(s.rows) for s in group), ", ".join(s.name for s in group)
         tool = group[0].rows[0].setup.measured_by
         of_tool = f" of {tool}" * (tool != UNSTATED_TOOL)
-        console.print(f"{names}: {count:,} row{'s' * (count != 1)}{of_tool}", style="bold")
+        console.print(f"{names}: {counted(count, 'row')}{of_tool}", style="bold")
         used = [reading for reading in group[0].readings if reading.meaning != "ignore"]
         width = min(45, max(len(reading.header) for reading in used))
         for reading in used:
@@ -68,6 +69,8 @@ def _show_ranking(ranking: Ranking, traffic: Traffic | None, top: int, console: 
             console.print(f"{ranked.row.name}: {ranked.objection}", style="dim")
     for price in wording.prices(ranking):
         console.print(f"Price of {price}", style="dim")
+    for line in wording.versions(ranking):
+        console.print(line, style="dim")
     decision, reason = wording.verdict(ranking)
     console.print(decision, style="bold green" if ranking.winner else "bold red")
     for line in (reason, *wording.bill(ranking, traffic)):
@@ -78,4 +81,5 @@ def show(comparison: Comparison, top: int, console: Console) -> None:
     for ranking in comparison.rankings[:top]:
         _show_ranking(ranking, comparison.traffic, top, console)
     if (more := len(comparison.rankings) - top) > 0:
-        console.print(f"\nAnd {more:,} more models. Raise --top, or pick with --where model=ID.")
+        rest = counted(more, "more model")
+        console.print(f"\nAnd {rest}. Raise --top, or pick with --where model=ID.")

@@ -47,6 +47,7 @@ def _of_setup(setup: Setup) -> dict[str, Any]:
         "measured_by": setup.measured_by,
         "usd_per_hour": setup.price.usd_per_hour if setup.price else None,
         "price_basis": setup.price.basis if setup.price else None,
+        "version": setup.version,
     }
 
 
@@ -252,6 +253,7 @@ def as_markdown(comparison: Comparison) -> str:
         lines.append(f"|{'|'.join('--:' if column.is_number else '---' for column in table)}|")
         for cells in zip(*(column.cells for column in table), strict=True):
             lines.append(f"| {' | '.join(map(literal.__getitem__, cells))} |")
-        lines += ["", *(f"- {_literal(price)}" for price in wording.prices(ranking)), ""]
+        remarks = [*wording.prices(ranking), *wording.versions(ranking)]
+        lines += ["", *(f"- {_literal(remark)}" for remark in remarks), ""]
     lines += [f"Warning: {_literal(warning)}\n" for warning in comparison.warnings]
     return "\n".join(lines).rstrip() + "\n"

@@ -1,14 +1,24 @@
-"""The output of `enginesweep status` and `history`."""
+"""The output of `enginesweep status` and `history`. The Engines page shows the same facts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from rich.console import Console
 
-from enginesweep.core.records.decisions import Outcome, Promotion, Settlement
+from enginesweep.core.plural import counted
+from enginesweep.core.records.decisions import Outcome, Promotion, Regression, Settlement
 from enginesweep.core.records.pull_requests import PullRequest
+from enginesweep.core.records.summary import Figures
+from enginesweep.report.progress import figure
+from enginesweep.report.wording import amount, long_title
+from enginesweep.selection.nights import COST, Gain, Point
+from enginesweep.store.standing import Standing
+
+Mood = Literal["plain", "good", "waiting", "bad"]
+_STYLES = {"plain": None, "good": "green", "waiting": "yellow", "bad": "bold red"}
+_WATCH_MOODS: dict[str, Mood] = {"worse": "bad", "sound": "good"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,34 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What all runs of a sweep have taken, as `search.max_usd` counts it."""
+
+    runs: int = 0
+    device_hours: float = 0
+    usd: float | None = None
+    """None if no run had a price."""
+    unpriced_device_hours: float = 0
+    """Of the runs that `usd` leaves out, since some of their hardware had no price."""
+    uncounted_runs: int = 0
+    """Older ones that there was no time to read."""
+
+
+@dataclass(frozen=True)
+class OpenRegression:
+    run: str
+    created_at: datetime
+    details: Regression
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    text: str
+    mood: Mood = "plain"
+
+
+@dataclass(frozen=True)
 class Status:
     sweep: str
     champion: Promotion | None
@@ -53,10 +91,30 @@ class Status:
     """The one that is open, or on its way."""
     watch: WatchState | None = None
     """Of the last promotion."""
+    metric: str | None = None
+    """The objective's, in the last run."""
+    measured: Figures | None = None
+    """The latest of the champion, or else of the baseline."""
+    against_baseline: Gain | None = None
+    tuning: Tuning = Tuning()
+    proposal: str | None = None
+    """The candidate of the open one."""
+    regression: OpenRegression | None = None
+    trend: Sequence[Point] = ()
+    last_run_standing: Standing | None = None
 
 
-def _when(promotion: Promotion) -> str:
-    return f"{promotion.created_at:%Y-%m-%d %H:%M} UTC"
+def _when(record: Promotion | Outcome | OpenRegression) -> str:
+    return f"{record.created_at:%Y-%m-%d %H:%M} UTC"
+
+
+def _versions(promotion: Promotion) -> str:
+    trial, known = promotion.trial, []
+    if trial.toolchain:
+        known.append(f"{trial.toolchain.name} {trial.version or 'of an unknown version'}")
+    if trial.device and trial.device.driver:
+        known.append(f"driver {trial.device.driver}")
+    return ", ".join(known)
 
 
 def promotion_as_json(promotion: Promotion) -> dict[str, Any]:
@@ -70,6 +128,10 @@ def promotion_as_json(promotion: Promotion) -> dict[str, Any]:
         "pull_request": promotion.pull_request,
         "model": promotion.model.id,
         "commit": promotion.model.commit,
+        "approved_by": promotion.approver,
+        "toolchain": trial.toolchain and trial.toolchain.name,
+        "version": trial.version,
+        "driver": trial.device and trial.device.driver,
         "engine_key": trial.engine_key,
         "paths": [file.path for file in promotion.files],
         "endpoint_configs": [moved.after for moved in promotion.endpoints],
@@ -90,14 +152,22 @@ def _request_as_json(request: PullRequest) -> dict[str, Any]:
     return own | {"action": action, "options": request.entry.trial.candidate.options}
 
 
+def _point_as_json(point: Point) -> dict[str, Any]:
+    marks = {"promoted": point.promotion is not None, "rolled_back": point.rollback is not None}
+    return {k: v for k, v in vars(point).items() if k not in ("promotion", "rollback")} | marks
+
+
 def status_as_json(status: Status) -> dict[str, Any]:
     run, outcome = status.last_run or (None, None)
+    found, standing = status.regression, status.last_run_standing
+    now = {"state": standing.state, "since_then": standing.since or None} if standing else {}
     shown = {"created_at", "decision", "reason", "error"}
     return {
         "name": status.sweep,
         "champion": status.champion and promotion_as_json(status.champion),
         "since": status.last_change and status.last_change.created_at,
-        "last_run": outcome and {"run": run, **outcome.model_dump(mode="json", include=shown)},
+        "last_run": outcome
+        and {"run": run, **outcome.model_dump(mode="json", include=shown), **now},
         "proposal_open": status.proposal_open,
         "pull_request": status.pull_request and _request_as_json(status.pull_request),
         "watch": status.watch and asdict(status.watch),
@@ -106,11 +176,18 @@ def status_as_json(status: Status) -> dict[str, Any]:
         "edited": list(status.edited),
         "needs_repair": list(status.needs_repair),
         "damaged": list(status.damaged),
+        "metric": status.metric,
+        "measured": status.measured and status.measured.model_dump(exclude={"candidate"}),
+        "against_baseline": status.against_baseline and asdict(status.against_baseline),
+        "tuning": asdict(status.tuning),
+        "proposal": status.proposal,
+        "regression": found and {"run": found.run, **found.details.model_dump(mode="json")},
+        "trend": list(map(_point_as_json, status.trend)),
     }
 
 
-def _style(watch: WatchState) -> str:
-    return {"worse": "red", "sound": "green"}.get(watch.result, "yellow")
+def _watch_mood(watch: WatchState) -> Mood:
+    return _WATCH_MOODS.get(watch.result, "waiting")
 
 
 def show_history(entries: Sequence[Entry], console: Console) -> None:
@@ -123,10 +200,12 @@ def show_history(entries: Sequence[Entry], console: Console) -> None:
         title = f"{promotion.number}  {_when(promotion)}  {action} {promotion.trial.label}{state}"
         console.print(title, style="bold")
         console.print(f"   {promotion.reason} Run {promotion.run}.")
+        model = f"{promotion.model.id} at {promotion.model.commit}"
+        console.print(f"   {', '.join(filter(None, [model, _versions(promotion)]))}")
         if entry.settlement and entry.settlement.reason:
             console.print(f"   {entry.settlement.reason.strip()}", style="red")
         if entry.watch:
-            console.print(f"   {entry.watch.reason}", style=_style(entry.watch))
+            console.print(f"   {entry.watch.reason}", style=_STYLES[_watch_mood(entry.watch)])
         for file in promotion.files:
             where = "" if promotion.pull_request else f"{promotion.host}:"
             console.print(f"   {where}{file.path}", style="dim")
@@ -134,31 +213,94 @@ def show_history(entries: Sequence[Entry], console: Console) -> None:
             console.print(f"   endpoint config {moved.before} to {moved.after}", style="dim")
 
 
-def show_status(status: Status, console: Console) -> None:
-    console.print(status.sweep, style="bold")
-    if champion := status.champion:
-        since = _when(status.last_change or champion)
-        console.print(f"  Live: {champion.trial.label}, since {since}")
-        console.print(f"  Model: {champion.model.id} at {champion.model.commit}")
-        console.print(f"  Why: {champion.reason} Run {champion.run}.")
-    else:
-        console.print("  Live: nothing that enginesweep promoted")
-    if status.last_run:
-        run, outcome = status.last_run
-        console.print(f"  Last run: {run}, {outcome.decision}. {outcome.error or outcome.reason}")
-    if status.watch:
-        console.print(f"  Watch: {status.watch.reason}", style=_style(status.watch))
-    if request := status.pull_request:
-        state = "waits for its review" if request.state == "open" else "is not up to date"
-        console.print(f"  {request.name} {state}: {request.title}", style="yellow")
-    elif status.proposal_open:
-        console.print(f"  A proposal waits for: enginesweep promote {status.sweep}", style="yellow")
+def alerts(status: Status) -> Iterator[Fact]:
+    """Yields what a person may have to act on, the regression first."""
+    if found := status.regression:
+        yield Fact("Regression", f"{found.details.text} Found on {_when(found)}.", "bad")
+    yield from (Fact("Repair", problem, "bad") for problem in status.needs_repair)
     if status.missed_run:
         due = f"{status.missed_run:%Y-%m-%d %H:%M} UTC"
-        console.print(f"  Overdue: the run of {due} never began", style="bold red")
+        yield Fact("Overdue", f"the run of {due} never began", "bad")
+    if request := status.pull_request:
+        state = "waits for its review" if request.state == "open" else "is not up to date"
+        yield Fact("Proposal", f"{request.name} {state}: {request.title}", "waiting")
+    elif status.proposal_open:
+        waits = f"{status.proposal or 'It'} waits for: enginesweep promote {status.sweep}"
+        yield Fact("Proposal", waits, "waiting")
     for entry in status.held:
-        console.print(f"  Held since its rollback: {entry.trial.label}")
-    for path in status.edited:
-        console.print(f"  Edited since: {path}", style="yellow")
-    for problem in status.needs_repair:
-        console.print(f"  {problem}", style="bold red")
+        yield Fact("Held since its rollback", entry.trial.label, "waiting")
+    yield from (Fact("Edited since", path, "waiting") for path in status.edited)
+
+
+def _money(usd: float) -> str:
+    return f"{usd:,.2f} USD" if abs(usd) < 100 else f"{usd:,.0f} USD"
+
+
+def _gain_facts(found: Gain) -> Iterator[Fact]:
+    ours, theirs = (amount(found.metric, score) for score in (found.score, found.baseline_score))
+    breaks = "" if found.baseline_meets_limits else ", which breaks a limit"
+    figures = f"{ours} against {theirs} {long_title(found.metric)}"
+    yield Fact("Gain", f"{found.gain:+.1%} on the baseline ({found.baseline}{breaks}): {figures}")
+    if found.saving is None:
+        yield Fact("Saving", "unknown, since the hardware has no price")
+        return
+    text = f"{abs(found.saving):.1%} {'less' if found.saving >= 0 else 'MORE'} for each token"
+    if found.usd_per_month:
+        text += f", or {_money(abs(found.usd_per_month))} a month on a busy replica of the baseline"
+    yield Fact("Saving", text, "plain" if found.saving >= 0 else "waiting")
+
+
+def _tuning_text(tuning: Tuning) -> str:
+    text = f"{figure(tuning.device_hours)} device-hours in {counted(tuning.runs, 'run')}"
+    if tuning.usd is None:
+        text += ", on hardware that has no price" if tuning.device_hours else ""
+    else:
+        text = f"{'at least ' * bool(tuning.unpriced_device_hours)}{_money(tuning.usd)}, for {text}"
+    if tuning.uncounted_runs:
+        text += f". Still to be counted: {counted(tuning.uncounted_runs, 'older run')}"
+    return text
+
+
+def facts(status: Status) -> Iterator[Fact]:
+    """Yields what is live, what it has gained and cost, and how the last run ended."""
+    champion, measured = status.champion, status.measured
+    if champion:
+        by = f"approved by {champion.approver}" if champion.approver else "promoted automatically"
+        change = status.last_change or champion
+        how = f"after a rollback; first {by} on {_when(champion)}" if change.undoes else by
+        yield Fact("Live", f"{champion.trial.label}, since {_when(change)}, {how}")
+        yield Fact("Model", f"{champion.model.id} at {champion.model.commit}")
+        if versions := _versions(champion):
+            yield Fact("Promoted with", versions)
+        yield Fact("Why", f"{champion.reason} Run {champion.run}.")
+    else:
+        baseline = f". The baseline is {measured.label}" if measured else ""
+        yield Fact("Live", f"nothing that enginesweep promoted{baseline}")
+    if measured:
+        names = (n for n in dict.fromkeys([status.metric, COST]) if n and n in measured.metrics)
+        said = [f"{amount(name, measured.metrics[name])} {long_title(name)}" for name in names]
+        said += [f"with version {measured.version}"] if measured.version else []
+        said += [] if measured.meets_limits else ["and it breaks a limit"]
+        yield Fact("Last measured", ", ".join(said), "plain" if measured.meets_limits else "bad")
+    if status.against_baseline:
+        yield from _gain_facts(status.against_baseline)
+    elif champion and not status.tuning.uncounted_runs:
+        yield Fact("Gain", "unknown, since no run has measured it against a 'baseline'")
+    yield Fact("Tuning has cost", _tuning_text(status.tuning))
+    if status.last_run:
+        run, outcome = status.last_run
+        now = status.last_run_standing or Standing(outcome.decision)
+        said_of_it = now.since or outcome.error or outcome.reason
+        mood: Mood = "bad" if outcome.failed and not now.since else "plain"
+        yield Fact("Last run", f"{run}, {now.state.replace('_', ' ')}. {said_of_it}", mood)
+    if status.watch:
+        yield Fact("Watch", status.watch.reason, _watch_mood(status.watch))
+
+
+def show_status(status: Status, console: Console) -> None:
+    console.print(status.sweep, style="bold")
+    for fact in (*alerts(status), *facts(status)):
+        console.print(f"  {fact.name}: {fact.text}", style=_STYLES[fact.mood])
+    if status.metric and len(status.trend) > 1:
+        scores = ", ".join(amount(status.metric, point.score) for point in status.trend[-7:])
+        console.print(f"  Over the last nights: {scores}")

@@ -12,16 +12,20 @@ from typing import Any
 import jinja2
 
 from enginesweep.core.fields import as_text
+from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan
+from enginesweep.core.records.summary import Night
 from enginesweep.core.result_rows import Setup
 from enginesweep.report import charts, wording
 from enginesweep.report import traffic as traffic_report
 from enginesweep.selection import bottlenecks, sizing
 from enginesweep.selection.comparison import Comparison, RankedRow, Ranking, falls_behind
 from enginesweep.selection.effects import effects
+from enginesweep.selection.nights import Point
 from enginesweep.selection.ranking import ScoredTrial
 from enginesweep.selection.traffic import Traffic
+from enginesweep.store.standing import Standing
 
 _MOST_MODELS = 12
 _MOST_ROWS = 200
@@ -30,6 +34,10 @@ _DECISIONS = {
     "proposed": ("Proposed", "waiting"),
     "kept": ("Kept", "good"),
     "no_winner": ("No winner", "bad"),
+    "rejected": ("Rejected", "past"),
+    "void": ("Void", "past"),
+    "replaced": ("Replaced", "past"),
+    "rolled_back": ("Rolled back", "bad"),
 }
 
 
@@ -39,11 +47,13 @@ class RunDetails:
 
     plan: Plan
     outcome: Outcome | None
-    """None while it runs."""
+    """None while it runs, as is `standing`."""
+    standing: Standing | None
     winner: Setup | None = None
     objections: Mapping[Setup, str] = field(default_factory=dict)
     """Why a setup did not win, where its figures do not tell."""
-    nights: Sequence[charts.Night] = ()
+    nights: Sequence[Night] = ()
+    trend: Sequence[Point] = ()
     notes: Sequence[str] = ()
     scored_trials: Sequence[ScoredTrial] = ()
 
@@ -99,6 +109,7 @@ def _section(
         "tiles": _tiles(ranking, best, traffic),
         "bill": wording.bill(ranking, traffic),
         "prices": wording.prices(ranking),
+        "versions": wording.versions(ranking),
         "colours": charts.colours(ranking),
         "front": charts.front(ranking, best),
         "cost": charts.cost(ranking),
@@ -113,7 +124,8 @@ def _section(
     }
 
 
-def render(template: str, **values: Any) -> str:
+@functools.cache
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -121,8 +133,12 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["behind"] = lambda by: falls_behind(by, values["comparison"].goal)
-    return environment.get_template(template).render(plotly=_plotly(), **values)
+    environment.filters |= {"behind": falls_behind, "counted": counted}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return templates().get_template(template).render(plotly=_plotly(), **values)
 
 
 def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> str:
@@ -132,7 +148,7 @@ def _page(comparison: Comparison, details: RunDetails | None, **values: Any) -> 
         comparison=comparison,
         details=details,
         sections=[_section(ranking, comparison.traffic, details) for ranking in rankings],
-        trend=charts.trend(details.nights, comparison.goal) if details else [],
+        trend=charts.trend(details.nights, details.trend, comparison.goal) if details else [],
         **values,
     )
 
@@ -147,14 +163,27 @@ def of_comparison(comparison: Comparison) -> str:
     return _page(comparison, None, title=title, verdicts=verdicts)
 
 
+def _verdict(details: RunDetails) -> tuple[str, str, str]:
+    """The headline, the reason and the mood, as things stand."""
+    plan, outcome, now = details.plan, details.outcome, details.standing
+    if not (outcome and now):
+        return "Not finished", "These are the trials that have ended so far.", "waiting"
+    (word, mood), reason = _DECISIONS[now.state], outcome.reason
+    if now.promotion:
+        word += f": {now.promotion.trial.label}"
+    elif now.state in ("replaced", "rolled_back") and plan.incumbent:
+        word += f": {plan.sweep.label(plan.incumbent)}"
+    elif details.winner and outcome.decision in ("promoted", "proposed"):
+        word += f": {details.winner.label}"
+    if mood == "past" or now.state == "rolled_back":
+        return word, f"The run had found: {reason}", mood
+    mood = "waiting" if outcome.regression and now.state == "kept" else mood
+    return word, reason, "bad" if outcome.error else mood
+
+
 def of_run(comparison: Comparison, details: RunDetails) -> str:
-    plan, outcome = details.plan, details.outcome
-    word, mood, reason = "Not finished", "waiting", "These are the trials that have ended so far."
-    if outcome:
-        (word, mood), reason = _DECISIONS[outcome.decision], outcome.reason
-        if details.winner and outcome.decision in ("promoted", "proposed"):
-            word += f": {details.winner.label}"
-        mood = "bad" if outcome.error else mood
+    plan, outcome, now = details.plan, details.outcome, details.standing
+    is_past = now is not None and not now.incumbent_is_live
     title = f"{plan.sweep.name}, run of {plan.created_at:%Y-%m-%d %H:%M} UTC"
     sizings = sizing.sizings(plan, details.scored_trials, outcome.winner if outcome else None)
     limited = ((s.trial.label, bottlenecks.explain(plan, s)) for s in details.scored_trials)
@@ -162,8 +191,8 @@ def of_run(comparison: Comparison, details: RunDetails) -> str:
         comparison,
         details,
         title=title,
-        verdicts=[(plan.model.id, word, reason, mood)],
-        sizing=list(traffic_report.sizing_lines(sizings)),
+        verdicts=[(plan.model.id, *_verdict(details))],
+        sizing=list(traffic_report.sizing_lines(sizings, "Before" if is_past else "Now")),
         traffic_tables={name: traffic_report.rows(one) for name, one in plan.traffic.items()},
         bottlenecks=[pair for pair in limited if pair[1]][:_MOST_ROWS],
     )

@@ -31,6 +31,8 @@ _HEADINGS = {
     "requests_per_s": "requests/s",
     "error_rate": "error\nrate",
 }
+_ROWS_IN_SIGHT = 8
+"""A longer table pushes what stands above it off the screen."""
 _DECISIONS = {
     "promoted": ("Promoted", "green"),
     "proposed": ("Proposed", "yellow"),
@@ -120,6 +122,7 @@ def as_json(results: Results) -> dict[str, Any]:
         "run": plan.run,
         **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
         "pull_request": outcome.pull_request,
+        "regression": outcome.regression and outcome.regression.model_dump(mode="json"),
         "warnings": results.warnings,
         "report": results.report,
         "traffic": traffic.as_json(plan),
@@ -197,6 +200,7 @@ def show_diff(diff: str, console: Console) -> None:
 
 def show_outcome(outcome: Outcome, console: Console) -> None:
     word, colour = _DECISIONS[outcome.decision]
+    colour = "yellow" if outcome.regression and outcome.decision == "kept" else colour
     console.print(f"{word}: {outcome.reason}", style=f"bold {colour}")
     if outcome.error:
         console.print(f"Not promoted: {outcome.error}", style="bold red")
@@ -242,7 +246,9 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
 
 
 def show(results: Results, console: Console) -> None:
-    plan = results.plan
+    plan, regression = results.plan, results.outcome.regression
+    if regression:
+        console.print(f"\nRegression: {regression.text}", style="bold red")
     console.print(f"\n{plan.sweep.name}: ranked by {plan.sweep.goal.describe()}\n", style="bold")
     console.print(_table(results), soft_wrap=False)
     shortlist_report.show(results.run.all_trials(), plan.sweep, console)
@@ -256,6 +262,8 @@ def show(results: Results, console: Console) -> None:
             console.print(f"{scored.trial.label}: {scored.why_not}", style="dim")
     for line in traffic.sizing_lines(results.sizings):
         console.print(line)
+    if regression and len(results.scored_trials) > _ROWS_IN_SIGHT:
+        console.print(f"Regression: {regression.text}", style="bold red")
     show_outcome(results.outcome, console)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan
 from enginesweep.core.records.traffic import PinnedTraffic, TokenCounts, TrafficSummary
 from enginesweep.report.progress import figure
@@ -68,21 +69,19 @@ def as_json(plan: Plan) -> list[dict[str, Any]]:
 def _needs(need: Need, *, is_capacity: bool) -> str:
     if not need.replicas:
         return f"{need.label} meets the limits at no load that was measured."
-    count = (
-        f"{'' if is_capacity else 'at most '}{need.replicas:,} replica{'s' * (need.replicas > 1)}"
-    )
+    count = ("" if is_capacity else "at most ") + counted(need.replicas, "replica")
     bill = f", {need.usd_per_month:,.0f} USD a month" if need.usd_per_month else ""
     return (
         f"{count}{bill}. Each takes {figure(need.requests_per_s)} requests a second ({need.label})."
     )
 
 
-def sizing_lines(sizings: Sequence[Sizing]) -> Iterator[str]:
+def sizing_lines(sizings: Sequence[Sizing], live: str = "Now") -> Iterator[str]:
     for one in (one for one in sizings if one.now or one.winner):
         yield (
             f"For the peak of {one.workload}, {figure(one.peak_requests_per_s)} requests a second, "
             f"with {one.headroom:.0%} headroom:"
         )
-        for when, need in (("Now", one.now), ("With the winner", one.winner)):
+        for when, need in ((live, one.now), ("With the winner", one.winner)):
             if need and not (need is one.winner and need == one.now):
                 yield f"  {when}: {_needs(need, is_capacity=one.is_capacity)}"

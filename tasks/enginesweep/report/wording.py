@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from enginesweep.core.plural import counted
 from enginesweep.core.result_rows import Price
 from enginesweep.report.progress import figure
 from enginesweep.selection.comparison import RankedRow, Ranking, falls_behind
+from enginesweep.selection.nights import Point
 from enginesweep.selection.ranking import gain
 from enginesweep.selection.traffic import HOURS_PER_MONTH, Traffic
 
@@ -69,7 +71,7 @@ def verdict(ranking: Ranking) -> tuple[str, str]:
         reason = reason.replace(" ", " ms ", 1).removesuffix(" (ms)")
     among = "that meet the limits" if goal.limits else "that can be ranked"
     if passed == len(ranking.ranked_rows):
-        reason += f", the best of {passed:,} row{'s' * (passed > 1)}."
+        reason += f", the best of {counted(passed, 'row')}."
     elif passed == 1:
         reason += (
             f", the only one of {len(ranking.ranked_rows):,} rows {among.replace('meet', 'meets')}."
@@ -85,8 +87,29 @@ def verdict(ranking: Ranking) -> tuple[str, str]:
     return f"Best: {winner.row.name}", reason
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def point_facts(point: Point, metric: str) -> list[str]:
+    """Returns the lines that a chart shows for one night of the champion."""
+    facts = [
+        point.label + ("" if point.meets_limits else " (breaks a limit)"),
+        f"{amount(metric, point.score)} {title(metric)}",
+        f"{point.time:%Y-%m-%d %H:%M}"
+        + (", reused from an earlier run" if point.is_reused else ""),
+        point.version and f"version {point.version}",
+        "a regression" if point.has_regression else None,
+    ]
+    if promotion := point.promotion:
+        by = f", approved by {promotion.approved_by}" if promotion.approved_by else ""
+        facts.append(f"promoted {promotion.time:%Y-%m-%d %H:%M}{by}")
+    if point.rollback:
+        facts.append(f"rolled back {point.rollback.time:%Y-%m-%d %H:%M}")
+    return list(filter(None, facts))
+
+
+def versions(ranking: Ranking) -> list[str]:
+    """Names the version that all rows were measured with. Several get a column instead."""
+    found = {(ranked.row.setup.backend, ranked.row.setup.version) for ranked in ranking.leaders}
+    (backend, version), *others = found
+    return [f"Measured with {backend} {version}"] if version and not others else []
 
 
 def bill(ranking: Ranking, traffic: Traffic | None) -> list[str]:
@@ -95,9 +118,9 @@ def bill(ranking: Ranking, traffic: Traffic | None) -> list[str]:
         return []
     if not (fleet := traffic.fleet(winner.row)):
         return [f"The best row does not tell how many {traffic.unit} a replica takes."]
-    text = f"For {traffic} it takes {_count(fleet.replicas, 'replica')}"
+    text = f"For {traffic} it takes {counted(fleet.replicas, 'replica')}"
     if fleet.machines and fleet.usd_per_month:
-        text += f" on {_count(fleet.machines, 'machine')}: {fleet.usd_per_month:,.0f} USD a month"
+        text += f" on {counted(fleet.machines, 'machine')}: {fleet.usd_per_month:,.0f} USD a month"
         text += f" of {HOURS_PER_MONTH} hours."
     else:
         text += ". The price is unknown, and so is the bill."
@@ -148,6 +171,8 @@ def columns(
             r.setup.source + (" (imported)" if r.setup.origin == "imported" else "") for r in rows
         ]
         table.append(Column("source", sources, False))
+    if any(row.setup.version for row in rows) and not versions(ranking):
+        table.append(Column("version", [row.setup.version or "-" for row in rows], False))
     if len({ranked.workload for ranked in ranked_rows if ranked.row.metrics}) > 1:
         table.append(Column("workload", [r.workload if r.metrics else "-" for r in rows], False))
     if any(row.load for row in rows):

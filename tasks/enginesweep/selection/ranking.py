@@ -103,12 +103,18 @@ def score_trial(trial: Trial, sweep: Sweep) -> ScoredTrial:
         miss = worst.doubts[0] if worst.is_overloaded else describe_miss(worst.metrics, goal)
         why_not = f"{miss} ({worst.workload} at {worst.level})"
         return ScoredTrial(trial, None, levels, why_not, excess, known)
-    values = [objective(level.metrics, goal) or 0 for level in levels]
+    score = mean_over_workloads(levels, sweep, goal.metric)
+    return ScoredTrial(trial, score, levels, excess=0, is_known=True)
+
+
+def mean_over_workloads(levels: Sequence[Measurement], sweep: Sweep, metric: str) -> float | None:
+    """Returns a metric as a score would weigh it, from one level of each workload."""
+    values = [level.metrics.get(metric) or 0 for level in levels]
+    if len(values) != len(sweep.workloads) or not all(0 < value < math.inf for value in values):
+        return None
     weights = [workload.weight for workload in sweep.workloads]
     mean = math.exp(statistics.fmean(map(math.log, values), weights))
-    return ScoredTrial(
-        trial, values[0] if len(values) == 1 else mean, levels, excess=0, is_known=True
-    )
+    return values[0] if len(values) == 1 else mean
 
 
 def _pool(first: ScoredTrial, repeats: Sequence[ScoredTrial]) -> ScoredTrial:

@@ -14,6 +14,7 @@ from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.selection.ranking import score_trial
 from enginesweep.selection.shortlist import ShortlistEntry
+from enginesweep.store.standing import Standing
 
 _LONGEST_TEXT = 5000  # MLflow would cut a longer value with a warning.
 
@@ -95,10 +96,39 @@ def of_outcome(
         "reason": outcome.reason,
         "error": outcome.error,
         "winner": winner.label if winner else None,
-        "mlflow.note.content": outcome.reason,
+        "mlflow.note.content": _description(outcome, outcome.reason),
     }
     metrics = {"gain": outcome.gain} | (_headline(plan, winner) if winner else {})
+    if regression := outcome.regression:
+        tags |= {"regression": regression.text, "regression_metric": regression.metric}
+        metrics |= {
+            f"regression/{n}": getattr(regression, n) for n in ("before", "after", "change")
+        }
     return Fields(metrics=metrics, tags=tags)
+
+
+def _description(outcome: Outcome, *paragraphs: str) -> str:
+    """What MLflow shows at the head of a run's page."""
+    regression = [f"Regression: {outcome.regression.text}"] if outcome.regression else []
+    return "\n\n".join([*regression, *filter(None, paragraphs)])
+
+
+def of_standing(outcome: Outcome, now: Standing) -> Fields:
+    """Returns the tags that replace those of the outcome, once something has followed it."""
+    reason, decision = outcome.reason, "kept" if outcome.decision == "kept" else now.state
+    if now.promotion:
+        reason = now.promotion.reason
+        decision = "rolled_back" if now.state == "rolled_back" else "promoted"
+    tags: dict[str, object] = {
+        "decision": decision,
+        "state": now.state,
+        "since_then": now.since,
+        "reason": reason,
+        "approved_by": now.promotion and now.promotion.approver,
+        "pull_request": now.pull_request,
+        "mlflow.note.content": _description(outcome, now.since, f"The run had found: {reason}"),
+    }
+    return Fields(tags=tags)
 
 
 def of_picks(picks: Sequence[ShortlistEntry]) -> Fields:

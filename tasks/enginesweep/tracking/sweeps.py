@@ -8,11 +8,13 @@ from itertools import takewhile
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.records.decisions import Outcome, Promotion
 from enginesweep.core.records.run import Trial
+from enginesweep.core.records.summary import Published
 from enginesweep.selection import shortlist
-from enginesweep.store import reports
+from enginesweep.store import digests, reports, standing
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run, run_ids
+from enginesweep.store.snapshot import Snapshot
 from enginesweep.tracking import fields, links, service
 from enginesweep.tracking.experiment import Experiment
 
@@ -104,11 +106,36 @@ def catch_up(experiment: Experiment, ending: str | None = None) -> None:
                 _log_run(experiment, run, later)
     if Ledger(store, experiment.name).why_unknown():
         return  # MLflow may be the last to know.
+    _log_standings(experiment)
     if service.uses_registry():
         _register_champions(experiment)
     else:
         _tag_champion(experiment)
     _log_follow_ups(experiment)
+
+
+def _log_standings(experiment: Experiment) -> None:
+    """Tells each run what has become of its decision, and logs the reports that say so too."""
+    store, key = experiment.store, f"{experiment.prefix}/standings.json"
+    ledger, reported = (
+        Ledger(Snapshot(store), experiment.name),
+        reports.told(store, experiment.name),
+    )
+    told, head = digests.read(store, key, Published), ledger.head()
+    stamps, is_whole = dict(told.stamps), True
+    for run, outcome, now in standing.untold(ledger, told):
+        page = reports.read(Run(store, run.sweep, run.id))  # Too large for the snapshot to keep.
+        if not experiment.is_deleted(parent := _parent(experiment, run)):
+            experiment.log(parent, fields.of_standing(outcome, now), outcome.created_at)
+            if page:
+                experiment.client.log_text(parent, page, reports.NAME)
+        if page is None or reported.stamps.get(run.id, "") == now.stamp:
+            stamps[run.id] = now.stamp
+        else:  # Its report has yet to be written again.
+            is_whole = False
+    head = head if is_whole else told.ledger_head
+    if (head, stamps) != (told.ledger_head, told.stamps):
+        digests.write(store, key, Published(ledger_head=head, stamps=stamps))
 
 
 def _log_follow_ups(experiment: Experiment) -> None:
@@ -129,9 +156,6 @@ def _log_follow_ups(experiment: Experiment) -> None:
                 values.metrics |= {f"watch/{name}": x for name, x in verdict.figures.items()}
             if not experiment.is_deleted(parent := _parent(experiment, run)):
                 experiment.log(parent, values, (verdict or entry).created_at)
-                client.set_tag(parent, "decision", "promoted")
-                if page := reports.read(run):
-                    client.log_text(parent, page, reports.NAME)
             if service.uses_registry():
                 version = _version_of(experiment, entry)
                 with _unless_deleted():

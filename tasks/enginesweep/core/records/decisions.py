@@ -1,6 +1,7 @@
 """The records of what a run decided, and of the ledger. The rules of `records` hold here too."""
 
 import os
+import re
 from typing import Literal
 
 from enginesweep.core.model import Model
@@ -66,6 +67,39 @@ class Placement(Part):
     is_engine: bool = True
 
 
+class Difference(Part):
+    """A condition that was not the same for two measurements of what is live."""
+
+    what: Literal[
+        "toolchain", "driver", "device", "model", "traffic", "settings", "engine", "price", "goal"
+    ]
+    before: str | None = None
+    after: str | None = None
+    """Both are None where only the fact of a change is known."""
+
+
+class Regression(Part):
+    """What is live has become worse than it was in earlier runs, by more than the noise."""
+
+    label: str
+    role: Literal["champion", "baseline"]
+    metric: str
+    before: float
+    after: float | None
+    """None if it no longer gives a figure."""
+    change: float | None
+    """`after` over `before`, less one."""
+    noise: float
+    """A figure that is worse by up to this share would have been put down to chance."""
+    earlier_run: str
+    """The last that measured it as it was."""
+    changed: tuple[Difference, ...]
+    problem: str | None = None
+    """How it fails now, or which limit it breaks."""
+    text: str = ""
+    """All of this, in sentences."""
+
+
 class Outcome(Record):
     """How a run ended. A run without one is unfinished."""
 
@@ -85,6 +119,7 @@ class Outcome(Record):
     """The address of the one that has the winner."""
     forge_failed: bool = False
     """Whether the error kept the decision from the forge, so that it is to be tried again."""
+    regression: Regression | None = None
 
     @property
     def failed(self) -> bool:
@@ -116,6 +151,17 @@ class Promotion(Record):
     """The rollbacks before it whose holds stood, so that none is searched for. None in format 1."""
     pull_request: str | None = None
     """The address of the one whose merge this records. Its files are then the repository's."""
+    approved_by: str | None = None
+    """Read it as `approver`."""
+
+    @property
+    def approver(self) -> str | None:
+        """Who let the promotion go live. None if it needed nobody, and for a rollback."""
+        if self.approved_by or self.undoes:
+            return None if self.undoes else self.approved_by
+        # Entries from before that field have the name only at the end of their reason.
+        found = re.search(r" (?:Approved|was merged)(?: by (.+))?\.$", self.reason)
+        return (found[1] or "somebody") if found else None
 
     def change_of(self, path: str) -> FileChange | None:
         """Returns what it did to a file. Another host may mean a file of its own by that path."""

@@ -417,6 +417,12 @@ class Trial(Record):
         return any(level.stopping == "normal" for level in self.measurements)
 
     @property
+    def version(self) -> str | None:
+        """Its toolchain's, if that is known."""
+        version = self.toolchain.version if self.toolchain else None
+        return None if version == UNKNOWN_VERSION else version
+
+    @property
     def rejected_for_errors(self) -> bool:
         """Whether requests or probes got no answer, which says nothing about its output."""
         return self.rejection in ("errors", "probe_errors")

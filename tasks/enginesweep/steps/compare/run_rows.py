@@ -80,6 +80,7 @@ def of_run(
             devices=pricing.devices_of(trial),
             price=price(trial),
             stopped_normally=trial.stopped_normally,
+            version=trial.version,
         )
         scored_trials[setup] = scored
         rows += _rows(plan, setup, trial)

@@ -1,20 +1,26 @@
-"""What is live, and what needs repair. It only reads, and waits for no lock."""
+"""What is live, what it has gained and cost, and what needs repair. It waits for no lock."""
 
+import math
 import socket
 from collections.abc import Iterator
 from pathlib import Path
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.records.decisions import FileChange, Promotion
-from enginesweep.report.history import Status, WatchState
+from enginesweep.core.records.summary import Summary
+from enginesweep.report.history import OpenRegression, Status, Tuning, WatchState
+from enginesweep.selection import nights
 from enginesweep.servers import local_files
 from enginesweep.steps.promote import locks, watch
 from enginesweep.steps.promote.repair import unfinished
 from enginesweep.steps.promote.task import why_void
+from enginesweep.steps.publish import summary
 from enginesweep.steps.upkeep.missed_runs import missed_run
+from enginesweep.store import standing
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.pull_requests import RequestLog
-from enginesweep.store.runs import last_finished
+from enginesweep.store.runs import Run, last_finished
+from enginesweep.store.snapshot import Snapshot
 
 
 def _made_here(ledger: Ledger) -> Promotion | None:
@@ -71,19 +77,53 @@ def watch_of(ledger: Ledger, entry: Promotion) -> WatchState | None:
     return WatchState("watching", reason, {})
 
 
-def status_of(ledger: Ledger) -> Status:
+def _open_regression(ledger: Ledger, known: Summary) -> OpenRegression | None:
+    """The last one of what is live, until its figures have come back."""
+    champion = ledger.champion()
+    if not (since := nights.since_regression(known.nights, champion.number if champion else None)):
+        return None
+    outcome = Run(ledger.store, ledger.sweep, since[0].run).outcome()
+    if not (outcome and outcome.regression) or nights.has_recovered(outcome.regression, since[1:]):
+        return None
+    return OpenRegression(since[0].run, outcome.created_at, outcome.regression)
+
+
+def _tuning(current: summary.Current) -> Tuning:
+    spent = current.summary.spent.values()
+    is_priced = any(usd for _, usd in spent)
+    return Tuning(
+        runs=len(spent),
+        device_hours=sum(hours for hours, _ in spent),
+        usd=sum(usd or 0 for _, usd in spent) if is_priced else None,
+        unpriced_device_hours=sum(hours for hours, usd in spent if usd is None),
+        uncounted_runs=current.uncounted_runs,
+    )
+
+
+def status_of(ledger: Ledger, *, deadline_s: float = math.inf) -> Status:
+    """Returns the sweep's status. The deadline is that of `summary.current`."""
+    if not isinstance(ledger.store, Snapshot):
+        ledger = Ledger(Snapshot(ledger.store), ledger.sweep)
     store, last = ledger.store, _made_here(ledger)
+    current = summary.current(ledger, deadline_s=deadline_s)
+    known, champion = current.summary, ledger.champion()
     run, outcome = last_finished(store, ledger.sweep) or (None, None)
+    is_open = bool(run and outcome and outcome.decision == "proposed" and not why_void(run))
+    proposed = next(
+        (n.best for n in known.nights[-1:] if is_open and run and n.run == run.id), None
+    )
+    metric = known.nights[-1].metric if known.nights else None
+    recent = [night for night in known.nights[-summary.NIGHTS :] if night.metric == metric]
     request = RequestLog(store, ledger.sweep).active()
     promoted = next((entry for entry in ledger.committed() if not entry.undoes), None)
     # While its revert is open, nothing can be promoted.
     reverting = [request.entry] if request and request.entry.undoes else []
     return Status(
         sweep=ledger.sweep,
-        champion=ledger.champion(),
+        champion=champion,
         last_change=ledger.last_change(),
         last_run=(run.id, outcome) if run and outcome else None,
-        proposal_open=bool(run and not why_void(run)),
+        proposal_open=is_open,
         missed_run=missed_run(store, ledger.sweep),
         held=[*ledger.holds(), *reverting],
         pull_request=request,
@@ -91,4 +131,12 @@ def status_of(ledger: Ledger) -> Status:
         edited=[change.path for change in (last.files if last else ()) if _is_edited(change)],
         needs_repair=list(needed_repairs(ledger)),
         damaged=[store.uri(key) for key in store.damaged],
+        metric=metric,
+        measured=nights.latest_figures(known.nights, known.changes),
+        against_baseline=nights.against_baseline(known.nights, known.changes),
+        tuning=_tuning(current),
+        proposal=proposed.label if proposed else None,
+        regression=_open_regression(ledger, known),
+        trend=nights.trend(recent, known.changes),
+        last_run_standing=standing.of(run, outcome) if run and outcome else None,
     )

@@ -1,73 +1,55 @@
 """Writes a run's HTML report from its records."""
 
-import itertools
+import logging
 
 from enginesweep import tracking
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Outcome
-from enginesweep.core.records.run import Plan, Trial
+from enginesweep.core.records.summary import Night, Published
 from enginesweep.core.result_rows import Setup
 from enginesweep.host.secrets import redact
 from enginesweep.report import html
-from enginesweep.report.charts import Night
 from enginesweep.selection import shortlist
 from enginesweep.selection.caveats import tool_warnings
 from enginesweep.selection.comparison import Comparison, rank_rows
-from enginesweep.selection.ranking import score_trial
+from enginesweep.selection.nights import trend
 from enginesweep.steps.compare import run_rows
-from enginesweep.store import reports
+from enginesweep.steps.publish import summary
+from enginesweep.steps.publish.nights import night_of, terms_of
+from enginesweep.store import reports, standing
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.runs import Run, run_ids
+from enginesweep.store.snapshot import Snapshot
+from enginesweep.store.standing import Standing
+
+log = logging.getLogger(__name__)
 
 _MOST_NIGHTS = 30
 
 
-def _incumbents_trial(run: Run) -> Trial | None:
-    """It is the first of its queue, so a long run is not read to its end."""
-    numbers = run.trial_numbers() if run.plan.incumbent else ()
-    trials = (trial for number in numbers if (trial := run.trial(number)))
-    return next((trial for trial in trials if trial.candidate == run.plan.incumbent), None)
-
-
-def _night(run: Run, today: Plan) -> Night | None:
-    """Scored by today's goal. Under other workloads a score would mean something else."""
-    if not (outcome := run.outcome()) or run.plan.sweep.workloads != today.sweep.workloads:
-        return None
-
-    def scored(trial: Trial | None) -> tuple[str, float] | None:
-        if trial is None:
-            return None
-        if score := score_trial(trial, today.sweep).score:
-            return trial.label, score
-        # Without the limits, for a champion that got slow must stay in sight.
-        free = today.sweep.goal.model_copy(update={"limits": {}})
-        score = score_trial(trial, today.sweep.model_copy(update={"goal": free})).score
-        return (f"{trial.label} (breaks a limit)", score) if score else None
-
-    best = run.trial(outcome.winner) if outcome.winner else None
-    return Night(
-        run.plan.created_at, outcome.decision, scored(_incumbents_trial(run)), scored(best)
-    )
-
-
-def _nights(run: Run) -> list[Night]:
-    ids = run_ids(run.store, run.sweep)
-    runs = (
-        Run(run.store, run.sweep, name) for name in ids[: ids.index(run.id) + 1][-_MOST_NIGHTS:]
-    )
-    nights = (_night(earlier, run.plan) for earlier in runs if earlier.exists())
-    return [night for night in nights if night]
+def _nights(run: Run, known: tuple[Night, ...]) -> list[Night]:
+    """Scored by this run's goal. Under other workloads a score would mean something else."""
+    ids, sweep = run_ids(run.store, run.sweep), run.plan.sweep
+    terms, found = terms_of(sweep), []
+    alike = {night.run: night for night in known if night.terms == terms}
+    for name in ids[: ids.index(run.id) + 1][-_MOST_NIGHTS:]:
+        night, earlier = alike.get(name), Run(run.store, run.sweep, name)
+        if not night and earlier.exists() and earlier.plan.sweep.workloads == sweep.workloads:
+            night = night_of(earlier, sweep, [*earlier.trials(), *earlier.repeats()])
+        found += [night] if night else []
+    return found
 
 
 def _notes(run: Run) -> list[str]:
     sweep, reused = run.plan.sweep, run.reused()
     notes = [
-        f"The {sweep.search.strategy} strategy made {len(run.trial_numbers())} trials in a space "
-        f"of {sweep.size:,} candidates."
+        f"The {sweep.search.strategy} strategy made {counted(len(run.trial_numbers()), 'trial')} "
+        f"in a space of {counted(sweep.size, 'candidate')}."
     ]
     if reused:
         runs = ", ".join(sorted({old.run for old in reused})[-5:])
-        notes.append(f"{len(reused)} more are reused from earlier runs, such as {runs}.")
+        notes.append(f"It reused {counted(len(reused), 'trial')} of earlier runs, such as {runs}.")
     notes += [f"The search on queue {stop.queue} ended: {stop.reason}" for stop in run.stops()]
     notes += [
         f"The pick for {entry.quantization} under {entry.workload}: {entry.trial.label}."
@@ -79,24 +61,24 @@ def _notes(run: Run) -> list[str]:
     return notes
 
 
-def _as_it_stands(run: Run) -> Outcome | None:
-    """The run's outcome, with what has followed: a merge, and the verdict of the watch."""
-    outcome, ledger = run.outcome(), Ledger(run.store, run.sweep)
-    if outcome and (run.plan.sweep.promote.git or run.plan.sweep.promote.watch):
-        head = run.plan.ledger_head or 0
-        for entry in itertools.takewhile(lambda entry: entry.number > head, ledger.committed()):
-            if entry.run == run.id and not entry.undoes:
-                notes = (*outcome.notes, *filter(None, [ledger.watch_summary(entry.number)]))
-                now = {"decision": "promoted", "reason": entry.reason, "error": None}
-                return outcome.model_copy(update=now | {"notes": notes})
-    return outcome
+def _as_it_stands(outcome: Outcome, now: Standing) -> Outcome:
+    """The run's outcome, without the advice that later events have made wrong."""
+    update: dict[str, object] = {"diff": redact(outcome.diff), "pull_request": now.pull_request}
+    if now.promotion and outcome.decision != "promoted":
+        update |= {"reason": now.promotion.reason, "error": None}
+    if now.state in ("void", "rejected", "replaced", "rolled_back"):
+        update["notes"] = ()
+    return outcome.model_copy(update=update)
 
 
 def page(run: Run) -> str:
-    """Returns a run's HTML report, also before the run has ended."""
-    plan, outcome, goal = run.plan, _as_it_stands(run), run.plan.sweep.goal
+    """Returns a run's HTML report as things stand now, also before the run has ended."""
+    plan, outcome, goal = run.plan, run.outcome(), run.plan.sweep.goal
+    now = standing.of(run, outcome) if outcome else None
     own = run_rows.of_run(run, run.sweep, goal)
     own.mark(plan.incumbent, "champion" if plan.champion else "baseline")
+    if plan.champion and now and not now.incumbent_is_live:
+        own.mark(plan.incumbent, "former champion")
     trials = {setup: scored.trial for setup, scored in own.scored_trials.items()}
     confirmations, objections = run.confirmations(), dict[Setup, str]()
     eligible = shortlist.eligible(list(own.scored_trials.values()), plan, shortlist_rank)
@@ -109,30 +91,69 @@ def page(run: Run) -> str:
         elif own.scored_trials[setup].score and trial.number not in may_win:
             objections[setup] = "it is not the pick of its quantization"
     winner = next((s for s, t in trials.items() if outcome and t.number == outcome.winner), None)
-    if winner and outcome and outcome.decision == "promoted":
-        for setup in trials.keys() - {winner}:
-            setup.role = "former champion" if setup.role == "champion" else setup.role
     rankings = [rank_rows(plan.model.id, own.rows, goal, own.scored_trials)]
     warnings = [*plan.warnings, *(text for trial in run.trials() for text in trial.warnings)]
     warnings += [text for part in run.inheritances() for text in part.warnings]
     warnings = list(dict.fromkeys([*warnings, *tool_warnings(rankings[0])]))
-    if outcome:
-        outcome = outcome.model_copy(update={"diff": redact(outcome.diff)})
+    # The nights that it has no time for are read below, and only as many as the chart has.
+    known = summary.current(Ledger(run.store, run.sweep), deadline_s=0).summary
+    nights = _nights(run, known.nights)
     details = html.RunDetails(
         plan,
-        outcome,
+        _as_it_stands(outcome, now) if outcome and now else None,
+        now,
         winner,
         objections,
-        _nights(run),
+        nights,
+        trend(nights, known.changes),
         _notes(run),
         list(own.scored_trials.values()),
     )
     return html.of_run(Comparison(goal, rankings, [run.sweep], warnings=warnings), details)
 
 
+def current_page(run: Run) -> str:
+    """Returns the stored report if it tells the present, and otherwise draws it."""
+    run = Run(Snapshot(run.store), run.sweep, run.id)
+    told, outcome = reports.told(run.store, run.sweep), run.outcome()
+    is_current = outcome and standing.of(run, outcome).stamp == told.stamps.get(run.id, "")
+    return (reports.read(run) if is_current else None) or page(run)
+
+
+def update_reports(ledger: Ledger) -> bool:
+    """Writes those stored reports again that events have outdated, and tells whether any had.
+
+    A failure is only a warning: production has changed by now, and the next call tries again.
+    """
+    try:
+        ledger = Ledger(Snapshot(store := ledger.store), ledger.sweep)
+        told, head = reports.told(store, ledger.sweep), ledger.head()
+        stamps = dict(told.stamps)
+        for run, _, now in standing.untold(ledger, told):
+            if reports.exists(run):  # One that has been pruned stays so.
+                reports.write(run, page(run))
+            stamps[run.id] = now.stamp
+        if (head, stamps) != (told.ledger_head, told.stamps):
+            reports.note_told(store, ledger.sweep, Published(ledger_head=head, stamps=stamps))
+    except Exception as error:  # A stored run may need a plugin that is gone.
+        log.debug("Cannot update the reports", exc_info=True)
+        log.warning("The reports of %s are not up to date: %s", ledger.sweep, redact(str(error)))
+        return False
+    return stamps != told.stamps
+
+
+def tell_the_present(ledger: Ledger) -> None:
+    """Brings the reports and MLflow up to date with an approval, a rejection or a rollback."""
+    if update_reports(ledger) or not ledger.is_mirrored():
+        tracking.catch_up(ledger.store, ledger.sweep)
+
+
 def publish(run: Run) -> None:
     """Stores the report, and brings MLflow up to date whatever became of that."""
+    ledger = Ledger(run.store, run.sweep)
     try:
+        summary.current(ledger, ending=run.id)
+        update_reports(ledger)
         if run.outcome():
             reports.write(run, page(run))
     finally:
@@ -140,7 +161,8 @@ def publish(run: Run) -> None:
 
 
 def publish_again(run: Run) -> None:
-    """Brings the report and MLflow up to date with what has followed a run that may be lost."""
+    """Brings the reports and MLflow up to date with what has followed a run that may be lost."""
+    update_reports(Ledger(run.store, run.sweep))
     if run.exists() and run.outcome():
         reports.write(run, page(run))
     tracking.catch_up(run.store, run.sweep)

@@ -19,12 +19,14 @@ def missed_run(store: Store, sweep: str, schedule: str | None = None) -> datetim
 
     `schedule` is that of today's file. Default: that of the last run.
     """
-    plans = [run.plan for run in itertools.islice(newest_first(store, sweep), _RUNS_READ)]
+    plans = (run.plan for run in itertools.islice(newest_first(store, sweep), _RUNS_READ))
+    newest = next(plans, None)
+    schedule = schedule or (newest.sweep.schedule if newest else None)
+    if newest is None or schedule is None or not croniter.is_valid(schedule):
+        return None
     # One that a wrong clock has dated in the future would hide every missed night until then.
-    scheduled = (plan for plan in plans if plan.origin == "scheduler" and plan.created_at <= now())
-    last = next(scheduled, None)
-    schedule = schedule or (plans[0].sweep.schedule if last else None)
-    if last is None or schedule is None or not croniter.is_valid(schedule):
+    begun = (plan for plan in itertools.chain([newest], plans) if plan.created_at <= now())
+    if (last := next((plan for plan in begun if plan.origin == "scheduler"), None)) is None:
         return None
     due: datetime = croniter(schedule, last.created_at).get_next(datetime)
     return due if now() > due + _GRACE else None
