@@ -152,8 +152,8 @@ def route() -> str:
 @task
 def apply(answer: Any) -> str:
     """Fails if the proposal has become void during the wait, so that its approver sees that."""
-    from enginesweep import tracking
     from enginesweep.steps.promote import task as promote_task
+    from enginesweep.steps.publish import task as publish_task
     from enginesweep.store.ledger import Ledger
 
     with _failure_notified():
@@ -165,6 +165,6 @@ def apply(answer: Any) -> str:
             else:
                 reason = promote_task.apply_proposal(run, _who(answer)).reason
         finally:
-            tracking.catch_up(run.store, run.sweep)
+            publish_task.tell_the_present(Ledger(run.store, run.sweep))
     _notify(reason, promoted=run)
     return reason

@@ -55,7 +55,7 @@ def _wanted(notice: Notice) -> Iterator[notifiers_file.Notifier]:
             use=f"{__package__}.notifiers.WebhookNotifier", arguments={"url": url}
         )
     for listed in notifiers_file.load(settings.configs()):
-        if notice.status in listed.on:
+        if notice.is_among(listed.on):
             yield listed
 
 

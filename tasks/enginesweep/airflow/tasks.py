@@ -243,7 +243,9 @@ def _conclude(reference: Reference) -> Notice:
                 notice = replace(
                     notice, status=status_of(outcome), decision=outcome.decision, reason=why
                 )
-                notice = replace(notice, pull_request=outcome.pull_request)
+                notice = replace(
+                    notice, pull_request=outcome.pull_request, regression=outcome.regression
+                )
             if errors := [stop.reason for stop in run.stops() if stop.kind == "error"]:
                 notice = replace(notice, status="broken", reason=f"{errors[0]} {notice.reason}")
             publish_task.publish(run)

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from enginesweep import tracking
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.notification import Notice, Status
 from enginesweep.core.records.decisions import Promotion
@@ -13,6 +12,7 @@ from enginesweep.core.records.run import Record
 from enginesweep.host.secrets import redact
 from enginesweep.steps.promote import propose, watch
 from enginesweep.steps.publish import pull_requests
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.pull_requests import RequestLog
 from enginesweep.store.runs import last_finished
@@ -34,8 +34,7 @@ def follow_up(ledger: Ledger) -> list[str]:
             step(ledger)
         except EnginesweepError as error:
             trouble.append(redact(str(error)))
-    if not ledger.is_mirrored():
-        tracking.catch_up(ledger.store, ledger.sweep)
+    publish_task.tell_the_present(ledger)
     return list(dict.fromkeys(trouble))
 
 

@@ -1,6 +1,7 @@
 """The `promote` task, and answering a proposal later."""
 
 import contextlib
+import getpass
 import logging
 import re
 from collections.abc import Sequence
@@ -16,12 +17,14 @@ from enginesweep.steps.promote import (
     entries,
     production_rules,
     propose,
+    regression,
     reload,
     repair,
     transaction,
     watch,
 )
 from enginesweep.steps.publish import pull_requests
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.server_configs import diffs, engine_copies, render
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -34,12 +37,18 @@ _UNCONFIRMED = "The confirmation did not finish, so the champion stays."
 
 
 def _apply(
-    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+    run: Run,
+    trial: Trial,
+    changes: Sequence[FileChange],
+    endpoints: dict[int, str],
+    reason: str,
+    by: str | None = None,
 ) -> tuple[str, ...]:
     """Call it inside `repair.exclusive`. Returns notes for the report."""
     ledger = Ledger(run.store, run.sweep)
     reload.require_passwords(run.plan)
     promotion, notes = entries.prepare(run, trial, changes, endpoints, reason)
+    promotion = promotion.model_copy(update={"approved_by": by})
     notes += transaction.commit(ledger, run.plan, promotion)
     engine_copies.prune(ledger, promotion.host)
     return tuple(notes)
@@ -147,6 +156,7 @@ def promote(run: Run) -> Outcome:
         | {"decision": unapplied.get(selection.verdict, "proposed"), "notes": _passed_over(run)}
     )
     ledger = Ledger(run.store, run.sweep)
+    worse, remarks = regression.find(run)
     try:
         watch.look(ledger)  # A champion that is worse goes before anything replaces it.
     except EnginesweepError as error:
@@ -159,6 +169,7 @@ def promote(run: Run) -> Outcome:
                 outcome = _act(run, selection, outcome)
     except PromotionError as error:
         outcome = outcome.model_copy(update={"error": str(error)})
+    outcome = _noting(outcome.model_copy(update={"regression": worse}), *remarks)
     with cancel.shield():
         return run.add_outcome(outcome)
 
@@ -183,6 +194,7 @@ def why_void(run: Run) -> str | None:
 
 def refuse(run: Run, by: str) -> None:
     run.store.create(run.key("refusal.json"), Refusal(by=by))
+    publish_task.tell_the_present(Ledger(run.store, run.sweep))
 
 
 def apply_proposal(run: Run, by: str | None = None) -> Outcome:
@@ -202,13 +214,25 @@ def apply_proposal(run: Run, by: str | None = None) -> Outcome:
             raise PromotionError(message)
         approved = f"Approved by {by}." if by else "Approved."
         evidence = re.split(" It needs approval| Promotions are frozen", outcome.reason)[0]
-        return _applied(run, trial, changes, endpoints, f"{evidence} {approved}")
+        return _applied(run, trial, changes, endpoints, f"{evidence} {approved}", by)
+
+
+def _at_the_command_line() -> str:
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        return f"{getpass.getuser()} at the command line"
+    return "a user at the command line"
 
 
 def _applied(
-    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+    run: Run,
+    trial: Trial,
+    changes: Sequence[FileChange],
+    endpoints: dict[int, str],
+    reason: str,
+    by: str | None = None,
 ) -> Outcome:
-    notes, diff = _apply(run, trial, changes, endpoints, reason), diffs.diff(changes)
+    notes = _apply(run, trial, changes, endpoints, reason, by or _at_the_command_line())
+    diff = diffs.diff(changes)
     return Outcome(decision="promoted", reason=reason, winner=trial.number, diff=diff, notes=notes)
 
 

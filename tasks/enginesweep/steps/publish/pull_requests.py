@@ -239,6 +239,7 @@ def _merged(requests: RequestLog, request: PullRequest, seen: Seen, by: str) -> 
     ending = f"{seen.url} was merged by {by}."
     update = {
         "pull_request": seen.url,
+        "approved_by": by,
         "reason": f"{merged.entry.reason} {ending}",
         "created_at": min(seen.merged_at or now(), now()),
     }
