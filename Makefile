@@ -7,7 +7,7 @@ PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-scale up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-scale benchmark-engines-page up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -98,6 +98,9 @@ benchmark-search: install
 
 benchmark-scale: .venv/.group-test .venv/.extras
 	$(BIN)/python benchmarks/scale.py
+
+benchmark-engines-page: .venv/.group-test .venv/.extras
+	$(BIN)/python benchmarks/engines_page.py
 
 # Airflow and MLflow with their UIs, on the results of local runs.
 up: .venv/.extras

@@ -14,6 +14,11 @@ import tempfile
 from datetime import date, timedelta
 from pathlib import Path
 
+from enginesweep.steps.publish import summary
+from enginesweep.steps.publish.task import update_reports
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+
 SERVER = Path(__file__).absolute().parents[1] / "tests/standins/server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 AGES = (36, 365)
@@ -38,7 +43,8 @@ for name in ("get", "_children", "entries"):
 def enginesweep(folder: Path, *arguments: str) -> int:
     """Runs a command, and returns the number of its reads."""
     (reads := folder / "reads").write_text("")
-    own = {"ENGINESWEEP_HOME": folder / "home", "PYTHONPATH": folder / "counter", "READS": reads}
+    path = os.pathsep.join(filter(None, [str(folder / "counter"), os.environ.get("PYTHONPATH")]))
+    own = {"ENGINESWEEP_HOME": folder / "home", "PYTHONPATH": path, "READS": reads}
     elsewhere = ("ENGINESWEEP_STORE", "MLFLOW_TRACKING_URI")
     env = {name: value for name, value in os.environ.items() if name not in elsewhere}
     env |= {name: str(path) for name, path in own.items()}
@@ -49,7 +55,7 @@ def enginesweep(folder: Path, *arguments: str) -> int:
     return len(reads.read_text().splitlines())
 
 
-def first_night(folder: Path) -> None:
+def first_night(folder: Path, **more: object) -> None:
     (folder / "counter").mkdir(parents=True)
     (folder / "counter/sitecustomize.py").write_text(COUNTER)
     (folder / "prompts.txt").write_text("".join(f"Question {n}?\n" for n in range(100)))
@@ -57,7 +63,7 @@ def first_night(folder: Path) -> None:
     space = {"backend": "command", "serve": serve, "version": ["echo", "1.0"]}
     sweep = {
         "model": MODEL,
-        "spaces": [space | {"options": {"tpot": [10, 20, 30, 40]}}],
+        "spaces": [space | {"options": {"tpot": [10, 20, 30, 40]}} | more],
         "workloads": [{"prompts": "prompts.txt", "output_tokens": 8, "concurrency": 2}],
         "quality": False,
         "promote": {"servers": [{"kind": "file", "path": "live.yaml", "set": {"tpot": "{tpot}"}}]},
@@ -93,6 +99,12 @@ def age(sweep: Path, nights: int) -> None:
             (notes / f"versions/{number}.json").write_bytes(
                 (notes / "versions/1.json").read_bytes()
             )
+    # What each of those nights would have kept up to date.
+    for digest in ("summary.json", "reported.json"):
+        (sweep / digest).unlink()
+    summary.current(ledger := Ledger(Store(sweep.parent.parent), sweep.name))
+    update_reports(ledger)
+    shutil.copy(sweep / "reported.json", notes / "standings.json")
 
 
 def copy(source: Path, target: Path, replacements: dict[str, str]) -> None:

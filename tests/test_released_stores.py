@@ -13,6 +13,7 @@ from enginesweep.core.records import decisions
 from enginesweep.core.records import reuse as history
 from enginesweep.core.records import run as records
 from enginesweep.core.records.pull_requests import PullRequest
+from enginesweep.core.records.summary import Published, Summary
 from enginesweep.host import settings
 from enginesweep.steps.publish.ngc_upload import Delivery
 from enginesweep.store import releases
@@ -52,7 +53,7 @@ KINDS = {
 }
 CACHES = {records.Mirror}
 """They lie outside the store, and one that cannot be read is fetched again."""
-UNRELEASED = {decisions.WatchVerdict, PullRequest}
+UNRELEASED = {decisions.WatchVerdict, PullRequest, Published, Summary}
 """No archive has them yet. The next one must."""
 
 

@@ -21,14 +21,10 @@ from enginesweep.report import html
 from enginesweep.steps.compare.task import Question, compare
 from enginesweep.steps.publish import task as publish_task
 from support.project import CLI, ROOT, wait_until
+from support.written_nights import text_of
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='//x'>y</a>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-def text_of(page):
-    without_code = re.sub(r"<(script|style)\b.*?</\1>", "", page, flags=re.DOTALL)
-    return " ".join(unescape(re.sub("<[^>]+>", " ", without_code)).split())
 
 
 def charts_of(page):
@@ -116,13 +112,19 @@ def test_a_report_draws_offline_and_runs_nothing_from_a_sheet(page, tmp_path):
     for event in ("request", "dialog", "pageerror", "console"):
         page.on(event, lambda what: events.append(getattr(what, "url", what)))
     page.context.set_offline(True)
-    page.set_viewport_size({"width": 420, "height": 900})
+    page.set_viewport_size({"width": 400, "height": 900})
+    page.emulate_media(color_scheme="dark")
     page.goto(file.as_uri())
     page.wait_for_selector("body[data-drawn]")
     assert events == [file.as_uri()]
-    assert page.locator(".chart .plot-container").count() == page.locator(".chart").count() == 4
+    assert page.locator(".chart .plot-container").count() == page.locator(".chart").count() == 3
     assert page.locator("img, .chart a[href], .chart a[*|href]").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    cells = [cell.bounding_box() for cell in page.locator(".losers td, .bars dt, .bars dd").all()]
+    assert len(cells) == 6
+    assert all(0 <= box["x"] < box["x"] + box["width"] <= 400 for box in cells)
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 22, 35)"
+    assert "rgb(228, 233, 240)" in page.locator(".xtick text").first.get_attribute("style")
     # On a logarithmic axis too, the limit of 100 stands between the points at 81 and 729.
     chart = page.locator(".chart").first
     points = sorted(
@@ -164,6 +166,12 @@ def test_airflow_shows_the_report_behind_its_login_and_leads_to_mlflow(project, 
             "Promoted: tpot=2"
             in page.frame_locator("iframe").locator("body[data-drawn]").inner_text()
         )
+
+        page.get_by_role("link", name="Engines").click()
+        engines = page.frame_locator("iframe[title=Engines]")
+        assert "tpot=2, since" in engines.locator("#chat").inner_text()
+        engines.get_by_role("link", name="The last run's report").click()
+        assert "Promoted: tpot=2" in engines.locator("body[data-drawn]").inner_text()
 
         page.goto(f"{run_url}/tasks/trial_cpu/mapped/1/details")
         link = page.get_by_role("link", name="MLflow run").get_attribute("href")

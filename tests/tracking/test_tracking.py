@@ -32,7 +32,7 @@ from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import Run
 from enginesweep.tracking import fields, links
-from support import pages
+from support import pages, written_nights
 from support.project import wait_until
 from support.sheet_samples import HEADER, LINES, workbook
 
@@ -309,6 +309,33 @@ def test_reports_are_logged_once_also_after_the_run_was(project, client):
         tags="enginesweep.kind enginesweep.record winner origin",
     )
     assert [file.path for file in client.list_artifacts(only.info.run_id)] == ["report.html"]
+
+
+def test_a_run_and_its_report_follow_the_decision_to_its_end(project, client):
+    def logged():
+        parents = runs(client, "run")
+        files = [Path(p.info.artifact_uri.removeprefix("file://"), "report.html") for p in parents]
+        assert [file.read_text() for file in files] == list(map(reports.read, nights))
+        return [parent.data.tags["decision"] for parent in parents], parents[-1].data.tags
+
+    nights, ledger = [], Ledger(Store(), "chat")
+    for _ in range(3):
+        nights.append(written_nights.night(project, {"a": 100, "b": 200}))
+        publish_task.publish(nights[-1])
+        if len(nights) == 2:
+            promote_task.refuse(nights[1], "sam")
+    assert logged()[0] == ["void", "rejected", "proposed"]
+    promote_task.apply_proposal(nights[2], "dana")
+    publish_task.tell_the_present(ledger)
+    decisions, tags = logged()
+    assert (decisions[2], tags["approved_by"]) == ("promoted", "dana")
+    roll_back(ledger)
+    tracking.catch_up(Store(), "chat")  # Before the report is written again.
+    publish_task.tell_the_present(ledger)
+    decisions, tags = logged()
+    assert decisions == ["void", "rejected", "rolled_back"]
+    assert "It was rolled back on" in tags["mlflow.note.content"]
+    assert not pages.unnamed("mlflow.md", ["state", "since_then", "approved_by", "regression"])
 
 
 def test_the_version_of_a_reused_trial_leads_to_the_run_that_measured_it(project, client):

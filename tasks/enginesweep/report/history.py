@@ -228,7 +228,7 @@ def alerts(status: Status) -> Iterator[Fact]:
         waits = f"{status.proposal or 'It'} waits for: enginesweep promote {status.sweep}"
         yield Fact("Proposal", waits, "waiting")
     for entry in status.held:
-        yield Fact("Held since its rollback", entry.trial.label, "waiting")
+        yield Fact("Held since its rollback", entry.trial.label)
     yield from (Fact("Edited since", path, "waiting") for path in status.edited)
 
 
@@ -239,7 +239,7 @@ def _money(usd: float) -> str:
 def _gain_facts(found: Gain) -> Iterator[Fact]:
     ours, theirs = (amount(found.metric, score) for score in (found.score, found.baseline_score))
     breaks = "" if found.baseline_meets_limits else ", which breaks a limit"
-    figures = f"{ours} against {theirs} {long_title(found.metric)}"
+    figures = f"{ours} against {theirs} {long_title(found.metric)}, on {found.measured_at:%Y-%m-%d}"
     yield Fact("Gain", f"{found.gain:+.1%} on the baseline ({found.baseline}{breaks}): {figures}")
     if found.saving is None:
         yield Fact("Saving", "unknown, since the hardware has no price")

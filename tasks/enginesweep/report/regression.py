@@ -33,7 +33,7 @@ def describe(move: Move, label: str, role: str) -> str:
         news = f"no longer works: {problem}. In run {move.earlier_run}, {name} was {before}."
     else:
         news = (
-            f"has {'got worse' if move.is_worse else 'improved'}: {name} went from {before} to "
+            f"has {'become worse' if move.is_worse else 'improved'}: {name} went from {before} to "
             f"{amount(move.metric, move.after)} ({move.after / move.before - 1:+.0%}) since run "
             f"{move.earlier_run}."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from enginesweep.core.metrics import THROUGHPUTS
 from enginesweep.core.records.decisions import Regression
@@ -36,6 +37,8 @@ class Gain:
     """The champion against the baseline."""
 
     baseline: str
+    measured_at: datetime
+    """The start of the run that measured the baseline."""
     metric: str
     baseline_score: float
     score: float
@@ -93,26 +96,36 @@ def trend(nights: Sequence[Night], changes: Sequence[Change]) -> list[Point]:
     return points[::-1]
 
 
+class _Step(NamedTuple):
+    """An engine and one before it, as one run measured them."""
+
+    ours: Figures
+    theirs: Figures
+    time: datetime
+
+
 def _steps_from_baseline(
     nights: Sequence[Night], promotions: Sequence[Change], metric: str
-) -> list[tuple[Figures, Figures]]:
-    """Pairs of an engine and one before it, each from one run, from the champion back.
+) -> list[_Step]:
+    """Returns the steps from the champion back to the baseline, or none if one is unknown.
 
     Only figures of one run had the same toolchain and traffic. So the latest run with both the
     champion and the baseline is taken. Without one, each promotion's gain leads back a step.
     """
 
-    def pair(ours: Figures | None, theirs: Figures | None) -> list[tuple[Figures, Figures]]:
-        known = ours and theirs and metric in ours.metrics and metric in theirs.metrics
-        return [(ours, theirs)] if known and ours and theirs else []
+    def pair(promotion: Change, night: Night, theirs: Figures | None) -> list[_Step]:
+        ours = figures_of(promotion, night)
+        if ours and theirs and metric in ours.metrics and metric in theirs.metrics:
+            return [_Step(ours, theirs, night.time)]
+        return []
 
-    steps: list[tuple[Figures, Figures]] = []
+    steps: list[_Step] = []
     for promotion in promotions:
         for night in reversed(nights):
-            if direct := pair(figures_of(promotion, night), night.baseline):
+            if direct := pair(promotion, night, night.baseline):
                 return steps + direct
         own = next((night for night in nights if night.run == promotion.run), None)
-        if not own or not (step := pair(figures_of(promotion, own), own.live)):
+        if not own or not (step := pair(promotion, own, own.live)):
             return []
         steps += step
     return []
@@ -126,16 +139,17 @@ def against_baseline(nights: Sequence[Night], changes: Sequence[Change]) -> Gain
 
     def ratio(name: str) -> float | None:
         product = 1.0
-        for ours, theirs in steps:
+        for ours, theirs, _ in steps:
             if name not in ours.metrics or name not in theirs.metrics:
                 return None
             product *= ours.metrics[name] / theirs.metrics[name]
         return product
 
-    baseline, by, cost = steps[-1][1], ratio(metric) or 1, ratio(COST)
+    baseline, by, cost = steps[-1].theirs, ratio(metric) or 1, ratio(COST)
     usd_per_s = baseline.metrics.get(COST, 0) * baseline.metrics.get(RATE, 0) / 1e6
     return Gain(
         baseline=baseline.label,
+        measured_at=steps[-1].time,
         metric=metric,
         baseline_score=baseline.metrics[metric],
         score=baseline.metrics[metric] * by,

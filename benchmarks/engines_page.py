@@ -1,0 +1,104 @@
+"""How long the Engines page takes with 100 sweeps of a year each: `make benchmark-engines-page`.
+
+It runs one real night, copies it into a year as `store_reads.py` does, and copies that sweep under
+100 names. Then Chromium opens the page under `enginesweep up`. Beside it stands what reading every
+run would take, which the page would have to do without the sweeps' summaries.
+"""
+
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+from store_reads import age, enginesweep, first_night
+
+from enginesweep.host.processes.ports import free_port
+from enginesweep.steps.publish import summary
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+
+SWEEPS, NIGHTS, LOADS, TARGET_S = 100, 365, 5, 2
+QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component-update"]
+
+
+def multiply(sweep: Path) -> None:
+    """The copies share their files by hard links, but for the last plan, which names its sweep."""
+    left_out = shutil.ignore_patterns(
+        "mlflow", "artifacts", "picks", "prompts", "earlier", "*.html"
+    )
+    for number in range(1, SWEEPS):
+        copy = sweep.with_name(f"chat-{number:03}")
+        shutil.copytree(sweep, copy, copy_function=os.link, ignore=left_out)
+        plan = json.loads((file := max(copy.glob("runs/*/plan.json"))).read_text())
+        plan["sweep"]["name"] = copy.name
+        file.unlink()
+        file.write_text(json.dumps(plan, indent=1))
+
+
+def reading_every_run_s(store: Path) -> float:
+    (store / "sweeps/chat/summary.json").unlink()
+    began_s = time.perf_counter()
+    assert len(summary.current(Ledger(Store(store), "chat")).summary.spent) == NIGHTS
+    return SWEEPS * (time.perf_counter() - began_s)
+
+
+def loads_s(url: str, password: str) -> list[float]:
+    """Returns the time from each request to the first frame that has all sweeps."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        page, times = browser.new_page(), []
+        login = {"username": "admin", "password": password}
+        token = page.request.post(f"{url}/auth/token", data=login).json()["access_token"]
+        page.set_extra_http_headers({"Authorization": f"Bearer {token}"})
+        for _ in range(1 + LOADS):
+            began_s = time.perf_counter()
+            page.goto(f"{url}/enginesweep/engines")
+            page.screenshot()
+            times.append(time.perf_counter() - began_s)
+            assert page.locator(".sweep polyline").count() == SWEEPS
+            assert page.content().count(f"in {NIGHTS} runs") == SWEEPS
+        browser.close()
+    return times
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name, "sweep")
+        first_night(folder, baseline={"tpot": 40}, usd_per_hour=2)
+        age(sweep := folder / "home/store/sweeps/chat", NIGHTS)
+        reads, naive_s = enginesweep(folder, "status"), reading_every_run_s(folder / "home/store")
+        multiply(sweep)
+        (folder / "sweeps").mkdir()
+        env = {k: v for k, v in os.environ.items() if k != "ENGINESWEEP_STORE"}
+        # With a server's address, `up` starts no MLflow, which this page does without.
+        env |= {"ENGINESWEEP_HOME": str(folder / "home")}
+        env |= {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{free_port()}"}
+        command = [sys.executable, "-m", "enginesweep", "up", f"--airflow-port={free_port()}", "."]
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True
+        ) as up:
+            try:
+                url = up.stdout.readline().split()[1]
+                passwords = json.loads((folder / "home/airflow/passwords.json").read_text())
+                first_s, *later_s = loads_s(url, passwords["admin"])
+            finally:
+                up.send_signal(signal.SIGTERM)
+    median_s = statistics.median(later_s)
+    print(f"{SWEEPS} sweeps of {NIGHTS} nights; 'status' reads the store {reads} times for one")
+    print(f"the page, median of {LOADS}    {median_s:6.2f} s (target {TARGET_S} s)")
+    print(f"the slowest of those     {max(later_s):6.2f} s")
+    print(f"the first, with imports  {first_s:6.2f} s")
+    print(
+        f"reading every run        {naive_s:6.1f} s, from one sweep: {naive_s / median_s:.0f} times"
+    )
+
+
+if __name__ == "__main__":
+    main()
