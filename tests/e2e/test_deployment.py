@@ -1,26 +1,32 @@
 """The stack of docker-compose.yaml for real: PostgreSQL, Redis, S3, MLflow, Airflow and Celery."""
 
 import base64
+import contextlib
 import json
 import re
 import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
+from html import unescape
 
 import boto3
+import httpx
 import pytest
 import redis
 from huggingface_hub import snapshot_download
 from mlflow import MlflowClient
 
 from enginesweep.airflow.rest import Deployment
+from enginesweep.host.processes.ports import free_port
 from enginesweep.store.objects import Store
-from enginesweep.store.runs import runs_of
+from enginesweep.store.runs import runs_of, sweep_names
 from standins.hub import Hub
 from standins.webhook import Webhook
-from support.project import CLI, Project, alive, wait_until
+from support.project import CLI, ROOT, Project, alive, wait_until
 from support.stack import Stack
+from support.written_nights import text_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.llama, pytest.mark.timeout(1200)]
 
@@ -283,6 +289,54 @@ def test_each_release_starts_one_run(stack):
     assert [(n["status"], n["commit"]) for sweep in sweeps for n in notices(stack, sweep)] == list(
         zip(["promoted", "awaiting_approval", "awaiting_approval"], commits.values(), strict=True)
     )
+
+
+def test_behind_a_path_prefix_a_viewer_sees_the_engines_whose_dags_they_may_read(stack, tmp_path):
+    """By a second API server on the same database. It looks at what the tests above have left."""
+    port, users = free_port(), ("viewer", "guest")
+    (passwords := tmp_path / "passwords.json").write_text(json.dumps(dict.fromkeys(users, "pw")))
+    env = stack.env("api-server") | {
+        "AIRFLOW__API__BASE_URL": (base := f"http://127.0.0.1:{port}/team/airflow"),
+        "AIRFLOW__CORE__AUTH_MANAGER": "standins.auth_manager.GuestAuthManager",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "viewer:viewer,guest:viewer",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
+    }
+    env["PYTHONPATH"] = f"{ROOT / 'tasks'}:{ROOT / 'tests'}"
+    flags = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--apps", "core"]
+    stack.processes["second-api"] = subprocess.Popen(
+        ["airflow", "api-server", *flags], env=env, cwd=tmp_path, start_new_session=True
+    )
+
+    def login(user):
+        with contextlib.suppress(httpx.TransportError):
+            answer = httpx.post(f"{base}/auth/token", json={"username": user, "password": "pw"})
+            return {"Cookie": f"_token={answer.json()['access_token']}"}
+        return time.sleep(1)
+
+    viewer, guest = (wait_until(partial(login, user), 300) for user in users)
+    (plugin,) = httpx.get(f"{base}/api/v2/plugins", headers=guest).json()["plugins"]
+    (path,) = (view["href"] for view in plugin["external_views"] if view["name"] == "Engines")
+    url = httpx.URL(base).join(path)
+    assert (path, httpx.get(url).status_code) == ("/team/airflow/enginesweep/engines", 401)
+
+    whole, part = (httpx.get(url, headers=user, timeout=120).text for user in (viewer, guest))
+    shown = [sorted(re.findall('class="sweep" id="(.*?)"', page)) for page in (whole, part)]
+    assert shown == [
+        sweep_names(Store()),
+        ["watched", "watched.org--chat-a", "watched.org--chat-b"],
+    ]
+    assert re.search(r"queues Live gpu tpot=2, since .*?automatically.*? Gain \+", text_of(whole))
+    assert ("refused" in whole, "refused" in part, "queues" in part) == (True, False, False)
+    links = [url.join(unescape(link)) for link in re.findall('href="(sweep-report.*?)"', whole)]
+    ours, theirs = (next(a for a in links if a.params["sweep"] == n) for n in ("watched", "queues"))
+    assert "Promoted" in text_of(httpx.get(ours, headers=guest, timeout=120).text)
+    codes = [httpx.get(theirs, headers=user, timeout=120).status_code for user in (viewer, guest)]
+    assert codes == [200, 404]
+    (dag_run,) = stack.airflow.call("GET", "/dags/sweep_queues/dagRuns")["dag_runs"]
+    tab = url.join("report").copy_merge_params({"dag_id": "sweep_queues"})
+    tab = tab.copy_merge_params({"run_id": dag_run["dag_run_id"]})
+    assert [httpx.get(tab, headers=user).status_code for user in (viewer, guest)] == [200, 403]
+    stack.kill("second-api")
 
 
 def test_what_is_broken_is_told(stack):

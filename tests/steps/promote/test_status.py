@@ -8,6 +8,7 @@ import pytest
 from rich.console import Console
 
 from enginesweep import tracking
+from enginesweep.host.processes.ports import free_port
 from enginesweep.report import engines_page, exports, history
 from enginesweep.steps.compare.task import Question, compare
 from enginesweep.steps.promote import overview
@@ -95,6 +96,14 @@ def test_the_gain_is_chained_where_no_run_has_both_and_follows_a_rollback(projec
     assert [fact.text for fact in history.alerts(status) if "Held" in fact.name] == ["tag=c"]
 
 
+def test_a_baseline_that_was_cut_short_does_not_flatter_the_champion(project):
+    approve(night(project, {"a": 100, "b": 200}))
+    run = night(project, {"b": 200, "a": 20})
+    short = run.trial(2).model_copy(update={"cut_short": "it is far behind"})
+    run.store.put(run.key("trials/0002.json"), short.model_dump_json().encode())
+    assert status_of(ledger()).against_baseline.gain == 1
+
+
 def test_an_older_entry_names_its_approver_in_its_reason(project):
     approve(night(project, {"a": 100, "b": 200}))
     old = ledger().champion().model_copy(update={"approved_by": None})
@@ -127,7 +136,7 @@ def test_a_sweep_that_cannot_be_read_spoils_no_other(project):
     assert re.search("later It cannot be read: .* Upgrade", text_of(engines_page.page(found)))
 
 
-def test_a_report_follows_its_proposal_to_the_rollback(project):
+def test_a_report_follows_its_proposal_to_the_rollback(project, monkeypatch):
     void, rejected = (published(project, {"a": 100, "b": 200}) for _ in range(2))
     assert "Void: tag=b The proposal can no longer be applied" in report(void)
     assert "To apply it" in report(rejected)
@@ -143,8 +152,8 @@ def test_a_report_follows_its_proposal_to_the_rollback(project):
         assert re.search("Replaced: tag=b .*It was replaced on .* by tag=c", report(run))
     roll_back(ledger())
     assert "Kept It is live again" in text_of(publish_task.current_page(kept))  # Not yet stored.
-    roll_back(ledger())
-    publish_task.tell_the_present(ledger())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")  # It is down.
+    project.cli("rollback", "chat")
     for run in (promoted, kept):
         assert "Rolled back: tag=b" in report(run)
     for run in (void, rejected, promoted, kept):

@@ -30,15 +30,12 @@ def _was_live(then: Plan, today: Plan, live: Candidate) -> set[str]:
 def _earlier(run: Run, live: Candidate, champion: Promotion | None) -> list[Measured]:
     """Oldest first. Another model's runs count only where this one has none."""
     keys = {live.key, *([champion.trial.candidate.key] if champion else [])}
-    found = [
-        Measured(past.plan, past.prompts, starts)
-        for past in reversed(history.load(run))
-        if (
-            starts := _starts(
-                (*past.trials, *past.repeats), keys | _was_live(past.plan, run.plan, live)
-            )
-        )
-    ]
+    found = []
+    for past in reversed(history.load(run)):
+        # As a loser it may have missed its best level. A round has the level that decides.
+        whole = (*(trial for trial in past.trials if not trial.cut_short), *past.repeats)
+        if starts := _starts(whole, keys | _was_live(past.plan, run.plan, live)):
+            found.append(Measured(past.plan, past.prompts, starts))
     return [one for one in found if one.plan.model.id == run.plan.model.id] or found
 
 

@@ -39,20 +39,22 @@ def _figures(starts: Sequence[Trial], sweep: Sweep, *, is_reused: bool) -> Figur
     )
 
 
-def night_of(run: Run, sweep: Sweep, own: Sequence[Trial]) -> Night | None:
-    """Returns a finished run as `sweep` scores it. `own` are its trials and its rounds."""
+def night_of(run: Run, sweep: Sweep, own: Sequence[Trial], rounds: Sequence[Trial]) -> Night | None:
+    """Returns a finished run as `sweep` scores it. `own` and `rounds` are its measurements."""
     if not (outcome := run.outcome()):
         return None
     plan, reused = run.plan, run.reused()
 
     def figures(candidate: Candidate | None) -> Figures | None:
         key = candidate and candidate.key
-        if starts := [trial for trial in own if trial.candidate.key == key]:
+        if starts := [trial for trial in (*own, *rounds) if trial.candidate.key == key]:
             return _figures(starts, sweep, is_reused=False)
         old = next((old for old in reused if old.trial.candidate.key == key), None)
         return _figures([old.trial, *old.repeats], sweep, is_reused=True) if old else None
 
-    trials = (*own, *(old.trial for old in reused))
+    trials, baseline = [*own, *(old.trial for old in reused)], plan.sweep.baseline
+    if baseline and any(t.cut_short and t.candidate.key == baseline.key for t in trials):
+        baseline = None  # It may have missed its best level, which would flatter the champion.
     winner = next((trial.candidate for trial in trials if trial.number == outcome.winner), None)
     return Night(
         run=run.id,
@@ -65,7 +67,7 @@ def night_of(run: Run, sweep: Sweep, own: Sequence[Trial]) -> Night | None:
         ledger_head=plan.ledger_head,
         live=figures(plan.incumbent),
         best=figures(winner),
-        baseline=figures(plan.sweep.baseline),
+        baseline=figures(baseline),
         has_regression=outcome.regression is not None,
     )
 

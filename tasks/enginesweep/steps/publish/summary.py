@@ -78,10 +78,10 @@ def current(ledger: Ledger, *, ending: str | None = None, deadline_s: float = ma
         spent[name] = 0, 0
         if run.exists():
             has_ended = run.outcome()  # Before the trials, so that none of an ended run is missed.
-            own = [*run.trials(), *run.repeats()]
-            spent[name] = _spent(run.plan, own)
+            own, rounds = run.trials(), run.repeats()
+            spent[name] = _spent(run.plan, [*own, *rounds])
             unfinished -= {name} if has_ended else set()
-            if name in wanted and (night := night_of(run, run.plan.sweep, own)):
+            if name in wanted and (night := night_of(run, run.plan.sweep, own, rounds)):
                 nights[name] = night
     summary = Summary(
         spent=spent,

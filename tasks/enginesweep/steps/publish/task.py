@@ -36,7 +36,7 @@ def _nights(run: Run, known: tuple[Night, ...]) -> list[Night]:
     for name in ids[: ids.index(run.id) + 1][-_MOST_NIGHTS:]:
         night, earlier = alike.get(name), Run(run.store, run.sweep, name)
         if not night and earlier.exists() and earlier.plan.sweep.workloads == sweep.workloads:
-            night = night_of(earlier, sweep, [*earlier.trials(), *earlier.repeats()])
+            night = night_of(earlier, sweep, earlier.trials(), earlier.repeats())
         found += [night] if night else []
     return found
 
