@@ -205,7 +205,7 @@ def test_a_model_on_a_volume_stays_while_the_model_does():
 def test_every_pod_of_a_group_gets_its_share_of_the_devices():
     after = edited(LEADER_WORKER_SET, {"tensor_parallel_size": 8})
     assert after == LEADER_WORKER_SET.replace('gpu: "1"', 'gpu: "4"').replace("size=2", "size=8")
-    with pytest.raises(BadInput, match="2 pods, which cannot share 1 devices"):
+    with pytest.raises(BadInput, match="2 pods, which cannot share 1 device evenly"):
         edited(LEADER_WORKER_SET, {"tensor_parallel_size": 1})
 
 

@@ -12,6 +12,7 @@ import typer
 from enginesweep.airflow import embedded
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput, EnginesweepError
+from enginesweep.core.plural import counted
 from enginesweep.formats import sweep_file
 from enginesweep.host import settings
 from enginesweep.host.locks import locked
@@ -212,4 +213,5 @@ def _what_is_left(run: Run) -> str:
     if run.outcome():
         return "The run had already ended, and promoted nothing."
     done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
-    return f"Nothing was promoted. {done} of {total} trials are done; the same command resumes."
+    progress = f"{done} of {counted(total, 'trial')} {'is' if total == 1 else 'are'} done"
+    return f"Nothing was promoted. {progress}; the same command resumes."

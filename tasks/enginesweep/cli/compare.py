@@ -12,6 +12,7 @@ from enginesweep import tracking
 from enginesweep.cli import terminal
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import NAME_PATTERN
+from enginesweep.core.plural import counted
 from enginesweep.formats.sheets import Hints, path_of
 from enginesweep.host.files import write_atomically
 from enginesweep.report import comparison as shown
@@ -188,5 +189,5 @@ def import_sheets(
         terminal.print_json({"experiment": experiment, "url": done.url, **counts, **read})
     else:
         known = f" It already had {done.known:,}." if done.known else ""
-        text = f"Added {done.added:,} rows to MLflow's experiment '{experiment}'.{known}"
+        text = f"Added {counted(done.added, 'row')} to MLflow's experiment '{experiment}'.{known}"
         terminal.console().print(text, done.url or "To see them: enginesweep up", sep="\n")

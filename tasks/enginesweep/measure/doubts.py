@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enginesweep.core.config.workload import Level
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import text_of
 from enginesweep.core.records.run import DoubtKind
 from enginesweep.measure import steadiness
@@ -71,7 +72,9 @@ def about_shedding(load: Load, level: Level) -> Doubt | None:
         return None
     if any(sample.http_status not in (429, 503) for sample in failed):
         return None
-    return Doubt("overloaded", f"it turned away {len(failed)} of {len(load.samples)} requests")
+    return Doubt(
+        "overloaded", f"it turned away {len(failed)} of {counted(len(load.samples), 'request')}"
+    )
 
 
 def about_server(load: Load, traffic: Traffic, errors_allowed: bool) -> list[Doubt]:
@@ -94,7 +97,8 @@ def _errors(samples: Sequence[Sample]) -> str | None:
     if not errors:
         return None
     commonest = errors.most_common(1)[0][0]
-    return f"{errors.total()} of {len(samples)} requests ended in an error, such as: {commonest}"
+    sent = counted(len(samples), "request")
+    return f"{errors.total()} of {sent} ended in an error, such as: {commonest}"
 
 
 def _surplus(sample: Sample) -> int:
@@ -137,7 +141,8 @@ def _wrong_outputs(samples: Sequence[Sample]) -> str | None:
     worst = max(short or long, key=lambda sample: abs(_surplus(sample)))
     remedy = ". If the server cannot force a length, give the workload 'stopping: normal'"
     return (
-        f"{len(short or long)} of {len(samples)} replies were too {'short' if short else 'long'}: "
+        f"{len(short or long)} of {counted(len(samples), 'reply', 'replies')} "
+        f"{'was' if len(samples) == 1 else 'were'} too {'short' if short else 'long'}: "
         f"{worst.requested_output_tokens} tokens requested, {worst.output_tokens} delivered"
         f"{remedy if short and worst.finish_reason != 'length' else ''}"
     )

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from enginesweep.core.config.space import Candidate, as_data
 from enginesweep.core.config.workload import level_name
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan
 from enginesweep.report import traffic
 from enginesweep.report.progress import figure
@@ -156,7 +157,8 @@ def show(preview: Preview, console: Console) -> None:
     )
     console.print(f"Goal: {sweep.goal.describe()}")
     console.print(
-        f"Trials: {trials} of {plan.sweep.size:,} candidates, by {sweep.search.strategy} ({queues})"
+        f"Trials: {trials} of {counted(plan.sweep.size, 'candidate')}, "
+        f"by {sweep.search.strategy} ({queues})"
     )
     references = "; ".join(dict.fromkeys(map(sweep.label, preview.references)))
     checks = [f"compared with {references}"] if references else []
@@ -177,7 +179,8 @@ def show(preview: Preview, console: Console) -> None:
         console.print("      These are examples: each pick depends on the results before it.")
     if preview.earlier_results:
         console.print(
-            f"      Earlier runs have tried {preview.earlier_results} candidates. A worker skips "
+            f"      Earlier runs have tried {counted(preview.earlier_results, 'candidate')}. "
+            "A worker skips "
             "those whose results still hold."
         )
     _show_forecasts(preview, console)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.host.secrets import redact
@@ -129,7 +130,7 @@ def for_promotion(case: Case) -> str:
         f"{linked}The report of run {entry.run} is at {plain(case.report)}.",
         "Merge this to make it the champion, or close it to reject it. Later runs rewrite this "
         "text, and never overwrite a commit of yours."
-        + (f" Production is then watched for {watch.minutes:g} minutes." if watch else ""),
+        + (f" Production is then watched for {counted(watch.minutes, 'minute')}." if watch else ""),
     ]
     return "\n\n".join(parts)
 

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
@@ -229,7 +230,7 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
             ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")
         )
     if plan.has_untried and not results.run.stops():
-        how = f"raise --max-trials; the sweep has {plan.sweep.size:,} candidates"
+        how = f"raise --max-trials; the sweep has {counted(plan.sweep.size, 'candidate')}"
         steps.append(("Search further", how))
     if results.report:
         steps.append(("Open the report in a browser", results.report))

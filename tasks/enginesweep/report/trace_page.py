@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
+from enginesweep.core.plural import counted
 from enginesweep.core.records.traffic import PinnedTraffic
 from enginesweep.report import charts, html, traffic
 from enginesweep.report.progress import figure
@@ -37,7 +38,8 @@ def _sentences(trace: TraceDescription) -> list[str]:
     at_once = f" Up to {(most := trace.most_at_one_time):,} come at one time."
     return [
         f"Bursts: its peak has {peak:.1f} times the mean rate, and its busiest second "
-        f"{trace.busiest_second_requests:,} requests.{at_once if most > 1 else ''} Its gaps vary "
+        f"{counted(trace.busiest_second_requests, 'request')}.{at_once if most > 1 else ''} "
+        "Its gaps vary "
         f"{figure(trace.gap_variation)} times as much as Poisson's.",
         f"Conversations: {trace.conversation_share:.0%} of the window's requests are turns of one.",
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from enginesweep.core import capacity
 from enginesweep.core.config.workload import Workload
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Measurement, Plan
 from enginesweep.selection.ranking import ScoredTrial
 
@@ -20,7 +21,8 @@ def _causes(level: Measurement, workload: Workload) -> Iterator[str]:
     queue_ms = said.get("queue_mean_ms")
     is_long = queue_ms and queue_ms > max(1, _QUEUED_SHARE * (level.metrics["ttft_mean_ms"] or 0))
     if (preempted := said.get("preemptions")) or use >= _FULL:
-        again = f", and {preempted:,.0f} requests were preempted" if preempted else ""
+        were = counted(round(preempted or 0), "request was", "requests were")
+        again = f", and {were} preempted" if preempted else ""
         yield f"The KV cache is full: it reached {use:.0%}{of}{again}."
     elif is_long or (waiting and queue_ms is None):
         how = f"up to {waiting:,.0f} waited while {said.get('running_max', 0):,.0f} ran"

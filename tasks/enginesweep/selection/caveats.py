@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from enginesweep.core.metrics import LATENCIES
+from enginesweep.core.plural import counted
 from enginesweep.core.result_rows import UNNAMED_MODEL, Row
 from enginesweep.selection.comparison import Ranking, known_metrics
 
@@ -43,7 +44,7 @@ def _gaps(ranking: Ranking) -> list[str]:
         if not rows:
             continue
         total = len(ranking.ranked_rows)
-        text = f"{name} is unknown in {len(rows):,} of {total:,} rows, which cannot win."
+        text = f"{name} is unknown in {len(rows):,} of {counted(total, 'row')}, which cannot win."
         unpriced = Counter(row.setup.hardware for row in rows if not row.setup.price)
         others = [other for other in known_metrics(rows) if other[:4] == name[:4]]
         if name == "usd_per_million_tokens" and None in unpriced:

@@ -5,6 +5,7 @@ from enginesweep.backends.neuron import instances, options
 from enginesweep.backends.neuron.instances import Chip
 from enginesweep.backends.neuron.options import Export
 from enginesweep.core.hardware import Device
+from enginesweep.core.plural import counted
 
 
 def _checks(job: Job, rule: str) -> bool:
@@ -66,7 +67,9 @@ def objection(job: Job) -> str | None:
     most = None if job.space.hardware == "local" else job.hardware.max_devices
     if most and export.cores > most:
         where = job.space.hardware
-        return f"tensor_parallel_size is {export.cores}, and {where} has {most} NeuronCores"
+        return (
+            f"tensor_parallel_size is {export.cores}, and {where} has {counted(most, 'NeuronCore')}"
+        )
     reasons = {chip: _chip_objection(job, export, chip) for chip in _possible_chips(job)}
     # A chip that has the topology has the more telling reason.
     telling = (r for c, r in reasons.items() if export.cores in c.tensor_parallel_sizes)
@@ -84,7 +87,7 @@ def obstacle(job: Job, export: Export, target: str, device: Device) -> str | Non
     elif chip.target != target:
         why = f"it has {chip.name}"
     elif device.count < export.cores:
-        why = f"it has {device.count} NeuronCores, and the engine needs {export.cores}"
+        why = f"it has {counted(device.count, 'NeuronCore')}, and the engine needs {export.cores}"
     else:
         why = _chip_objection(job, export, chip)
     return why and f"Compiled for {target}, but {device.host} cannot serve it: {why}."

@@ -12,6 +12,7 @@ from enginesweep.core.config.workload import Level
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES, Metrics, usd_per_million_tokens
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Measurement
 from enginesweep.host.processes.children import Command
 
@@ -98,9 +99,11 @@ def _measure(job: Job, bench: BenchmarkContext, load: Load, level: Level) -> Mea
     delivered = tokens_per_s / requests_per_s if tokens_per_s and requests_per_s else None
     doubts = []
     if errors >= sent or (errors and "error_rate" not in bench.plan.sweep.goal.limits):
-        doubts.append(f"{errors} of {sent} requests ended in an error")
+        doubts.append(f"{errors} of {counted(sent, 'request')} ended in an error")
     elif printed["num_samples"] + errors < sent:
-        doubts.append(f"only {printed['num_samples']:g} of {sent} requests were measured")
+        doubts.append(
+            f"only {printed['num_samples']:g} of {counted(sent, 'request')} were measured"
+        )
     # The tool prints no lengths, but its throughput gives their sum away.
     elif (delivered or 0) < _SHORTEST_SHARE * (min(n for _, n in requests) if errors else wanted):
         doubts.append(

@@ -14,6 +14,7 @@ from enginesweep.backends.tensorrt_llm.loads import Load
 from enginesweep.core.config.quality import ANSWER_TOKENS, Probe, Quality
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Drift
 from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
@@ -126,7 +127,9 @@ def _smoke_test(job: Job, bench: BenchmarkContext, quality: Quality, load: Load)
         output = bench.run(_smoke_command(job, load, probes, bench.context))
         texts = logs.completions(output)
         if len(texts) < len(probes):
-            message = f"run.py ended well, but answered {len(texts)} of {len(probes)} prompts"
+            message = (
+                f"run.py ended well, but answered {len(texts)} of {counted(len(probes), 'prompt')}"
+            )
             raise TrialFailure("crashed", message, output[-2000:])
         for at, probe in enumerate(probes):
             row = {"format_version": 1, "probes": "smoke", "prompt_end": probe.prompt[-200:]}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from enginesweep.core.config.traffic import Columns, TimeUnit
 from enginesweep.core.errors import BadInput, suggest
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import whole_text_of
 from enginesweep.formats.traces import files, times
 from enginesweep.formats.traces.entries import MAX_TOKENS, Entry, EntryReader
@@ -204,7 +205,8 @@ def read(
         for column, values in ((inputs, found[1]), (outputs, found[2])):
             column.frombytes(np.nan_to_num(values).astype(np.int32).tobytes())
     if reading.faults > _MOST_FAULTY * (reading.faults + reading.requests):
-        others = f" {reading.faults - 1:,} more rows cannot be read." if reading.faults > 1 else ""
+        more = counted(reading.faults - 1, "more row")
+        others = f" {more} cannot be read." if reading.faults > 1 else ""
         raise BadInput(reading.first_fault + others)
     if not reading.requests:
         raise BadInput(f"{path}: has no requests for completions. Check that it is the right file.")

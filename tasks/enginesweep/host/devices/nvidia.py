@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from enginesweep.core.plural import counted
 from enginesweep.host.devices.interface import DeviceProcess, Group, Inventory, NoDevices, ask
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -94,7 +95,9 @@ def _visible(gpus: Sequence[_Gpu]) -> list[_Gpu]:
         chosen += named
     if not chosen:
         remedy = "MIG slices cannot be leased" if "MIG-" in setting else "Correct it, or unset it"
-        raise NoDevices(f"{VARIABLE}='{setting}' names none of the {len(gpus)} GPUs. {remedy}")
+        raise NoDevices(
+            f"{VARIABLE}='{setting}' names none of the {counted(len(gpus), 'GPU')}. {remedy}"
+        )
     return [gpu for gpu in gpus if gpu in chosen]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enginesweep.core.auto_options import Advice, Offer, Suggestion, power_of_two
 from enginesweep.core.fields import Scalar
 from enginesweep.core.option_roles import OptionRole as Role
+from enginesweep.core.plural import counted
 from enginesweep.search.auto import parallelism
 from enginesweep.search.auto.situation import GIB, Situation
 from enginesweep.search.heuristic import meaning
@@ -83,7 +84,7 @@ def _batch_sizes(s: Situation, offer: Offer, z: _Sizing) -> _Values:
         ladder = [n for n in ((1, 4, 16, 64) if is_light else _BATCHES_AS_LOAD) if n in held]
         sizes = sorted({*ladder, min(held[-1], 2 * max(ladder, default=1), _BATCHES_AS_LOAD[-1])})
         return sizes, "A workload takes it for its users, so it climbs to what the KV cache holds."
-    load = f"The load has {'about' if _has_rate(s) else 'up to'} {s.users} requests open"
+    load = f"The load has {'about' if _has_rate(s) else 'up to'} {counted(s.users, 'request')} open"
     # A batch below the load makes requests queue, which the time for each token does not show.
     may_queue = s.goal.objective != "latency"
     if offer.reserved_tokens:
@@ -121,7 +122,10 @@ def _step_tokens(s: Situation, offer: Offer, _: _Sizing) -> _Values:
     if len(sizes) == 1 and enough >= at_once:
         return (), f"All prompts of the load together are only {at_once - s.users:,} tokens."
     if len(sizes) == 1:
-        return sizes, f"No other size suits {s.users} requests with prompts of {prompt:,} tokens."
+        return (
+            sizes,
+            f"No other size suits {counted(s.users, 'request')} with prompts of {prompt:,} tokens.",
+        )
     why = "Larger steps start replies sooner, and smaller ones stall the others less."
     return sizes, f"Prompts have {prompt:,} tokens. {why}"
 

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from enginesweep.core.config.space import Candidate
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Trial
 from enginesweep.search.heuristic import cost, evidence, pool
 from enginesweep.search.heuristic.belief import Belief
@@ -149,7 +150,8 @@ class _Search:
         chance = np.mean(outcomes.max(axis=1) > lead + math.log1p(sweep.promote.min_gain))
         if chance < STOP_BELOW:
             raise Converged(
-                f"after {len(self.trials)} results, the chance that an untried candidate beats "
+                f"after {counted(len(self.trials), 'result')}, "
+                "the chance that an untried candidate beats "
                 f"{self.leader.label} by {sweep.promote.min_gain * 100:g}% is put at "
                 f"{max(chance, 0.01):.0%} or less. 'search.stop_early: false' goes on."
             )

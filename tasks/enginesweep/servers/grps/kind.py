@@ -11,6 +11,7 @@ from pydantic import field_validator
 
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Count, Section, Word
+from enginesweep.core.plural import counted
 from enginesweep.core.text import line_end
 from enginesweep.servers import asking, edit_tree, executor, interface, trees
 from enginesweep.servers.grps import keys, tokens
@@ -106,7 +107,8 @@ def _objections(target: Target, deployable: DeployableCandidate) -> Iterator[str
         )
     if not own.server_conf and deployable.users > own.max_concurrency:
         yield (
-            f"it is measured with {deployable.users} requests at once, and GRPS queues all beyond "
+            f"it is measured with {counted(deployable.users, 'request')} at once, "
+            "and GRPS queues all beyond "
             f"{own.max_concurrency}. Give this server its 'server_conf' or its 'max_concurrency'"
         )
 

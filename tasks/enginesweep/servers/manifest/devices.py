@@ -10,6 +10,7 @@ from ruamel.yaml.nodes import Node
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.option_roles import PARALLEL_SIZES, usual_role
+from enginesweep.core.plural import counted
 from enginesweep.servers.manifest import containers, edit_nodes, nodes
 from enginesweep.servers.manifest.containers import Container
 from enginesweep.servers.manifest.edit import Editor
@@ -61,7 +62,9 @@ def follow(editor: Editor, before: int | None, after: int) -> None:
     line = editor.line
     pods, has = line.container.pods, line.accelerators
     if after % pods:
-        raise BadInput(f"{line.title} has {pods} pods, which cannot share {after} devices evenly.")
+        raise BadInput(
+            f"{line.title} has {pods} pods, which cannot share {counted(after, 'device')} evenly."
+        )
     if has and before and has * pods < before and has * pods != after:
         raise BadInput(
             f"{line.title} has {has * pods} of the {before} devices that its flags ask for, so "

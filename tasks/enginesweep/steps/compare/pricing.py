@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from enginesweep.core.hardware import Hardware
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.core.result_rows import Price, Setup, Sheet
 from enginesweep.formats import catalogue
@@ -53,7 +54,7 @@ def _price_setup(
     is_machine = hardware is not None and not hardware.open_count
     if hardware and is_machine and (setup.devices or 0) > hardware.devices:
         setup.price = None
-        return f"{name} has {hardware.devices} devices, and a row needs {setup.devices}."
+        return f"{name} has {counted(hardware.devices, 'device')}, and a row needs {setup.devices}."
     if option := _several_machines(setup):
         setup.price, setup.hardware = None, name
         return (

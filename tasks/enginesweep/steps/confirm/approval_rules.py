@@ -5,6 +5,7 @@ from collections import ChainMap
 from enginesweep.backends import BACKENDS
 from enginesweep.core.fields import as_text
 from enginesweep.core.option_roles import PRECISIONS, usual_role
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.selection import regressions
 from enginesweep.selection.verdict import Evidence, same_workers
@@ -31,7 +32,7 @@ def about_figures(evidence: Evidence, winner: Trial) -> str | None:
     tried = sum(not trial.failure or trial.failure.kind != "unavailable" for trial in own)
     due = sum(plan.slots.values()) if evidence.trials_due is None else evidence.trials_due
     if 2 * tried < due:
-        return f"only {tried} of {due} trials could be tried"
+        return f"only {tried} of {counted(due, 'trial')} could be tried"
     live = next((t for t in trials if t.candidate == plan.incumbent), None)
     theirs = [t for t in (*trials, *evidence.repeats) if live and t.number == live.number]
     measured = [trial for trial in theirs if trial.status == "ok"]

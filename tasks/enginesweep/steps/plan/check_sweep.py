@@ -12,6 +12,7 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import Body, RequestLog, whole_text_of
 from enginesweep.core.records.run import Plan
 from enginesweep.host import settings
@@ -152,12 +153,14 @@ def cautions(sweep: Sweep) -> list[str]:
             and not workload.is_auto
         ):
             warnings.append(
-                f"The window of {workload.name} has {workload.requests} requests, too few for the "
+                f"The window of {workload.name} has {counted(workload.requests, 'request')}, "
+                "too few for the "
                 f"goal's percentiles. It is repeated in other words, up to {levels[0].requests}."
             )
         elif workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
             warnings.append(
-                f"Workload {workload.name} asks for {workload.requests} requests, too few for its "
+                f"Workload {workload.name} asks for {counted(workload.requests, 'request')}, "
+                "too few for its "
                 f"users or the goal's percentiles. Up to {most} are sent at a level."
             )
         for key in ("input_tokens", "output_tokens"):

@@ -10,6 +10,7 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import RequestLog
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.run import Pin, Plan, now
@@ -244,7 +245,8 @@ def resume_or_start(store: Store, request: Request) -> Run:
     for run in itertools.islice(newest_first(store, request.sweep.name), 1):
         if not store.has(run.key("outcome.json")) and _still_holds(run, request):
             done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
-            log.info("Resuming run %s, with %d of its %d trials done", run.id, done, total)
+            trials = counted(total, "trial")
+            log.info("Resuming run %s, with %d of its %s done", run.id, done, trials)
             if request.max_trials not in (None, total):
                 log.warning("--max-trials has no effect: a resumed run keeps its budget.")
             return run

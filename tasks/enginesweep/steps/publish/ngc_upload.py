@@ -11,6 +11,7 @@ from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.model import Output
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Record, Trial
 from enginesweep.host.processes import ownership
 from enginesweep.host.secrets import redact
@@ -144,5 +145,5 @@ def _upload(run: Run, output: Output) -> Delivery:
         if not files:
             raise BadInput(f"The output's patterns leave nothing to upload to {artifact}.")
         ngc.upload(artifact, output, folder)
-    log.info("Uploaded %d files to %s", len(files), artifact)
+    log.info("Uploaded %s to %s", counted(len(files), "file"), artifact)
     return Delivery(address=str(artifact), files=tuple(files))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from enginesweep.core.config.workload import Workload
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import Body, LoggedRequest, whole_text_of
 from enginesweep.formats.traces import fields
 from enginesweep.formats.traces.entries import Entry, EntryReader
@@ -155,4 +156,4 @@ def cautions(name: object, reader: EntryReader, requests: Sequence[LoggedRequest
 
 def left_out(name: object, counts: dict[str, int], total: int) -> Iterator[str]:
     for why, count in counts.items():
-        yield f"{name}: {count:,} of {total:,} requests {why}, and are left out."
+        yield f"{name}: {count:,} of {counted(total, 'request')} {why}, and are left out."

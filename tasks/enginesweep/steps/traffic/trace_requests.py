@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from enginesweep.core.errors import BadInput
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import LoggedRequest, RequestLog
 from enginesweep.core.records.traffic import PinnedTraffic, TrafficSummary
 from enginesweep.steps.traffic import requests
@@ -67,7 +68,7 @@ def _cautions(trace: Trace, part: TrafficSummary) -> Iterator[str]:
     lasts_s = part.span_s / min(workload.speeds or [np.inf])
     if lasts_s > 1.5 * (workload.window_s or WINDOW_S) and not workload.requests:
         yield (
-            f"{path}: is so sparse that a replay of {part.requests} requests takes "
+            f"{path}: is so sparse that a replay of {counted(part.requests, 'request')} takes "
             f"{lasts_s:,.0f} s. Raise 'speed'."
         )
 

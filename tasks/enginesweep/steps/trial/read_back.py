@@ -10,6 +10,7 @@ from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
 from enginesweep.backends.server_flags.read_back import ServerView
 from enginesweep.backends.server_flags.syntax import options_of
+from enginesweep.core import plural
 from enginesweep.core.config.space import Options
 from enginesweep.core.model import CHECKPOINT_OPTION
 from enginesweep.host import http
@@ -62,4 +63,5 @@ def uncounted_devices(job: Job, found: Options) -> Rejection | None:
     if used <= counted:
         return None
     remedy = "Write each parallel size in 'args' or as an option, by its whole name"
-    return Rejection("settings", f"the server runs on {used} devices, not {counted}. {remedy}")
+    devices = plural.counted(used, "device")
+    return Rejection("settings", f"the server runs on {devices}, not {counted}. {remedy}")
