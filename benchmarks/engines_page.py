@@ -29,14 +29,16 @@ QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component
 
 
 def multiply(sweep: Path) -> None:
-    """The copies share their files by hard links, but for the last plan, which names its sweep."""
-    left_out = shutil.ignore_patterns(
-        "mlflow", "artifacts", "picks", "prompts", "earlier", "*.html"
-    )
+    """The copies share their files by links, but for the last run, whose plan names its sweep."""
+    *older, last = sorted((sweep / "runs").iterdir())
+    left_out = shutil.ignore_patterns("mlflow", "runs")
     for number in range(1, SWEEPS):
         copy = sweep.with_name(f"chat-{number:03}")
         shutil.copytree(sweep, copy, copy_function=os.link, ignore=left_out)
-        plan = json.loads((file := max(copy.glob("runs/*/plan.json"))).read_text())
+        shutil.copytree(last, copy / "runs" / last.name, copy_function=os.link)
+        for run in older:
+            (copy / "runs" / run.name).symlink_to(run)
+        plan = json.loads((file := copy / "runs" / last.name / "plan.json").read_text())
         plan["sweep"]["name"] = copy.name
         file.unlink()
         file.write_text(json.dumps(plan, indent=1))

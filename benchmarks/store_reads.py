@@ -23,6 +23,7 @@ SERVER = Path(__file__).absolute().parents[1] / "tests/standins/server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 AGES = (36, 365)
 TARGET = 1.5
+LEDGER_KEYS = ("champion", "ledger_head")
 COMMANDS = (["plan", "chat.json"], ["status"], ["run", "chat.json"], ["rollback", "chat"])
 COUNTER = """
 import os
@@ -84,11 +85,14 @@ def age(sweep: Path, nights: int) -> None:
         day = today - timedelta(days=back)
         run = f"{day:%Y%m%d}{real.name[8:]}"
         then = {real.name: run, f'"{today}T': f'"{day}T'}
+        then |= {f'"{key}": null': f'"{key}": {number or "null"}' for key in LEDGER_KEYS}
         (sweep / f"order/{place:06}={run}").touch()
         if back:
             copy(real, real.with_name(run), then)
             copy(notes / "done" / real.name, notes / "done" / run, then)
             shutil.copy(notes / f"done/{real.name}.json", notes / f"done/{run}.json")
+        else:
+            copy(real, real, then)
         if back % 7 == 0:
             number += 1
             copy(

@@ -1,6 +1,6 @@
 """What a sweep's nights and its ledger say together: the trend, and the gain on the baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from enginesweep.core.records.summary import Change, Figures, Night
 from enginesweep.selection.traffic import HOURS_PER_MONTH
 
 COST, RATE = "usd_per_million_tokens", "output_tokens_per_s"
+_ROLLBACKS = 8
 _REGRESSION_LASTS = timedelta(days=30)
 """After that the team has lived with it, and it is the champion's normal."""
 
@@ -56,6 +57,16 @@ def standing_promotions(changes: Sequence[Change]) -> list[Change]:
     """Returns the champion's entry, and then each that a rollback would bring back."""
     undone = {change.undoes for change in changes}
     return [c for c in reversed(changes) if not c.undoes and c.number not in undone]
+
+
+def runs_behind_gain(nights: Mapping[str, Night], changes: Sequence[Change]) -> set[str]:
+    """Returns the runs of the promotions that the gain may need, now or after a few rollbacks."""
+    found: set[str] = set()
+    for promotion in standing_promotions(changes):
+        found.add(promotion.run)
+        if len(found) > _ROLLBACKS and (night := nights.get(promotion.run)) and night.baseline:
+            break
+    return found
 
 
 def figures_of(promotion: Change, night: Night) -> Figures | None:

@@ -2,15 +2,19 @@
 
 from contextlib import suppress
 
-from enginesweep.core.records.run import Record
-from enginesweep.store.objects import DamagedRecord, R, Store, parse
+from enginesweep.core.records.run import FORMAT_VERSION, Record
+from enginesweep.store.objects import R, Store
 
 
 def read(store: Store, key: str, kind: type[R]) -> R:
-    """Returns an empty one in place of one that is missing or damaged, and warns of neither."""
-    with suppress(DamagedRecord):
-        if content := store.get(key):
-            return parse(content, kind, store.uri(key))
+    """Returns an empty one, with no warning, for one that is missing, damaged or too new."""
+    content = store.get(key)
+    with suppress(ValueError):
+        if (
+            content
+            and (found := kind.model_validate_json(content)).format_version <= FORMAT_VERSION
+        ):
+            return found
     return kind()
 
 

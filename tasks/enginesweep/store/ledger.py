@@ -10,6 +10,7 @@ All but `entries` read from the newest entry back, and only as far as their answ
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -114,7 +115,8 @@ class Ledger:
 
     def unrecorded(self) -> list[Promotion]:
         """Returns this host's rollbacks that the store could not take yet, oldest first."""
-        return unrecorded_rollbacks.read(self.store, self.sweep)
+        read = partial(unrecorded_rollbacks.read, self.store, self.sweep)
+        return self.store.once(f"unrecorded {self.sweep}", read)
 
     def last_change(self) -> Promotion | None:
         """Returns the promotion or rollback that last wrote the configs, if it can be read."""

@@ -96,6 +96,10 @@ class Store:
             self.outage_ended_s = time.monotonic()
         return answer
 
+    def once(self, name: str, find: Callable[[], T]) -> T:
+        """Returns what `find` does. A `Snapshot` keeps that under the name."""
+        return find()
+
     def create(self, key: str, record: Record) -> bool:
         """Writes the record unless the key is taken, and tells whether it did.
 

@@ -242,6 +242,10 @@ def run_ids(store: Store, sweep: str) -> list[str]:
     An id starts with a time, but a clock can be wrong. A run without a place, as in format 1, goes
     by its id.
     """
+    return store.once(f"runs {sweep}", functools.partial(_in_order, store, sweep))
+
+
+def _in_order(store: Store, sweep: str) -> list[str]:
     names, places = _folders(store, sweep), _places(store, sweep)
     so_far = itertools.accumulate((places.get(name, 0) for name in names), max)
     order = dict(zip(names, so_far, strict=True)) | places

@@ -1,9 +1,10 @@
 """A store that asks for each key and each listing only once."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
-from enginesweep.core.records.run import Record
-from enginesweep.store.objects import R, Store
+from enginesweep.store.objects import R, Store, T
 
 
 class Snapshot(Store):
@@ -15,21 +16,18 @@ class Snapshot(Store):
     def __init__(self, store: Store) -> None:
         vars(self).update(vars(store), damaged={})
         self._store = store
-        self._contents: dict[str, bytes | None] = {}
-        self._records: dict[str, Record | None] = {}
-        self._listings: dict[str, dict[str, bool]] = {}
+        self._found: dict[str, object] = {}
+
+    def once(self, name: str, find: Callable[[], T]) -> T:
+        if name not in self._found:
+            self._found[name] = find()
+        return cast(T, self._found[name])
 
     def get(self, key: str) -> bytes | None:
-        if key not in self._contents:
-            self._contents[key] = self._store.get(key)
-        return self._contents[key]
+        return self.once(f"get {key}", partial(self._store.get, key))
 
     def read(self, key: str, kind: type[R]) -> R | None:
-        if key not in self._records:
-            self._records[key] = super().read(key, kind)
-        return cast(R | None, self._records[key])
+        return self.once(f"read {key}", partial(super().read, key, kind))
 
     def _children(self, prefix: str) -> dict[str, bool]:
-        if prefix not in self._listings:
-            self._listings[prefix] = self._store._children(prefix)
-        return self._listings[prefix]
+        return self.once(f"list {prefix}", partial(self._store._children, prefix))

@@ -62,7 +62,7 @@ class Summary(Record):
     unfinished: tuple[str, ...] = ()
     """Those of them that had not ended, and may still grow."""
     nights: tuple[Night, ...] = ()
-    """The latest, and those whose promotion stands. Oldest first."""
+    """The latest, and older ones that the gain on the baseline rests on. Oldest first."""
     changes: tuple[Change, ...] = ()
     """Oldest first."""
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.records.summary import Summary
-from enginesweep.selection.nights import standing_promotions
+from enginesweep.selection.nights import runs_behind_gain, standing_promotions
 from enginesweep.steps import recipes
 from enginesweep.steps.compare import pricing
 from enginesweep.steps.publish.nights import changes_after, night_of
@@ -65,10 +65,12 @@ def current(ledger: Ledger, *, ending: str | None = None, deadline_s: float = ma
     stored = digests.read(store, _key(ledger), Summary)
     again = {ending, *(name for name in ids[-_MAY_GO_ON:] if name in stored.unfinished)}
     due = [name for name in ids if name in again or name not in stored.spent]
+    changes = [*stored.changes]
+    changes += changes_after(ledger, changes[-1].number if changes else 0)
+    if not due:
+        return Current(stored.model_copy(update={"changes": tuple(changes)}), 0)
     spent, unfinished = dict(stored.spent), set(stored.unfinished)
     nights, done = {night.run: night for night in stored.nights}, 0
-    changes = list(stored.changes)
-    changes += changes_after(ledger, changes[-1].number if changes else 0)
     wanted = {*ids[-NIGHTS:], *(change.run for change in standing_promotions(changes))}
     for name in reversed(due):
         if done and time.monotonic() > deadline_s:
@@ -83,6 +85,7 @@ def current(ledger: Ledger, *, ending: str | None = None, deadline_s: float = ma
             unfinished -= {name} if has_ended else set()
             if name in wanted and (night := night_of(run, run.plan.sweep, own, rounds)):
                 nights[name] = night
+    wanted = {*ids[-NIGHTS:], *runs_behind_gain(nights, changes)}
     summary = Summary(
         spent=spent,
         unfinished=tuple(name for name in ids[-_MAY_GO_ON:] if name in unfinished),
