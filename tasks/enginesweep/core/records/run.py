@@ -408,6 +408,8 @@ class Trial(Record):
     build_s: float = 0
     """What this trial spent on building."""
     start_s: float | None = None
+    seconds: dict[str, float] = {}
+    """How long it spent on each `device_time.Activity`. Empty in older records."""
     settings: Options = {}
     """The options with the backend's defaults filled in: what was really in force."""
     measurements: tuple[Measurement, ...] = ()
