@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from enginesweep.core import device_time
 from enginesweep.core.records.run import Trial
 from enginesweep.selection.paired_test import FEWEST_ROUNDS
 from enginesweep.selection.ranking import gain, rank
@@ -13,7 +14,7 @@ DevicesOf = Callable[[Trial], int]
 
 
 def _seconds(trial: Trial) -> float:
-    return (trial.created_at - trial.started_at).total_seconds()
+    return device_time.seconds(trial)
 
 
 def _has_budget(run: Run) -> bool:
@@ -40,11 +41,11 @@ def _overrun(
 ) -> str | None:
     """`spans` are trials, each with the seconds for which its devices count."""
     plan, search = run.plan, run.plan.sweep.search
-    device_hours = usd = 0.0
-    for trial, seconds in spans:
-        hardware, devices = plan.hardware_of(trial.candidate, trial.device), devices_of(trial)
-        device_hours += seconds / 3600 * devices
-        usd += seconds / 3600 * (hardware.usd_per_replica_hour(devices) or 0)
+    cost = device_time.total(
+        device_time.Cost.of(seconds, plan.hardware_of(t.candidate, t.device), devices_of(t))
+        for t, seconds in spans
+    )
+    device_hours, usd = cost.device_hours, cost.usd or 0
     if search.max_device_hours and device_hours >= search.max_device_hours:
         return (
             f"taken {device_hours:.3g} device-hours{counted}, and 'search.max_device_hours' is "
