@@ -29,7 +29,10 @@ QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component
 
 
 def multiply(sweep: Path) -> None:
-    """The copies share their files by links, but for the last run, whose plan names its sweep."""
+    """The copies share their files by hard links, but for the last plan, which names its sweep.
+
+    Their older runs have only a plan. The page lists those, and `loads_s` checks that it counts all.
+    """
     *older, last = sorted((sweep / "runs").iterdir())
     left_out = shutil.ignore_patterns("mlflow", "runs")
     for number in range(1, SWEEPS):
@@ -37,7 +40,8 @@ def multiply(sweep: Path) -> None:
         shutil.copytree(sweep, copy, copy_function=os.link, ignore=left_out)
         shutil.copytree(last, copy / "runs" / last.name, copy_function=os.link)
         for run in older:
-            (copy / "runs" / run.name).symlink_to(run)
+            (copy / "runs" / run.name).mkdir()
+            os.link(run / "plan.json", copy / "runs" / run.name / "plan.json")
         plan = json.loads((file := copy / "runs" / last.name / "plan.json").read_text())
         plan["sweep"]["name"] = copy.name
         file.unlink()

@@ -5,15 +5,18 @@ from contextlib import suppress
 from enginesweep.core.records.run import FORMAT_VERSION, Record
 from enginesweep.store.objects import R, Store
 
+_parsed: dict[tuple[str, str], tuple[bytes, Record]] = {}
+"""The last of each, for an API server that draws the same sweeps again and again."""
+
 
 def read(store: Store, key: str, kind: type[R]) -> R:
     """Returns an empty one, with no warning, for one that is missing, damaged or too new."""
-    content = store.get(key)
+    content, place = store.get(key) or b"", (store.location, key)
+    if (known := _parsed.get(place)) and known[0] == content and isinstance(known[1], kind):
+        return known[1]
     with suppress(ValueError):
-        if (
-            content
-            and (found := kind.model_validate_json(content)).format_version <= FORMAT_VERSION
-        ):
+        if (found := kind.model_validate_json(content)).format_version <= FORMAT_VERSION:
+            _parsed[place] = content, found
             return found
     return kind()
 

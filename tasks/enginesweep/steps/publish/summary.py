@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from enginesweep.core import device_time
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.records.summary import Summary
@@ -46,13 +47,15 @@ def _devices(plan: Plan, trial: Trial) -> int:
 
 
 def _spent(plan: Plan, trials: Sequence[Trial]) -> tuple[float, float | None]:
-    device_hours, prices = 0.0, []
-    for trial in trials:
-        hours = (trial.created_at - trial.started_at).total_seconds() / 3600
-        hardware, devices = plan.hardware_of(trial.candidate, trial.device), _devices(plan, trial)
-        device_hours += hours * devices
-        prices.append(hours * (hardware.usd_per_replica_hour(devices) or math.nan))
-    return device_hours, None if math.isnan(sum(prices)) else sum(prices)
+    cost = device_time.total(
+        device_time.Cost.of(
+            device_time.seconds(trial),
+            plan.hardware_of(trial.candidate, trial.device),
+            _devices(plan, trial),
+        )
+        for trial in trials
+    )
+    return cost.device_hours, cost.usd
 
 
 def current(ledger: Ledger, *, ending: str | None = None, deadline_s: float = math.inf) -> Current:
