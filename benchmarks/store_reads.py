@@ -14,10 +14,16 @@ import tempfile
 from datetime import date, timedelta
 from pathlib import Path
 
+from enginesweep.steps.publish import summary
+from enginesweep.steps.publish.task import update_reports
+from enginesweep.store.ledger import Ledger
+from enginesweep.store.objects import Store
+
 SERVER = Path(__file__).absolute().parents[1] / "tests/standins/server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 AGES = (36, 365)
 TARGET = 1.5
+LEDGER_KEYS = ("champion", "ledger_head")
 COMMANDS = (["plan", "chat.json"], ["status"], ["run", "chat.json"], ["rollback", "chat"])
 COUNTER = """
 import os
@@ -38,7 +44,8 @@ for name in ("get", "_children", "entries"):
 def enginesweep(folder: Path, *arguments: str) -> int:
     """Runs a command, and returns the number of its reads."""
     (reads := folder / "reads").write_text("")
-    own = {"ENGINESWEEP_HOME": folder / "home", "PYTHONPATH": folder / "counter", "READS": reads}
+    path = os.pathsep.join(filter(None, [str(folder / "counter"), os.environ.get("PYTHONPATH")]))
+    own = {"ENGINESWEEP_HOME": folder / "home", "PYTHONPATH": path, "READS": reads}
     elsewhere = ("ENGINESWEEP_STORE", "MLFLOW_TRACKING_URI")
     env = {name: value for name, value in os.environ.items() if name not in elsewhere}
     env |= {name: str(path) for name, path in own.items()}
@@ -49,7 +56,7 @@ def enginesweep(folder: Path, *arguments: str) -> int:
     return len(reads.read_text().splitlines())
 
 
-def first_night(folder: Path) -> None:
+def first_night(folder: Path, **more: object) -> None:
     (folder / "counter").mkdir(parents=True)
     (folder / "counter/sitecustomize.py").write_text(COUNTER)
     (folder / "prompts.txt").write_text("".join(f"Question {n}?\n" for n in range(100)))
@@ -57,7 +64,7 @@ def first_night(folder: Path) -> None:
     space = {"backend": "command", "serve": serve, "version": ["echo", "1.0"]}
     sweep = {
         "model": MODEL,
-        "spaces": [space | {"options": {"tpot": [10, 20, 30, 40]}}],
+        "spaces": [space | {"options": {"tpot": [10, 20, 30, 40]}} | more],
         "workloads": [{"prompts": "prompts.txt", "output_tokens": 8, "concurrency": 2}],
         "quality": False,
         "promote": {"servers": [{"kind": "file", "path": "live.yaml", "set": {"tpot": "{tpot}"}}]},
@@ -78,11 +85,14 @@ def age(sweep: Path, nights: int) -> None:
         day = today - timedelta(days=back)
         run = f"{day:%Y%m%d}{real.name[8:]}"
         then = {real.name: run, f'"{today}T': f'"{day}T'}
+        then |= {f'"{key}": null': f'"{key}": {number or "null"}' for key in LEDGER_KEYS}
         (sweep / f"order/{place:06}={run}").touch()
         if back:
             copy(real, real.with_name(run), then)
             copy(notes / "done" / real.name, notes / "done" / run, then)
             shutil.copy(notes / f"done/{real.name}.json", notes / f"done/{run}.json")
+        else:
+            copy(real, real, then)
         if back % 7 == 0:
             number += 1
             copy(
@@ -93,6 +103,12 @@ def age(sweep: Path, nights: int) -> None:
             (notes / f"versions/{number}.json").write_bytes(
                 (notes / "versions/1.json").read_bytes()
             )
+    # What each of those nights would have kept up to date.
+    for digest in ("summary.json", "reported.json"):
+        (sweep / digest).unlink()
+    summary.current(ledger := Ledger(Store(sweep.parent.parent), sweep.name))
+    update_reports(ledger)
+    shutil.copy(sweep / "reported.json", notes / "standings.json")
 
 
 def copy(source: Path, target: Path, replacements: dict[str, str]) -> None:

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from enginesweep import tracking
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.formats import sweep_file, sweep_mapping
 from enginesweep.host import settings
 from enginesweep.report.history import Status
 from enginesweep.steps.promote.status import status_of
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import Ledger, all_ledgers
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import sweep_names
@@ -33,9 +33,9 @@ def ledger_of(name: str) -> Ledger:
 
 
 def mirrored(ledger: Ledger) -> Ledger:
-    """Puts MLflow's alias right, if a kill or an outage has left it behind."""
+    """Puts the reports and MLflow right, after a change or if a kill has left them behind."""
     if not ledger.is_mirrored():
-        tracking.catch_up(ledger.store, ledger.sweep)
+        publish_task.tell_the_present(ledger)
     return ledger
 
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from enginesweep.airflow import embedded
 from enginesweep.core.errors import BadInput, EnginesweepError, Interrupted
+from enginesweep.core.plural import counted
 from enginesweep.formats import sweep_file, sweep_mapping
 from enginesweep.formats.sweep_file import SweepFile
 from enginesweep.host import settings
@@ -113,7 +114,9 @@ def plan(loaded: Loaded) -> BySweep[preview_report.Preview]:
 
 
 def plans_as_json(planned: BySweep[preview_report.Preview]) -> list[Any]:
-    return planned.as_json(preview_report.as_json, total=0, excluded=[], candidates=[], estimate=None)
+    return planned.as_json(
+        preview_report.as_json, total=0, excluded=[], candidates=[], estimate=None
+    )
 
 
 def run(loaded: Loaded) -> BySweep[Ended]:
@@ -199,4 +202,5 @@ def _what_is_left(run: Run) -> str:
     if run.outcome():
         return "The run had already ended, and promoted nothing."
     done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
-    return f"Nothing was promoted. {done} of {total} trials are done; the same command resumes."
+    progress = f"{done} of {counted(total, 'trial')} {'is' if total == 1 else 'are'} done"
+    return f"Nothing was promoted. {progress}; the same command resumes."

@@ -22,6 +22,7 @@ from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.status import needed_repairs, status_of, watch_of
 from enginesweep.steps.publish import pull_requests
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.server_configs import diffs
 from enginesweep.store.ledger import all_ledgers, freeze_of, set_freeze
 from enginesweep.store.objects import Store
@@ -37,7 +38,7 @@ def promote(name: str, *, as_json: bool) -> int:
             repair_step.repair_own(ledger)
             outcome = promote_task.apply_latest(ledger.store, name)
         finally:
-            mirrored(ledger)
+            publish_task.tell_the_present(ledger)
     if as_json:
         shown = outcome.model_dump(include={"decision", "reason", "diff", "notes", "pull_request"})
         terminal.print_json({"sweeps": [{"name": name, **shown}]})

@@ -47,6 +47,8 @@ class Setup:
     """Whether its trial ended once it could not catch the leader under its own sweep's goal."""
     stopped_normally: bool = False
     """Whether its replies ended by themselves, so that a row's `output_tokens` is only a cap."""
+    version: str | None = None
+    """Of the toolchain that built and served a trial."""
 
     @property
     def traits(self) -> tuple[object, ...]:

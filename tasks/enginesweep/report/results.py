@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
@@ -31,6 +32,8 @@ _HEADINGS = {
     "requests_per_s": "requests/s",
     "error_rate": "error\nrate",
 }
+_ROWS_IN_SIGHT = 8
+"""A longer table pushes what stands above it off the screen."""
 _DECISIONS = {
     "promoted": ("Promoted", "green"),
     "proposed": ("Proposed", "yellow"),
@@ -121,6 +124,7 @@ def as_json(results: Results) -> dict[str, Any]:
         "run": plan.run,
         **outcome.model_dump(include={"decision", "reason", "gain", "diff", "notes", "error"}),
         "pull_request": outcome.pull_request,
+        "regression": outcome.regression and outcome.regression.model_dump(mode="json"),
         "warnings": results.warnings,
         "report": results.report,
         "traffic": traffic.as_json(plan),
@@ -200,6 +204,7 @@ def show_diff(diff: str, console: Console) -> None:
 
 def show_outcome(outcome: Outcome, console: Console) -> None:
     word, colour = _DECISIONS[outcome.decision]
+    colour = "yellow" if outcome.regression and outcome.decision == "kept" else colour
     console.print(f"{word}: {outcome.reason}", style=f"bold {colour}")
     if outcome.error:
         console.print(f"Not promoted: {outcome.error}", style="bold red")
@@ -227,7 +232,7 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
             ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")
         )
     if plan.has_untried and not results.run.stops():
-        how = f"raise --max-trials; the sweep has {plan.sweep.size:,} candidates"
+        how = f"raise --max-trials; the sweep has {counted(plan.sweep.size, 'candidate')}"
         steps.append(("Search further", how))
     if results.report:
         steps.append(("Open the report in a browser", results.report))
@@ -245,7 +250,9 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
 
 
 def show(results: Results, console: Console) -> None:
-    plan = results.plan
+    plan, regression = results.plan, results.outcome.regression
+    if regression:
+        console.print(f"\nRegression: {regression.text}", style="bold red")
     console.print(f"\n{plan.sweep.name}: ranked by {plan.sweep.goal.describe()}\n", style="bold")
     console.print(_table(results), soft_wrap=False)
     shortlist_report.show(results.run.all_trials(), plan.sweep, console)
@@ -262,6 +269,8 @@ def show(results: Results, console: Console) -> None:
             console.print(f"{scored.trial.label}: {scored.why_not}", style="dim")
     for line in traffic.sizing_lines(results.sizings):
         console.print(line)
+    if regression and len(results.scored_trials) > _ROWS_IN_SIGHT:
+        console.print(f"Regression: {regression.text}", style="bold red")
     show_outcome(results.outcome, console)
 
 
