@@ -122,17 +122,17 @@ def test_what_comes_of_an_approval_is_notified_and_no_proposal_is_not(
 
 
 def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
-    def until(route, *states, meanwhile=lambda: None):
+    def until(route, *states):
         deadline = time.monotonic() + 240
         while (state := api(route).get("state")) not in states:
             assert time.monotonic() < deadline, f"{route} is {state}"
             time.sleep(1)
-            meanwhile()
         return state
 
     def waiting(run_id):
         route = f"dags/promotions/dagRuns/chat__{run_id}"
         until(f"{route}/taskInstances/approval", "awaiting_input")
+        until(f"{route}/taskInstances/withdraw_if_void", "up_for_reschedule")
         return route, f"{route}/taskInstances/approval/-1/hitlDetails"
 
     def hand_over(**promote):
@@ -142,11 +142,9 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
         return run
 
     def answer(route, details, word):
-        # An answer that comes before the scheduler has seen the task park is asked for again.
-        def reply():
-            api(details, {"chosen_options": [word], "params_input": {}}, "PATCH")
-
-        return until(route, "success", "failed", meanwhile=reply)
+        time.sleep(2)  # An answer before the scheduler has seen the task park costs it a try.
+        api(details, {"chosen_options": [word], "params_input": {}}, "PATCH")
+        return until(route, "success", "failed")
 
     unanswered = hand_over(approval_timeout_hours=0.0005)
     assert until(f"dags/promotions/dagRuns/chat__{unanswered.id}", "success", "failed") == "success"

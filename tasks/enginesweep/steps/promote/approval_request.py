@@ -62,7 +62,8 @@ def question(run: Run, report_page: str) -> Question:
         raise PromotionError("The winner's record is damaged. Run the sweep again.")
     rejected = rejected_before(run, winner)  # Anew, since an answer may have come after the run.
     failed = [f"Promoting it has failed once: {outcome.error}"] if outcome.error else []
-    cautions = list(dict.fromkeys([*rejected, *failed, *outcome.notes]))
+    worse = [f"What is live has regressed: {outcome.regression.text}"] if outcome.regression else []
+    cautions = list(dict.fromkeys([*worse, *rejected, *failed, *outcome.notes]))
     case = case_for(run, winner, outcome.reason, redact(outcome.diff), cautions)
     return Question(
         approval.subject(case, was_rejected=bool(rejected)), approval.body(case, report_page)
