@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from functools import partial
 from html import unescape
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import boto3
 import httpx
@@ -350,6 +350,13 @@ def test_behind_a_path_prefix_a_viewer_sees_the_engines_whose_dags_they_may_read
     tab = url.join("report").copy_merge_params({"dag_id": "sweep_queues"})
     tab = tab.copy_merge_params({"run_id": dag_run["dag_run_id"]})
     assert [httpx.get(tab, headers=user).status_code for user in (viewer, guest)] == [200, 403]
+    route = f"{base}/api/v2/dags/sweep_queues/dagRuns/{quote(dag_run['dag_run_id'])}"
+    found = httpx.get(
+        f"{route}/taskInstances/trial_gpu/links?map_index=0", headers=viewer, timeout=120
+    )
+    row = found.json()["extra_links"]["Trial in the report"]
+    assert row.startswith("/team/airflow/enginesweep/report?")
+    assert f'id="{row.partition("#")[2]}"' in httpx.get(url.join(row), headers=viewer).text
     stack.kill("second-api")
 
 

@@ -142,7 +142,7 @@ def test_airflow_shows_the_report_behind_its_login_and_leads_to_mlflow(project, 
     ports = [f"--airflow-port={free_port()}", f"--mlflow-port={free_port()}"]
     up = project.spawn(*CLI, "up", ".", *ports, start_new_session=True)
     try:
-        airflow_url, mlflow_url = (up.stdout.readline().split()[1] for _ in range(2))
+        airflow_url, mlflow_page = (up.stdout.readline().split()[1] for _ in range(2))
         password = json.loads((settings.home() / "airflow/passwords.json").read_text())["admin"]
         monkeypatch.setenv("ENGINESWEEP_AIRFLOW_PASSWORD", password)
         airflow = Deployment(airflow_url)
@@ -185,6 +185,7 @@ def test_airflow_shows_the_report_behind_its_login_and_leads_to_mlflow(project, 
             re.search(r"experiments/(\d+)", link)[1],
             [re.search(r"runs/(\w+)", own)[1] for own in links],
         )
+        mlflow_url = mlflow_page.partition("/#")[0]
         page.goto(
             f"{mlflow_url}/#/compare-runs?runs={quote(json.dumps(ids))}&experiments={quote(json.dumps([experiment]))}"
         )
