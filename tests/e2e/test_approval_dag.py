@@ -122,17 +122,17 @@ def test_what_comes_of_an_approval_is_notified_and_no_proposal_is_not(
 
 
 def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
-    def until(route, *states, meanwhile=lambda: None):
+    def until(route, *states):
         deadline = time.monotonic() + 240
         while (state := api(route).get("state")) not in states:
             assert time.monotonic() < deadline, f"{route} is {state}"
             time.sleep(1)
-            meanwhile()
         return state
 
     def waiting(run_id):
         route = f"dags/promotions/dagRuns/chat__{run_id}"
         until(f"{route}/taskInstances/approval", "awaiting_input")
+        until(f"{route}/taskInstances/withdraw_if_void", "up_for_reschedule")
         return route, f"{route}/taskInstances/approval/-1/hitlDetails"
 
     def hand_over(**promote):
@@ -142,11 +142,9 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
         return run
 
     def answer(route, details, word):
-        # An answer that comes before the scheduler has seen the task park is asked for again.
-        def reply():
-            api(details, {"chosen_options": [word], "params_input": {}}, "PATCH")
-
-        return until(route, "success", "failed", meanwhile=reply)
+        time.sleep(2)  # An answer before the scheduler has seen the task park costs it a try.
+        api(details, {"chosen_options": [word], "params_input": {}}, "PATCH")
+        return until(route, "success", "failed")
 
     unanswered = hand_over(approval_timeout_hours=0.0005)
     assert until(f"dags/promotions/dagRuns/chat__{unanswered.id}", "success", "failed") == "success"
@@ -156,15 +154,23 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
     assert answer(*waiting(rejected.id), "Reject") == "success"
     assert "rejected by" in promote_task.why_void(rejected)
 
-    # The sweep's own run ends while its proposal waits, and voids the one before it.
+    # Airflow knows nothing of the run that voids this one, so it takes a look at the store.
+    voided, _ = waiting(hand_over().id)
     older = waiting(hand_over().id)
+    assert until(f"{voided}/taskInstances/approval", "skipped") == "skipped"
+
+    # The sweep's own run ends while its proposal waits, and voids the one before it.
     api("dags/sweep_chat", {"is_paused": False}, "PATCH")
     api("dags/sweep_chat/dagRuns", {"dag_run_id": "night", "logical_date": None})
     assert until("dags/sweep_chat/dagRuns/night", "success", "failed") == "success"
     route, details = waiting(last_finished(rejected.store, "chat")[0].id)
-    assert answer(*older, "Approve") == "failed"
+    assert api(f"{older[0]}/taskInstances/approval")["state"] != "awaiting_input"
+    assert until(older[0], "success", "failed") == "success"
+    assert api(f"{older[0]}/taskInstances/approval")["state"] == "skipped"
     assert config.read_text() == ORIGINAL
+    assert api(details)["subject"].endswith("It was rejected before.")
     assert "+  tag: a  # ours" in api(details)["body"]
     assert answer(route, details, "Approve") == "success"
     assert api(f"{route}/taskInstances/apply_edge")["state"] == "success"
     assert (config.read_text(), "Approved by " in ledger().champion().reason) == (live("a"), True)
+    assert api(f"{route}/taskInstances/withdraw_if_void")["state"] == "skipped"

@@ -83,6 +83,7 @@ def of_run(
             price=price(trial),
             is_cut_short=bool(trial.cut_short),
             stopped_normally=trial.stopped_normally,
+            version=trial.version,
         )
         scored_trials[setup] = scored
         rows += _rows(plan, setup, trial)

@@ -10,6 +10,7 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
+from enginesweep.core.plural import counted
 from enginesweep.core.prompt import RequestLog
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.run import Pin, Plan, now
@@ -44,6 +45,11 @@ log = logging.getLogger(__name__)
 
 def new_run_id(time: datetime, unique: str) -> str:
     return f"{time:%Y%m%d-%H%M%S}-{digest(unique)[:6]}"
+
+
+def is_run_of(run_id: str, unique: str) -> bool:
+    """Tells whether `new_run_id` has made the id from this text."""
+    return run_id.endswith(f"-{digest(unique)[:6]}")
 
 
 def _champion_as_candidate(plan: Plan, champion: Promotion) -> Candidate | None:
@@ -176,6 +182,7 @@ def plan_and_requests(
             folder=str(request.folder),
             fingerprint=request.fingerprint(),
             origin=request.origin,
+            budget_of_trigger=request.budget_of_trigger,
             model=model,
             checkpoints=checkpoints,
             hardware=tuple(map(catalogue.hardware_of, sweep.spaces)),
@@ -245,7 +252,8 @@ def resume_or_start(store: Store, request: Request) -> Run:
     for run in itertools.islice(newest_first(store, request.sweep.name), 1):
         if not store.has(run.key("outcome.json")) and _still_holds(run, request):
             done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
-            log.info("Resuming run %s, with %d of its %d trials done", run.id, done, total)
+            trials = counted(total, "trial")
+            log.info("Resuming run %s, with %d of its %s done", run.id, done, trials)
             if request.max_trials not in (None, total):
                 log.warning("--max-trials has no effect: a resumed run keeps its budget.")
             return run

@@ -1,6 +1,7 @@
 """The `promote` task, and answering a proposal later."""
 
 import contextlib
+import getpass
 import logging
 import re
 from collections.abc import Sequence
@@ -13,15 +14,18 @@ from enginesweep.host.secrets import redact
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.promote import (
+    approval_request,
     entries,
     production_rules,
     propose,
+    regression,
     reload,
     repair,
     transaction,
     watch,
 )
 from enginesweep.steps.publish import pull_requests
+from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.server_configs import diffs, engine_copies, render
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
@@ -34,12 +38,18 @@ _UNCONFIRMED = "The confirmation did not finish, so the champion stays."
 
 
 def _apply(
-    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+    run: Run,
+    trial: Trial,
+    changes: Sequence[FileChange],
+    endpoints: dict[int, str],
+    reason: str,
+    by: str | None = None,
 ) -> tuple[str, ...]:
     """Call it inside `repair.exclusive`. Returns notes for the report."""
     ledger = Ledger(run.store, run.sweep)
     reload.require_passwords(run.plan)
     promotion, notes = entries.prepare(run, trial, changes, endpoints, reason)
+    promotion = promotion.model_copy(update={"approved_by": by})
     notes += transaction.commit(ledger, run.plan, promotion)
     engine_copies.prune(ledger, promotion.host)
     return tuple(notes)
@@ -74,6 +84,7 @@ def _act(run: Run, selection: Selection, outcome: Outcome) -> Outcome:
     shown = {"diff": diffs.diff(changes), "files": render.fingerprints(changes)}
     outcome = _noting(outcome.model_copy(update=shown), *render.cautions(run, winner, changes))
     if selection.verdict == "propose" or run.plan.sweep.promote.mode != "apply":
+        outcome = _noting(outcome, *approval_request.rejected_before(run, winner))
         with contextlib.suppress(PromotionError):  # A proposal needs no access to a provider.
             outcome = outcome.model_copy(update={"endpoints": render.live_endpoints(run.plan)})
         return outcome
@@ -147,6 +158,7 @@ def promote(run: Run) -> Outcome:
         | {"decision": unapplied.get(selection.verdict, "proposed"), "notes": _passed_over(run)}
     )
     ledger = Ledger(run.store, run.sweep)
+    worse, remarks = regression.find(run)
     try:
         watch.look(ledger)  # A champion that is worse goes before anything replaces it.
     except EnginesweepError as error:
@@ -159,6 +171,7 @@ def promote(run: Run) -> Outcome:
                 outcome = _act(run, selection, outcome)
     except PromotionError as error:
         outcome = outcome.model_copy(update={"error": str(error)})
+    outcome = _noting(outcome.model_copy(update={"regression": worse}), *remarks)
     with cancel.shield():
         return run.add_outcome(outcome)
 
@@ -181,8 +194,28 @@ def why_void(run: Run) -> str | None:
     return None
 
 
+def _edited(outcome: Outcome, changes: Sequence[FileChange]) -> list[str]:
+    now = render.fingerprints(changes)
+    return [path for path, sha in now.items() if outcome.files.get(path, sha) != sha]
+
+
+def why_outdated(run: Run) -> str | None:
+    """Says which edit of a config has voided the proposal. Call it where the configs are."""
+    outcome = run.outcome()
+    trial = run.trial(outcome.winner or 0) if outcome else None
+    if outcome is None or trial is None or not outcome.files:
+        return None
+    with contextlib.suppress(PromotionError):  # Applying it would say what is wrong.
+        edited = _edited(outcome, render.changes(run, trial))
+        # A promotion that is under way, or was cut off, may yet put the files back.
+        if edited and not Ledger(run.store, run.sweep).unsettled():
+            return f"The proposal is void: {edited[0]} has been edited since. Run the sweep again."
+    return None
+
+
 def refuse(run: Run, by: str) -> None:
     run.store.create(run.key("refusal.json"), Refusal(by=by))
+    publish_task.tell_the_present(Ledger(run.store, run.sweep))
 
 
 def apply_proposal(run: Run, by: str | None = None) -> Outcome:
@@ -193,22 +226,32 @@ def apply_proposal(run: Run, by: str | None = None) -> Outcome:
             why = void or "The winner's record is damaged. Run the sweep again."
             raise PromotionError(f"Nothing to apply. {why}")
         changes, endpoints = render.changes(run, trial), render.live_endpoints(run.plan)
-        edited = [
-            p for p, sha in render.fingerprints(changes).items() if outcome.files.get(p, sha) != sha
-        ]
+        edited = _edited(outcome, changes)
         edited += [] if outcome.endpoints in ({}, endpoints) else ["An endpoint"]
         if edited:
             message = f"{edited[0]} has been edited since the proposal. Run the sweep again."
             raise PromotionError(message)
         approved = f"Approved by {by}." if by else "Approved."
         evidence = re.split(" It needs approval| Promotions are frozen", outcome.reason)[0]
-        return _applied(run, trial, changes, endpoints, f"{evidence} {approved}")
+        return _applied(run, trial, changes, endpoints, f"{evidence} {approved}", by)
+
+
+def _at_the_command_line() -> str:
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        return f"{getpass.getuser()} at the command line"
+    return "a user at the command line"
 
 
 def _applied(
-    run: Run, trial: Trial, changes: Sequence[FileChange], endpoints: dict[int, str], reason: str
+    run: Run,
+    trial: Trial,
+    changes: Sequence[FileChange],
+    endpoints: dict[int, str],
+    reason: str,
+    by: str | None = None,
 ) -> Outcome:
-    notes, diff = _apply(run, trial, changes, endpoints, reason), diffs.diff(changes)
+    notes = _apply(run, trial, changes, endpoints, reason, by or _at_the_command_line())
+    diff = diffs.diff(changes)
     return Outcome(decision="promoted", reason=reason, winner=trial.number, diff=diff, notes=notes)
 
 
