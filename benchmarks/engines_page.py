@@ -5,6 +5,7 @@ It runs one real night, copies it into a year as `store_reads.py` does, and copi
 run would take, which the page would have to do without the sweeps' summaries.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 from store_reads import age, enginesweep, first_night
 
@@ -31,7 +33,7 @@ QUIET = ["--no-sandbox", "--disable-background-networking", "--disable-component
 def multiply(sweep: Path) -> None:
     """The copies share their files by hard links, but for the last plan, which names its sweep.
 
-    Their older runs have only a plan. The page lists those, and `loads_s` checks that it counts all.
+    Their older runs have only a plan, since the page takes their figures from the summary.
     """
     *older, last = sorted((sweep / "runs").iterdir())
     left_out = shutil.ignore_patterns("mlflow", "runs")
@@ -55,8 +57,17 @@ def reading_every_run_s(store: Path) -> float:
     return SWEEPS * (time.perf_counter() - began_s)
 
 
-def loads_s(url: str, password: str) -> list[float]:
-    """Returns the time from each request to the first frame that has all sweeps."""
+def cpu_s() -> dict[int, float]:
+    """Of each process of `up` and of the browser, by its id."""
+    found = {}
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found[process.pid] = sum(process.cpu_times()[:2])
+    return found
+
+
+def loads_s(url: str, password: str) -> list[tuple[float, float]]:
+    """Returns the seconds from each request to a screenshot, and the CPU-seconds meanwhile."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page, times = browser.new_page(), []
@@ -64,10 +75,11 @@ def loads_s(url: str, password: str) -> list[float]:
         token = page.request.post(f"{url}/auth/token", data=login).json()["access_token"]
         page.set_extra_http_headers({"Authorization": f"Bearer {token}"})
         for _ in range(1 + LOADS):
-            began_s = time.perf_counter()
+            before_s, began_s = cpu_s(), time.perf_counter()
             page.goto(f"{url}/enginesweep/engines")
             page.screenshot()
-            times.append(time.perf_counter() - began_s)
+            wall_s = time.perf_counter() - began_s
+            times.append((wall_s, sum(s - before_s.get(pid, 0) for pid, s in cpu_s().items())))
             assert page.locator(".sweep polyline").count() == SWEEPS
             assert page.content().count(f"in {NIGHTS} runs") == SWEEPS
         browser.close()
@@ -93,17 +105,15 @@ def main() -> None:
             try:
                 url = up.stdout.readline().split()[1]
                 passwords = json.loads((folder / "home/airflow/passwords.json").read_text())
-                first_s, *later_s = loads_s(url, passwords["admin"])
+                first, *later = loads_s(url, passwords["admin"])
             finally:
                 up.send_signal(signal.SIGTERM)
-    median_s = statistics.median(later_s)
+    median_s, median_cpu_s = map(statistics.median, zip(*later, strict=True))
     print(f"{SWEEPS} sweeps of {NIGHTS} nights; 'status' reads the store {reads} times for one")
-    print(f"the page, median of {LOADS}    {median_s:6.2f} s (target {TARGET_S} s)")
-    print(f"the slowest of those     {max(later_s):6.2f} s")
-    print(f"the first, with imports  {first_s:6.2f} s")
-    print(
-        f"reading every run        {naive_s:6.1f} s, from one sweep: {naive_s / median_s:.0f} times"
-    )
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; target {TARGET_S} s")
+    print(f"the page, median of {LOADS}    {median_s:6.2f} s, {median_cpu_s:.2f} CPU-s")
+    print(f"the first, with imports  {first[0]:6.2f} s, {first[1]:.2f} CPU-s")
+    print(f"reading every run        {naive_s:6.1f} s, or {naive_s / median_s:.0f} times as long")
 
 
 if __name__ == "__main__":

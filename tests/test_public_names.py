@@ -33,7 +33,7 @@ METRICS |= {f"itl_{statistic}_ms" for statistic in [*STATISTICS[1:], "max"]}
 METRICS |= {"error_rate", "usd_per_million_tokens"}
 ROW = {
     "model", "label", "source", "origin", "backend", "hardware", "options", "devices", "champion",
-    "measured_by", "usd_per_hour", "price_basis",
+    "measured_by", "usd_per_hour", "price_basis", "version",
     "concurrency", "request_rate", "input_tokens", "output_tokens", "requests",
     "rank", "score", "pareto", "why_no_score", "status",
     "replicas_needed", "machines_needed", "usd_per_month",

@@ -225,8 +225,8 @@ def alerts(status: Status) -> Iterator[Fact]:
         state = "waits for its review" if request.state == "open" else "is not up to date"
         yield Fact("Proposal", f"{request.name} {state}: {request.title}", "waiting")
     elif status.proposal_open:
-        waits = f"{status.proposal or 'It'} waits for: enginesweep promote {status.sweep}"
-        yield Fact("Proposal", waits, "waiting")
+        applies = f"'enginesweep promote {status.sweep}' applies {status.proposal or 'it'}."
+        yield Fact("A proposal waits", applies, "waiting")
     for entry in status.held:
         yield Fact("Held since its rollback", entry.trial.label)
     yield from (Fact("Edited since", path, "waiting") for path in status.edited)

@@ -75,7 +75,7 @@ def test_status_and_the_page_have_the_gain_the_cost_and_what_is_open(project):
         "+100.0% on the baseline (tag=a): 5.00 against 10.00",
         "50.0% less for each token, or 1,314 USD a month",
         "7.20 USD, for 2.00 device-hours in 3 runs",
-        "tag=c waits for: enginesweep promote chat",
+        "'enginesweep promote chat' applies tag=c",
         "from server 1.0 to server 2.0",
     ):
         assert said in out.getvalue()
