@@ -153,7 +153,7 @@ def cautions(sweep: Sweep) -> list[str]:
             and not workload.is_auto
         ):
             warnings.append(
-                f"The window of {workload.name} has {counted(workload.requests, 'request')}, "
+                f"The window of {workload.name} has {counted(workload.requests or 0, 'request')}, "
                 "too few for the "
                 f"goal's percentiles. It is repeated in other words, up to {levels[0].requests}."
             )
