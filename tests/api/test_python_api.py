@@ -13,7 +13,9 @@ import enginesweep
 from enginesweep.api import sweeps
 from enginesweep.api.results import Result
 from enginesweep.cli.main import app
-from support import decided_runs, pages
+from enginesweep.report import results as results_report
+from enginesweep.steps.promote.task import apply_proposal
+from support import decided_runs, pages, written_nights
 from support.project import SERVER
 
 
@@ -24,6 +26,14 @@ def printed(monkeypatch):
     return lambda *words: json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["sweeps"]
 
 
+def untyped(value):
+    """Returns the keys, at any depth, that are no field of their result."""
+    if isinstance(value, Result):
+        return [*value.model_extra, *untyped(dict(value))]
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [key for one in inner for key in untyped(one)]
+
+
 def test_a_path_and_a_mapping_give_what_the_command_prints(project, printed, monkeypatch):
     project.write(project.by_speed([2, 3, 4]))
     (item,) = printed("plan", str(project.file), "--max-trials=2")
@@ -32,6 +42,8 @@ def test_a_path_and_a_mapping_give_what_the_command_prints(project, printed, mon
     assert planned.as_json() == item
     assert [one.within_budget for one in planned.candidates] == [True, True, False]
     assert [key for key in item if not hasattr(planned, key)] == []
+    assert planned.estimate.low.device_hours < planned.estimate.device_hours
+    assert untyped(planned.estimate) == []
     assert pickle.loads(pickle.dumps(planned)) == planned
 
     monkeypatch.chdir(project.model.parent)
@@ -83,6 +95,24 @@ def test_status_takes_a_name_a_path_or_a_mapping(project, printed):
     assert found.last_run.decision == "proposed"
     with pytest.raises(enginesweep.BadInput, match=r"no sweep 'chta'\. Did you mean 'chat'"):
         enginesweep.status("chta")
+
+
+def test_a_regression_the_cost_and_the_gain_have_types(project, printed, monkeypatch):
+    monkeypatch.setattr("enginesweep.tracking.catch_up", lambda *_: None)
+    apply_proposal(written_nights.night(project, {"a": 100, "b": 200}), "dana")
+    run = written_nights.night(project, {"b": 125}, version="2.0")
+    item = results_report.as_json(results_report.Results(run, run.outcome(), None))
+    ran, live = enginesweep.RunResult.of_json(item), enginesweep.status("chat")
+
+    assert (ran.regression.before, ran.regression.after) == (5, 8)
+    assert ran.regression.changed[0].after == "server 2.0"
+    assert ran.device_time.usd == pytest.approx(1.8)
+    assert (live.champion.approved_by, live.against_baseline.saving) == ("dana", 0.5)
+    assert (live.regression.run, live.tuning.runs, live.measured.version) == (run.id, 2, "2.0")
+    assert [point.score for point in live.trend] == [5, 8]
+    figures = [ran.regression, ran.device_time, live.regression, live.against_baseline]
+    assert untyped([*figures, live.tuning, live.measured, live.trend, live.last_run]) == []
+    assert [live.as_json()] == printed("status")
 
 
 @pytest.mark.slow

@@ -103,8 +103,7 @@ def sweep_task_group(
     DAG file's folder. `model` replaces the sweep's, and may be a task's result or a template.
     `name` replaces the sweep's name, under which its runs and its champion are stored.
     """
-    if max_trials is not None and (type(max_trials) is not int or max_trials < 1):
-        raise BadInput(f"max_trials: needs a whole number from 1, but got {max_trials!r}.")
+    sweep_mapping.check_max_trials(max_trials)
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     file = _load(sweep, model, name)
     group = SweepTaskGroup(

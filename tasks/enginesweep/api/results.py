@@ -1,7 +1,7 @@
 """The results of the public Python functions: the items of the commands' JSON, with types.
 
-Each is made from that JSON. So a key that the JSON gains is an attribute at once, and the fields
-here only give types to those that most callers need.
+Each is made from that JSON. So a key that the JSON gains is an attribute at once, and has a type
+once it is a field here.
 """
 
 from datetime import datetime
@@ -50,6 +50,45 @@ class ExcludedCandidate(Candidate):
     reason: str
 
 
+class Cost(Result):
+    device_hours: float
+    usd: float | None
+    """None if some of the hardware has no price."""
+
+
+class CostRange(Cost):
+    """An expected cost, and how far a run may be from it."""
+
+    low: Cost
+    high: Cost
+
+
+class InstanceCost(CostRange):
+    name: str
+    accelerator: str | None
+    devices: int
+    usd_per_hour: float | None
+    whole_machine_usd: float | None
+
+
+class Estimate(CostRange):
+    """What a run is predicted to cost."""
+
+    predicted: bool
+    whole_machine_usd: float | None
+    """The bill if the rest of each machine stands idle during the trials."""
+    trials: int
+    builds: int
+    rounds: int
+    reused_trials: int
+    earlier_trials: int
+    """How many measured trials have corrected it."""
+    parts: dict[str, CostRange]
+    instances: list[InstanceCost]
+    workloads: list[dict[str, Any]]
+    notes: list[str]
+
+
 class PlanResult(Result):
     """What `enginesweep plan` says of one sweep."""
 
@@ -60,6 +99,8 @@ class PlanResult(Result):
     """The candidates of all spaces."""
     trials: int = 0
     """How many of them a run tries, at most."""
+    estimate: Estimate | None
+    """None only with an `error`."""
     candidates: list[PlannedCandidate]
     excluded: list[ExcludedCandidate]
     warnings: list[str]
@@ -81,7 +122,50 @@ class Trial(Candidate):
     status: Literal["ok", "built", "rejected", "failed"]
     reason: str | None
     score: float | None
+    cut_short: str | None
+    """Why it ended before it had measured every load level."""
     measurements: list[Measurement]
+
+
+class CostByPart(Cost):
+    parts: dict[str, Cost]
+
+
+class CostOfTrials(CostByPart):
+    trials: int
+
+
+class DeviceTime(CostByPart):
+    """What a run has cost."""
+
+    by_result: dict[str, CostOfTrials]
+    """For `winner`, `losers`, `failures` and `built`."""
+
+
+class Difference(Result):
+    """A condition that has changed, such as the `toolchain`. Some have no values to show."""
+
+    what: str
+    before: str | None
+    after: str | None
+
+
+class Regression(Result):
+    """What is live has become worse than it was in earlier runs, by more than the noise."""
+
+    label: str
+    role: Literal["champion", "baseline"]
+    metric: str
+    before: float
+    after: float | None
+    """None if it no longer gives a figure."""
+    change: float | None
+    """`after` over `before`, less one."""
+    noise: float
+    earlier_run: str
+    changed: list[Difference]
+    problem: str | None
+    text: str
 
 
 class RunResult(Result):
@@ -97,7 +181,12 @@ class RunResult(Result):
     winner: Trial | None
     trials: list[Trial]
     reused_trials: list[Trial] = []
+    regression: Regression | None = None
+    device_time: DeviceTime | None = None
+    """None only for a model that did not run."""
     diff: str = ""
+    notes: list[str] = []
+    pull_request: str | None = None
     report: str | None = None
     """Where the HTML report is."""
     warnings: list[str]
@@ -110,13 +199,80 @@ class Champion(Candidate):
     commit: str | None
     run: str
     reason: str
+    approved_by: str | None
+    """None if it was promoted automatically."""
+    toolchain: str | None
+    version: str | None
+    driver: str | None
 
 
 class LastRun(Result):
     run: str
     created_at: datetime
-    decision: str
+    decision: Decision
     reason: str
+    error: str | None
+    state: str | None = None
+    """What has become of the decision, such as `rejected` or `rolled_back`."""
+    since_then: str | None = None
+
+
+class Figures(Result):
+    """The latest measurements of what is live."""
+
+    label: str
+    metrics: dict[str, float]
+    meets_limits: bool
+    is_reused: bool
+    version: str | None
+
+
+class Gain(Result):
+    """The champion against the baseline."""
+
+    baseline: str
+    measured_at: datetime
+    metric: str
+    baseline_score: float
+    score: float
+    gain: float
+    """0.25 for 25% more tokens a second, or a dollar."""
+    baseline_meets_limits: bool
+    saving: float | None
+    """The share of the cost of a token that is saved. None without prices."""
+    usd_per_month: float | None
+    """The saving on the traffic that keeps one replica of the baseline busy."""
+
+
+class Tuning(Result):
+    """What all runs of a sweep have cost."""
+
+    runs: int
+    device_hours: float
+    usd: float | None
+    unpriced_device_hours: float
+    """Those that `usd` leaves out."""
+    uncounted_runs: int
+
+
+class OpenRegression(Regression):
+    run: str
+    """The one that found it."""
+
+
+class TrendPoint(Result):
+    """The engine that a run left live."""
+
+    run: str
+    time: datetime
+    label: str
+    score: float
+    meets_limits: bool
+    is_reused: bool
+    version: str | None
+    has_regression: bool
+    promoted: bool
+    rolled_back: bool
 
 
 class StatusResult(Result):
@@ -127,4 +283,16 @@ class StatusResult(Result):
     since: datetime | None
     last_run: LastRun | None
     proposal_open: bool
+    proposal: str | None
+    """The candidate of the open one."""
+    metric: str | None
+    """That of the scores."""
+    measured: Figures | None
+    against_baseline: Gain | None
+    tuning: Tuning
+    regression: OpenRegression | None
+    trend: list[TrendPoint]
+    held: list[dict[str, Any]]
+    """The options of the candidates that were rolled back, and may not win."""
+    missed_run: datetime | None
     needs_repair: list[str]

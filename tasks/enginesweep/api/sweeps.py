@@ -88,8 +88,7 @@ def load(
         model = os.path.abspath(model)  # Or `org/name` could be taken for a Hub id.
     if model is not None and not (isinstance(model, str) and model.strip()):
         raise BadInput(f"model: needs a Hub id or a path, but got {model!r}.")
-    if max_trials is not None and (type(max_trials) is not int or max_trials < 1):
-        raise BadInput(f"max_trials: needs a whole number from 1, but got {max_trials!r}.")
+    sweep_mapping.check_max_trials(max_trials)
     return Loaded(sweep_file.of_model(sweep_mapping.load_source(source), model), model, max_trials)
 
 

@@ -60,6 +60,12 @@ def load_source(source: Source, folder: Path | None = None) -> list[SweepFile]:
     return sweep_file.load_all(sweep_file.locate(os.fspath(source)))
 
 
+def check_max_trials(max_trials: object) -> None:
+    """Refuses a bad budget that Python code gives beside its sweep."""
+    if max_trials is not None and (type(max_trials) is not int or max_trials < 1):
+        raise BadInput(f"max_trials: needs a whole number from 1, but got {max_trials!r}.")
+
+
 def only_one(files: list[SweepFile], remedy: str) -> SweepFile:
     if len(files) > 1:
         models = ", ".join(file.sweep.model for file in files)
