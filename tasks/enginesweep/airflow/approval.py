@@ -146,7 +146,7 @@ def _why_withdrawn(reference: Any) -> str | None:
     try:
         void = promote_task.why_void(run := _run(reference))
         sees_configs = run.plan.sweep.promote.queue == "cpu"
-        return void or (promote_task.why_outdated(run) if sees_configs else None)
+        return void or (promote_task.withdraw_if_edited(run) if sees_configs else None)
     except EnginesweepError as error:  # An outage must not turn an approval's run red.
         log.warning("Cannot tell whether the proposal stands: %s", redact(str(error)))
         return None

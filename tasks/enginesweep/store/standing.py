@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from enginesweep.core.digest import digest
-from enginesweep.core.records.decisions import Outcome, Promotion, Refusal
+from enginesweep.core.records.decisions import Outcome, Promotion, Refusal, Withdrawal
 from enginesweep.core.records.run import Record
 from enginesweep.core.records.summary import Published
 from enginesweep.store.ledger import Ledger
@@ -94,6 +94,8 @@ def _of_proposal(run: Run, outcome: Outcome, later: Sequence[Promotion]) -> Stan
         why = f"the champion changed {_on(later[0])}."
     elif request and request.state in ("withdrawn", "merged"):
         why = f"its pull request has ended. {request.ending}"
+    elif withdrawal := run.store.read(run.key("withdrawal.json"), Withdrawal):
+        why = f"{withdrawal.path} has been edited."
     else:
         return Standing("proposed", pull_request=url)
     return Standing("void", f"The proposal can no longer be applied, since {why}", pull_request=url)

@@ -4,6 +4,10 @@ import pytest
 
 from enginesweep.steps.promote import approval_request
 from enginesweep.steps.promote import task as promote_task
+from enginesweep.steps.promote.status import status_of
+from enginesweep.steps.publish import task as publish_task
+from enginesweep.store import reports
+from enginesweep.store.ledger import Ledger
 from support import decided_runs
 
 
@@ -51,7 +55,18 @@ def test_only_the_candidate_that_was_rejected_is_said_to_be(propose):
     assert (body.count(note), note in again.outcome().notes) == (1, True)
 
 
-def test_an_edit_of_a_config_outdates_a_proposal(propose, project):
-    assert promote_task.why_outdated(run := propose(b=10)) is None
-    (project.folder / decided_runs.PATH).write_text(decided_runs.VALUES.replace("v1", "v2"))
-    assert "values.yaml has been edited" in promote_task.why_outdated(run)
+def test_an_edit_of_a_config_withdraws_a_proposal_everywhere(propose, project, monkeypatch):
+    monkeypatch.setattr("enginesweep.tracking.catch_up", lambda *_: None)
+    publish_task.publish(run := propose(b=10))
+    config, ledger = project.folder / decided_runs.PATH, Ledger(run.store, "chat")
+    assert promote_task.withdraw_if_edited(run) is None
+    assert (status_of(ledger).proposal_open, "To apply it" in reports.read(run)) == (True, True)
+
+    config.write_text(decided_runs.VALUES.replace("v1", "v2"))
+    assert "values.yaml has been edited" in promote_task.withdraw_if_edited(run)
+    assert (status_of(ledger).proposal_open, "To apply it" in reports.read(run)) == (False, False)
+    assert "values.yaml has been edited" in reports.read(run)
+
+    config.write_text(decided_runs.VALUES)  # The command still takes it, once the edit is undone.
+    promote_task.apply_proposal(run)
+    assert status_of(ledger).last_run_standing.state == "promoted"

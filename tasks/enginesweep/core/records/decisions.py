@@ -229,6 +229,12 @@ class Refusal(Record):
     by: str
 
 
+class Withdrawal(Record):
+    """A proposal has been taken from its approver, since one of its configs was edited."""
+
+    path: str
+
+
 class HoldLifted(Record):
     """Lifts the hold that a rollback put on its candidate."""
 

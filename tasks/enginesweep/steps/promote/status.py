@@ -108,7 +108,8 @@ def status_of(ledger: Ledger, *, deadline_s: float = math.inf) -> Status:
     current = summary.current(ledger, deadline_s=deadline_s)
     known, champion = current.summary, ledger.champion()
     run, outcome = last_finished(store, ledger.sweep) or (None, None)
-    is_open = bool(run and outcome and outcome.decision == "proposed" and not why_void(run))
+    now = standing.of(run, outcome) if run and outcome else None
+    is_open = bool(run and now and now.state == "proposed" and not why_void(run))
     proposed = next(
         (n.best for n in known.nights[-1:] if is_open and run and n.run == run.id), None
     )
@@ -138,5 +139,5 @@ def status_of(ledger: Ledger, *, deadline_s: float = math.inf) -> Status:
         proposal=proposed.label if proposed else None,
         regression=_open_regression(ledger, known),
         trend=nights.trend(recent, known.changes),
-        last_run_standing=standing.of(run, outcome) if run and outcome else None,
+        last_run_standing=now,
     )

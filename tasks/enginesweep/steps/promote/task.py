@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError
-from enginesweep.core.records.decisions import FileChange, Outcome, Refusal, Selection
+from enginesweep.core.records.decisions import FileChange, Outcome, Refusal, Selection, Withdrawal
 from enginesweep.core.records.run import Trial
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
@@ -199,8 +199,11 @@ def _edited(outcome: Outcome, changes: Sequence[FileChange]) -> list[str]:
     return [path for path, sha in now.items() if outcome.files.get(path, sha) != sha]
 
 
-def why_outdated(run: Run) -> str | None:
-    """Says which edit of a config has voided the proposal. Call it where the configs are."""
+def withdraw_if_edited(run: Run) -> str | None:
+    """Says which edit of a config has voided the proposal. Call it where the configs are.
+
+    It stores that, since the report, MLflow and the status may be made where they are not.
+    """
     outcome = run.outcome()
     trial = run.trial(outcome.winner or 0) if outcome else None
     if outcome is None or trial is None or not outcome.files:
@@ -208,7 +211,9 @@ def why_outdated(run: Run) -> str | None:
     with contextlib.suppress(PromotionError):  # Applying it would say what is wrong.
         edited = _edited(outcome, render.changes(run, trial))
         # A promotion that is under way, or was cut off, may yet put the files back.
-        if edited and not Ledger(run.store, run.sweep).unsettled():
+        if edited and not (ledger := Ledger(run.store, run.sweep)).unsettled():
+            run.store.create(run.key("withdrawal.json"), Withdrawal(path=edited[0]))
+            publish_task.tell_the_present(ledger)
             return f"The proposal is void: {edited[0]} has been edited since. Run the sweep again."
     return None
 
