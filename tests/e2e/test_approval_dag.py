@@ -65,7 +65,8 @@ def api(tmp_path, project, night):
             airflow("api-server", "--host", "127.0.0.1", "--port", str(port)),
             airflow("scheduler", "--skip-serve-logs"),
         ):
-            running.enter_context(children.running(command, tmp_path / "airflow.log"))
+            log = tmp_path / f"{command.arguments[3]}.log"
+            running.enter_context(children.running(command, output_file=log))
         wait_until(lambda: call("dags/promotions"), 240)
         yield call
 
@@ -121,7 +122,7 @@ def test_what_comes_of_an_approval_is_notified_and_no_proposal_is_not(
     assert config.read_text() == live("a")
 
 
-def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
+def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config, tmp_path):
     def until(route, *states):
         deadline = time.monotonic() + 240
         while (state := api(route).get("state")) not in states:
@@ -142,7 +143,10 @@ def test_a_proposal_waits_for_an_answer_in_a_dag_of_its_own(api, night, config):
         return run
 
     def answer(route, details, word):
-        time.sleep(2)  # An answer before the scheduler has seen the task park costs it a try.
+        # If the answer has the task queued again before the scheduler has read that its process
+        # ended, Airflow takes that end for a crash, and asks anew.
+        parked = f"Finished: dag_id=promotions, task_id=approval, run_id={route.split('/')[-1]},"
+        wait_until(lambda: parked in (tmp_path / "scheduler.log").read_text(errors="replace"))
         api(details, {"chosen_options": [word], "params_input": {}}, "PATCH")
         return until(route, "success", "failed")
 
