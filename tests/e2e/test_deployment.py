@@ -327,13 +327,14 @@ def test_behind_a_path_prefix_a_viewer_sees_the_engines_whose_dags_they_may_read
             return {"Cookie": f"_token={answer.json()['access_token']}"}
         return time.sleep(1)
 
+    get = partial(httpx.get, timeout=120)  # A page's first request imports its modules.
     viewer, guest = (wait_until(partial(login, user), 300) for user in users)
-    (plugin,) = httpx.get(f"{base}/api/v2/plugins", headers=guest).json()["plugins"]
+    (plugin,) = get(f"{base}/api/v2/plugins", headers=guest).json()["plugins"]
     (path,) = (view["href"] for view in plugin["external_views"] if view["name"] == "Engines")
     url = httpx.URL(base).join(path)
-    assert (path, httpx.get(url).status_code) == ("/team/airflow/enginesweep/engines", 401)
+    assert (path, get(url).status_code) == ("/team/airflow/enginesweep/engines", 401)
 
-    whole, part = (httpx.get(url, headers=user, timeout=120).text for user in (viewer, guest))
+    whole, part = (get(url, headers=user).text for user in (viewer, guest))
     shown = [sorted(re.findall('class="sweep" id="(.*?)"', page)) for page in (whole, part)]
     assert shown == [
         sweep_names(Store()),
@@ -343,20 +344,18 @@ def test_behind_a_path_prefix_a_viewer_sees_the_engines_whose_dags_they_may_read
     assert ("refused" in whole, "refused" in part, "queues" in part) == (True, False, False)
     links = [url.join(unescape(link)) for link in re.findall('href="(sweep-report.*?)"', whole)]
     ours, theirs = (next(a for a in links if a.params["sweep"] == n) for n in ("watched", "queues"))
-    assert "Promoted" in text_of(httpx.get(ours, headers=guest, timeout=120).text)
-    codes = [httpx.get(theirs, headers=user, timeout=120).status_code for user in (viewer, guest)]
+    assert "Promoted" in text_of(get(ours, headers=guest).text)
+    codes = [get(theirs, headers=user).status_code for user in (viewer, guest)]
     assert codes == [200, 404]
     (dag_run,) = stack.airflow.call("GET", "/dags/sweep_queues/dagRuns")["dag_runs"]
     tab = url.join("report").copy_merge_params({"dag_id": "sweep_queues"})
     tab = tab.copy_merge_params({"run_id": dag_run["dag_run_id"]})
-    assert [httpx.get(tab, headers=user).status_code for user in (viewer, guest)] == [200, 403]
+    assert [get(tab, headers=user).status_code for user in (viewer, guest)] == [200, 403]
     route = f"{base}/api/v2/dags/sweep_queues/dagRuns/{quote(dag_run['dag_run_id'])}"
-    found = httpx.get(
-        f"{route}/taskInstances/trial_gpu/links?map_index=0", headers=viewer, timeout=120
-    )
+    found = get(f"{route}/taskInstances/trial_gpu/links?map_index=0", headers=viewer)
     row = found.json()["extra_links"]["Trial in the report"]
     assert row.startswith("/team/airflow/enginesweep/report?")
-    assert f'id="{row.partition("#")[2]}"' in httpx.get(url.join(row), headers=viewer).text
+    assert f'id="{row.partition("#")[2]}"' in get(url.join(row), headers=viewer).text
     stack.kill("second-api")
 
 
