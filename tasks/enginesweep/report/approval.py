@@ -42,6 +42,7 @@ def body(case: Case, report_page: str) -> str:
         f"- Before: {live}",
         f"- After: {plain(case.after.trial.label)}",
         f"- Goal: {plain(sweep.goal.describe())}",
+        "- Each score pools a trial with its rounds of confirmation. The tables show the trials.",
     ]
     parts = [
         f"{_headline(case)} {plain(case.reason)}",

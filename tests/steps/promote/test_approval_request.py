@@ -30,6 +30,7 @@ def test_the_question_has_the_figures_the_diff_and_the_report(propose):
     for wanted in (
         "**Score in output tokens/s: from 100 to 200.**",
         "- Before: tag=a (baseline)\n- After: tag=b",
+        "The tables show the trials.",
         "| time per token, p95 (ms) | 20.0 | 10.0 | -50.0% |",
         "| USD per million output tokens | 5.56 | 2.78 | -50.0% |",
         "### Quality\n\nNot checked",
