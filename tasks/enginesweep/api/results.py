@@ -225,6 +225,7 @@ class Figures(Result):
     meets_limits: bool
     is_reused: bool
     version: str | None
+    measured_at: datetime | None
 
 
 class Gain(Result):

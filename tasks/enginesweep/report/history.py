@@ -177,7 +177,8 @@ def status_as_json(status: Status) -> dict[str, Any]:
         "needs_repair": list(status.needs_repair),
         "damaged": list(status.damaged),
         "metric": status.metric,
-        "measured": status.measured and status.measured.model_dump(exclude={"candidate"}),
+        "measured": status.measured
+        and status.measured.model_dump(mode="json", exclude={"candidate"}),
         "against_baseline": status.against_baseline and asdict(status.against_baseline),
         "tuning": asdict(status.tuning),
         "proposal": status.proposal,
@@ -279,6 +280,7 @@ def facts(status: Status) -> Iterator[Fact]:
     if measured:
         names = (n for n in dict.fromkeys([status.metric, COST]) if n and n in measured.metrics)
         said = [f"{amount(name, measured.metrics[name])} {long_title(name)}" for name in names]
+        said += [f"on {measured.measured_at:%Y-%m-%d}"] if measured.measured_at else []
         said += [f"with version {measured.version}"] if measured.version else []
         said += [] if measured.meets_limits else ["and it breaks a limit"]
         yield Fact("Last measured", ", ".join(said), "plain" if measured.meets_limits else "bad")

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from rich.console import Console
@@ -19,6 +20,7 @@ from enginesweep.steps.publish import task as publish_task
 from enginesweep.store import reports
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
+from support import written_nights
 from support.written_nights import night, text_of
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -84,6 +86,15 @@ def test_status_and_the_page_have_the_gain_the_cost_and_what_is_open(project):
     assert "1 sweep, as of" in text_of(page)
     assert "Not run yet: idle" in page
     assert len(re.search('points="(.*?)"', page)[1].split()) == 3
+
+
+def test_reused_figures_keep_the_date_of_their_measurement(project, monkeypatch):
+    approve(night(project, {"a": 100, "b": 200}))
+    monkeypatch.setattr(written_nights, "now", lambda: datetime(2020, 2, 3, tzinfo=UTC))
+    night(project, {"a": 100, "b": 200}, reused="ab")
+    said = {fact.name: fact.text for fact in history.facts(status_of(ledger()))}
+    assert "on 2020-02-03" in said["Last measured"]
+    assert "on 2020-02-03" in said["Gain"]
 
 
 def test_the_gain_is_chained_where_no_run_has_both_and_follows_a_rollback(project):

@@ -19,6 +19,8 @@ class Figures(Part):
     """Whether only earlier runs measured it."""
     version: str | None = None
     """Of its toolchain."""
+    measured_at: datetime | None = None
+    """The end of its last start, which is long before the run if it is reused."""
 
 
 class Night(Part):

@@ -36,6 +36,7 @@ def _figures(starts: Sequence[Trial], sweep: Sweep, *, is_reused: bool) -> Figur
         meets_limits=all(scored.score for scored in measured),
         is_reused=is_reused,
         version=trial.version,
+        measured_at=trial.created_at,
     )
 
 
