@@ -39,7 +39,7 @@ class Gain:
 
     baseline: str
     measured_at: datetime
-    """The start of the run that measured the baseline."""
+    """When the baseline was measured."""
     metric: str
     baseline_score: float
     score: float
@@ -160,7 +160,7 @@ def against_baseline(nights: Sequence[Night], changes: Sequence[Change]) -> Gain
     usd_per_s = baseline.metrics.get(COST, 0) * baseline.metrics.get(RATE, 0) / 1e6
     return Gain(
         baseline=baseline.label,
-        measured_at=steps[-1].time,
+        measured_at=baseline.measured_at or steps[-1].time,
         metric=metric,
         baseline_score=baseline.metrics[metric],
         score=baseline.metrics[metric] * by,
