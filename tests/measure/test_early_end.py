@@ -12,14 +12,15 @@ from enginesweep.measure.stream import Sample
 STEADY = early_end.Rules(steady_from=5)
 
 
-def level(rules, seconds, users=4, planned=40, limits=None, error=None):
+def level(rules, seconds, users=4, planned=40, limits=None, error=None, ttft_s=lambda _: 0):
     """Returns how many requests were sent, and why no more. `seconds` takes their position."""
     watch = early_end.Watch(rules, Goal(limits=limits or {}), users, planned, metrics.derive)
     free_at, flying, sent = [0.0] * users, {}, 0
     for position, _ in enumerate(watch.while_needed(range(planned))):
         start_s = free_at.pop(free_at.index(min(free_at)))
         free_at.append(end_s := start_s + seconds(position))
-        times = {"sent_s": start_s, "first_token_s": start_s, "last_token_s": end_s}
+        first_s = start_s + ttft_s(position)
+        times = {"sent_s": start_s, "first_token_s": first_s, "last_token_s": end_s}
         flying[position] = Sample(8, 11, **times, ended_s=end_s, events=11, output_tokens=11)
         flying[position].error = error
         for ended in [p for p, sample in flying.items() if sample.ended_s <= min(free_at)]:
@@ -67,3 +68,12 @@ def test_a_slow_opening_is_no_miss():
 def test_it_ends_when_its_figures_are_of_no_use(needed, expected):
     rules = early_end.Rules(math.inf, lambda figures: figures["output_tokens_per_s"] < needed)
     assert level(rules, lambda _: 2) == expected
+
+
+@pytest.mark.parametrize("rules", [STEADY, early_end.Rules(is_behind=lambda _: True)])
+def test_it_does_not_end_on_a_miss_that_only_its_first_wave_makes(rules):
+    def ttft_s(position):
+        return 1 if position < 4 else 0.1
+
+    sent, _ = level(rules, lambda _: 4, limits={"ttft_mean_ms": 300}, ttft_s=ttft_s)
+    assert sum(map(ttft_s, range(sent))) / sent < 0.3

@@ -55,6 +55,10 @@ def is_clear(figures: Metrics, goal: Goal) -> bool:
     return all(itertools.starmap(is_sure, goal.limits.items()))
 
 
+def _breaks_a_limit(figures: Metrics, goal: Goal) -> bool:
+    return any((figures.get(name) or 0) > bound for name, bound in goal.load_limits.items())
+
+
 def _has_missed(samples: Sequence[Sample], planned: int, goal: Goal) -> bool:
     """Tells whether so many were too slow that a percentile of the whole level would be."""
     for latency, seconds in metrics.latencies_s(samples).items():
@@ -114,7 +118,11 @@ class Watch:
         is_counted = all(sample.output_tokens and not sample.may_stop for sample in samples)
         if not is_counted or (uncertainty := _uncertainty(load, self.users)) > _ROUGH:
             return None
-        figures = self.derive(load)
+        figures, later = self.derive(load), samples[self.users :]
+        # The first wave's prompts all come at once, and it weighs less in a whole level.
+        would_break = bool(later) and _breaks_a_limit(self.derive(Load(later, 0, 0)), self.goal)
+        if _breaks_a_limit(figures, self.goal) != would_break:
+            return None
         is_enough = sent >= self.rules.steady_from and len(samples) >= self.goal.samples_needed
         is_steady = len(samples) >= 2 * self.users and uncertainty <= _STEADY
         if is_enough and is_steady and is_clear(figures, self.goal):
