@@ -179,6 +179,15 @@ def test_a_mishap_in_its_trial_does_not_keep_what_is_live_from_its_best_level():
     assert round_of(sweep, sound, [whole, again], is_live=True)[1] == [32]
 
 
+def test_a_mishap_in_a_round_does_not_keep_a_challenger_from_its_best_level():
+    sweep, sound, slow = sweep_of(), server(2, 0.5), server(5, 0.5)
+    trial, _ = measure(sweep, sound)
+    unlucky, _ = round_of(sweep, slow, [trial], is_live=False)
+    assert round_of(sweep, sound, [trial, unlucky], is_live=False)[1] == [16, 32]
+    missed, _ = round_of(sweep, server(10, 0.5), [trial], is_live=False)
+    assert round_of(sweep, sound, [trial, missed, missed], is_live=False)[1] == [16]
+
+
 def ladder_sweep(project, *spaces, limits=None, reuse=False):
     """One user at a time is served, so more of them only wait."""
     goal = {"objective": "throughput", "limits": limits or {}}

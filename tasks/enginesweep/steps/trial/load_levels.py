@@ -13,7 +13,7 @@ from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.measure import early_end
 from enginesweep.report.progress import figure
 from enginesweep.selection.paired_test import CLEAR_MISS
-from enginesweep.selection.ranking import ScoredTrial, rank
+from enginesweep.selection.ranking import ScoredTrial, rank, score_trial
 from enginesweep.steps.trial import capacity_search, score_bounds
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
 from enginesweep.steps.trial.score_bounds import load_of, merit
@@ -127,11 +127,15 @@ class Ladder:
     def is_ruled_out(self, level: Level) -> bool:
         """Tells whether a round may leave out a level, once another has scored.
 
-        One mishap in its trial must not keep what is live from its best level, so that takes two.
+        One mishap must not keep a side from its best level, so that takes two. A challenger gets
+        no load beyond those at which it has scored.
         """
         goal, load = self.sweep.goal, load_of(level)
-        is_lighter = load < min(map(load_of, self.measured))
-        if not self.shortcuts.is_live or (is_lighter and score_bounds.gains_from_load(goal)):
+        if load < min(map(load_of, self.measured)) and score_bounds.gains_from_load(goal):
+            return True
+        best_levels = (m for t in self.shortcuts.earlier for m in score_trial(t, self.sweep).levels)
+        loads = [load_of(m) for m in best_levels if m.workload == self.workload.name]
+        if not (self.shortcuts.is_live or (loads and min(loads) <= load <= max(loads))):
             return True
         clearly = 0
         for start in self.shortcuts.earlier:
