@@ -56,8 +56,8 @@ class Evidence:
         return len(lost) - len(failed) < MAX_CHALLENGERS and len(failed) < MAX_FAILED_CHALLENGERS
 
     def needs_the_gate(self, trial: Trial) -> bool:
-        """Tells whether only an earlier run's quality gate has seen its trial."""
-        return bool(self.plan.sweep.quality) and trial.number in self.reused
+        """Tells whether this run's quality gate has yet to see it, at all of its loads."""
+        return bool(self.plan.sweep.quality and (trial.number in self.reused or trial.cut_short))
 
     def _so_far(self, trial: Trial) -> list[Trial]:
         """Without this run's rounds, so that the order of challengers holds while they play."""

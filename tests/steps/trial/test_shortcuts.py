@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Measurement, Trial, now
 from enginesweep.selection.ranking import score_trial
+from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.trial.load_levels import Progress
 from enginesweep.steps.trial.score_bounds import load_of
 from enginesweep.steps.trial.shortcuts import Shortcuts
@@ -217,3 +219,22 @@ def test_a_crash_counts_only_at_a_load_that_a_climb_would_reach(project, limit_m
     run = ladder_sweep(project, live, frail, limits={"e2e_p50_ms": limit_ms}).sweep()
     assert run.trial(2).status == status
     assert len(project.servers()) == 3
+
+
+def test_one_that_was_cut_short_meets_the_evaluator_only_once_it_challenges(project):
+    """The leader's server starts only once, so the runner-up steps in."""
+    code = "import sys; open('evaluated', 'a').write('x')"
+    once = ["sh", "-c", 'mkdir started && exec "$@"', "-"]
+    spaces = [
+        project.space("--tpot-ms=40", "--talks=well", name="live", baseline={}),
+        project.space("--tpot-ms=1", "--talks=well", name="leader", priority=[{}]),
+        project.space("--tpot-ms=12", "--talks=well", name="second"),
+    ]
+    spaces[1]["serve"][:0] = once
+    quality = {"evaluator": [sys.executable, "-c", code]}
+    workload = {"concurrency": [1, 2, 4], "requests": 4, "output_tokens": 4}
+    project.write(*spaces, workload=workload, quality=quality, search={"strategy": "random"})
+    run, evaluated = project.run_trials(project.start()), project.folder / "evaluated"
+    assert (bool(run.trial(3).cut_short), evaluated.read_text()) == (True, "xx")
+    confirm_task.confirm(run)
+    assert (confirm_task.current(run).winner, evaluated.read_text()) == (3, "xxx")

@@ -127,7 +127,7 @@ def queue_to_confirm(run: Run) -> str | None:
 
 
 def confirm(run: Run, *, last_try: bool = True) -> None:
-    """Plays rounds until the verdict is final. A reused challenger begins with the quality gate."""
+    """Plays rounds until the verdict is final. A challenger may begin with the quality gate."""
     numbers, earlier = (first := select(run)).trials, first.earlier
     while (selection := decide(evidence := _evidence(run, numbers, earlier))).verdict == "confirm":
         trials = {trial.number: trial for trial in evidence.trials}
@@ -161,11 +161,10 @@ def _run_rounds(
     own, rivals = [challenger], [rival] if rival else []
     before, gate = evidence.earlier.get(challenger.number), evidence.needs_the_gate(challenger)
     is_runner_up = any(other.gain is not None for other in evidence.confirmations.values())
+    in_trials = score_trial(challenger, sweep).score, score_trial(rival or challenger, sweep).score
     known = paired_test.Known(
-        trials=(
-            score_trial(challenger, sweep).score,
-            score_trial(rival or challenger, sweep).score,
-        ),
+        # A score that was cut short may be far below its rounds', which would pass for noise.
+        trials=None if challenger.cut_short else in_trials,
         noise=past_rounds.noise_for(run, challenger) if rival else Noise(),
         earlier=before.log_gains if before else (),
         is_first_in_line=not is_runner_up and challenger.number not in evidence.reused,

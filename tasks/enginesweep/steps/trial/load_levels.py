@@ -196,6 +196,11 @@ class Progress:
     def is_far_behind(self) -> bool:
         return self._mean(lambda one: one.ceiling) < self._merit(self.shortcuts.leader) - _FAR
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether it is cut short as it stands. Its checks then wait for a round, if it gets one."""
+        return bool(self.shortcuts.leader and self.cut_short())
+
     def next_level(
         self, workload: Workload, first_rate: Callable[[], float] = lambda: 1
     ) -> Level | None:

@@ -224,13 +224,15 @@ def _examine(
             climb = climbs[workload]
             if rejection := _climb(running, served, climb, shortcuts):
                 return rejection
-            peak = load_levels.progress(running, shortcuts).ladders[workload.name].peak_users
-            if gate and peak > climb.gated_users:
+            progress = load_levels.progress(running, shortcuts)
+            peak = progress.ladders[workload.name].peak_users
+            if gate and peak > climb.gated_users and not progress.is_given_up:
                 climb.gated_users = peak
                 if rejection := gate.under_load(str(workload.name), peak):
                     return rejection
-    running.note(cut_short=load_levels.progress(running, shortcuts).cut_short())
-    return gate.evaluate() if gate else None
+    progress = load_levels.progress(running, shortcuts)
+    running.note(cut_short=progress.cut_short())
+    return gate.evaluate() if gate and not progress.is_given_up else None
 
 
 def _climb(
@@ -274,7 +276,7 @@ def _climb(
     if rejection := load_levels.distrust(running.trial, str(workload.name)):
         return rejection
     is_real = workload.name in running.run.plan.real_text_workloads
-    if is_real or shortcuts.knows_real_text or progress.is_far_behind:
+    if is_real or shortcuts.knows_real_text or progress.is_far_behind or progress.is_given_up:
         return None
     return _time_real_text(running, served, workload, climb.replays)
 
