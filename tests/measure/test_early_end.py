@@ -77,3 +77,11 @@ def test_it_does_not_end_on_a_miss_that_only_its_first_wave_makes(rules):
 
     sent, _ = level(rules, lambda _: 4, limits={"ttft_mean_ms": 300}, ttft_s=ttft_s)
     assert sum(map(ttft_s, range(sent))) / sent < 0.3
+
+
+@pytest.mark.parametrize(
+    ("limit_ms", "expected"), [(9000, "behind"), (260, None)], ids=["clear", "near"]
+)
+def test_a_level_that_only_fills_the_curve_needs_no_requests_for_a_tail(limit_ms, expected):
+    rules, limits = early_end.Rules(cannot_score=lambda _: True), {"e2e_p95_ms": limit_ms}
+    assert level(rules, lambda _: 0.25, users=2, planned=20, limits=limits)[1] == expected

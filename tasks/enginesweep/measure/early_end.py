@@ -19,8 +19,8 @@ from enginesweep.measure.requests import Request
 from enginesweep.measure.stream import Sample
 
 FEWEST_REQUESTS = 5
-_FEWEST_S = 3
-"""A machine's slow spell could fill a shorter time, and there is little to save."""
+_FEWEST_S, _FEWEST_S_TO_SCORE = 1, 3
+"""There is little to save in less, and a machine's slow spell could fill the time of a score."""
 _STEADY, _ROUGH = 0.03, 0.1
 """How far the throughput may be off: in a figure that counts, and in one that only has to lose."""
 _CLEAR, _CLEAR_IF_TYPICAL = 1.15, 1.06
@@ -38,6 +38,8 @@ class Rules:
     """The fewest requests after which steady figures end it."""
     is_behind: Callable[[Metrics], bool] | None = None
     """Whether a level with these figures is of no use to its trial."""
+    cannot_score: Callable[[Metrics], bool] | None = None
+    """Whether its trial has a far better level, so that it only adds a point to the curve."""
 
 
 def is_clear(figures: Metrics, goal: Goal) -> bool:
@@ -125,6 +127,11 @@ class Watch:
             return None
         is_enough = sent >= self.rules.steady_from and len(samples) >= self.goal.samples_needed
         is_steady = len(samples) >= 2 * self.users and uncertainty <= _STEADY
-        if is_enough and is_steady and is_clear(figures, self.goal):
+        is_sure, is_long = (
+            is_steady and is_clear(figures, self.goal),
+            load.duration_s >= _FEWEST_S_TO_SCORE,
+        )
+        if is_enough and is_sure and is_long:
             return "steady"
-        return "behind" if self.rules.is_behind and self.rules.is_behind(figures) else None
+        tests = ((is_sure, self.rules.cannot_score), (is_long, self.rules.is_behind))
+        return "behind" if any(may and test and test(figures) for may, test in tests) else None

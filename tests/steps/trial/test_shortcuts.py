@@ -2,18 +2,22 @@
 
 import math
 import random
-import sys
 
 import pytest
 
+from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Measurement, Trial, now
 from enginesweep.selection.ranking import score_trial
-from enginesweep.steps.confirm import task as confirm_task
+from enginesweep.selection.verdict import Evidence
+from enginesweep.steps.pick import task as pick_task
+from enginesweep.steps.reuse import stored_levels
 from enginesweep.steps.trial.load_levels import Progress
 from enginesweep.steps.trial.score_bounds import load_of
-from enginesweep.steps.trial.shortcuts import Shortcuts
+from enginesweep.steps.trial.shortcuts import Shortcuts, for_trial
+from support.decided_runs import _level
 
 LADDER = [1, 2, 4, 8, 16, 32, 64]
 NO_SHORTCUTS = Shortcuts()
@@ -156,6 +160,56 @@ def test_a_search_for_the_capacity_ends_below_the_leaders_rate():
     assert Progress(sweep, {}, measured, shortcuts).cut_short()
 
 
+def test_a_first_trial_begins_in_the_middle_and_its_light_levels_may_end_early(project):
+    run = project.write(workload={"concurrency": LADDER}, search={"strategy": "random"}).start()
+    sweep, candidate = run.plan.sweep, pick_task.pick(run, "cpu", 0).candidate
+    shortcuts = for_trial(run, Trial.model_construct(candidate=candidate, settings={}))
+    trial, loads = measure(sweep, server(2, 0.5), shortcuts)
+    assert (loads, trial.cut_short) == ([8, 16, 32, 64, 4, 2, 1], None)
+    rules = Progress(
+        sweep,
+        {},
+        [m.model_copy(update={"requests": 10}) for m in trial.measurements[:4]],
+        shortcuts,
+    ).early_end(sweep.workloads[0])
+    assert [rules.cannot_score({"output_tokens_per_s": rate}) for rate in (1000, 1800)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ladder", "goal", "holds"),
+    [
+        ([1, 4, 16], {"limits": {"tpot_p50_ms": 8}}, True),
+        ([1, 4, 16], {"objective": "capacity", "limits": {"tpot_p50_ms": 8}}, True),
+        ([1, 4, 16], {"objective": "latency", "limits": {"tpot_p50_ms": 8}}, False),
+        ([1, 4, 16], {"limits": {"tpot_p50_ms": 11}}, False),
+        ([1], {"limits": {"tpot_p50_ms": 8}}, False),
+    ],
+)
+def test_a_level_that_ended_early_is_reused_only_where_it_does_not_decide(
+    project, ladder, goal, holds
+):
+    then = Goal(limits={"tpot_p50_ms": 8})
+    levels = []
+    for users, why in ((1, "behind"), (4, None), (16, "missed")):
+        own = {
+            "concurrency": users,
+            "requests": 20,
+            "ended_early": why,
+            "goodput_limits": then.limits,
+        }
+        level = _level(1).model_copy(update=own)
+        figures = server(2, 0.5)(None, level) | {"requests_per_s": users}
+        levels.append(level.model_copy(update={"metrics": level.metrics | figures}))
+    run = project.write(
+        workload={"concurrency": ladder}, goal=goal, search={"strategy": "random"}
+    ).start()
+    trial = measure(run.plan.sweep, server(2, 0.5))[0].model_copy(update={"measurements": levels})
+    assert bool(stored_levels.as_whole(run.plan, trial, then)) == holds
+
+
 def round_of(sweep, figures, earlier, is_live):
     loads = {m.workload: load_of(m) for m in score_trial(earlier[-1], sweep).levels}
     return measure(sweep, figures, Shortcuts(True, loads, earlier=earlier, is_live=is_live))
@@ -222,19 +276,11 @@ def test_a_crash_counts_only_at_a_load_that_a_climb_would_reach(project, limit_m
 
 
 def test_one_that_was_cut_short_meets_the_evaluator_only_once_it_challenges(project):
-    """The leader's server starts only once, so the runner-up steps in."""
-    code = "import sys; open('evaluated', 'a').write('x')"
-    once = ["sh", "-c", 'mkdir started && exec "$@"', "-"]
-    spaces = [
-        project.space("--tpot-ms=40", "--talks=well", name="live", baseline={}),
-        project.space("--tpot-ms=1", "--talks=well", name="leader", priority=[{}]),
-        project.space("--tpot-ms=12", "--talks=well", name="second"),
-    ]
-    spaces[1]["serve"][:0] = once
-    quality = {"evaluator": [sys.executable, "-c", code]}
-    workload = {"concurrency": [1, 2, 4], "requests": 4, "output_tokens": 4}
-    project.write(*spaces, workload=workload, quality=quality, search={"strategy": "random"})
-    run, evaluated = project.run_trials(project.start()), project.folder / "evaluated"
-    assert (bool(run.trial(3).cut_short), evaluated.read_text()) == (True, "xx")
-    confirm_task.confirm(run)
-    assert (confirm_task.current(run).winner, evaluated.read_text()) == (3, "xxx")
+    space = project.by_speed([1, 12], "--talks=well", baseline={"tpot": 1})
+    quality = {"evaluator": ["sh", "-c", "printf x >> evaluated"]}
+    workload = {"concurrency": [1, 2, 4], "requests": 4}
+    project.write(space, workload=workload, quality=quality, search={"strategy": "random"})
+    run = project.run_trials(project.start())
+    assert (project.folder / "evaluated").read_text() == "x"
+    evidence = Evidence(run.plan, run.trials(), lambda *_: None, shortlist_rank)
+    assert list(map(evidence.needs_the_gate, run.trials())) == [False, True]

@@ -39,7 +39,7 @@ DoubtKind = Literal[
 """Why a level's figures cannot be ranked."""
 EarlyEnd = Literal["missed", "steady", "behind"]
 """Why a level needed no more requests: it had broken a limit for certain, its figures had settled,
-or they were far below the leader's."""
+or they were far below the leader's or those of its trial's best level."""
 RejectionKind = Literal[DoubtKind, "probe_errors", "quality", "evaluator", "settings"]
 PASSING_REJECTIONS: tuple[RejectionKind, ...] = (
     "errors",

@@ -28,7 +28,11 @@ def _is_long_enough(found: Measurement, sweep: Sweep, is_same_goal: bool) -> boo
     """A level that ended early was sure enough for its own goal, and need not be for another."""
     if not found.ended_early or is_exhaustive(sweep):
         return not found.ended_early
-    is_sure = found.ended_early == "steady" and found.requests >= sweep.goal.samples_needed
+    if found.ended_early == "missed":
+        return found.goodput_limits == sweep.goal.limits
+    if found.ended_early == "behind":  # That depends on the other levels.
+        return True
+    is_sure = found.requests >= sweep.goal.samples_needed
     return is_same_goal or (is_sure and early_end.is_clear(found.metrics, sweep.goal))
 
 
@@ -55,7 +59,13 @@ def as_whole(plan: Plan, trial: Trial, then: Goal) -> Trial | None:
             if found is None or not _is_long_enough(found, sweep, is_same_goal):
                 return None
             kept.append(found)
-    return _in_todays_terms(plan, trial, kept).model_copy(update={"cut_short": None})
+    whole = _in_todays_terms(plan, trial, kept).model_copy(update={"cut_short": None})
+    is_as_then = is_same_goal and len(kept) == len(trial.measurements)
+    return (
+        whole
+        if is_as_then or not Progress(sweep, trial.settings, whole.measurements).is_rough
+        else None
+    )
 
 
 def as_cut_short(plan: Plan, trial: Trial, then: Goal) -> Trial | None:

@@ -197,8 +197,17 @@ class Progress:
         return self._mean(lambda one: one.ceiling) < self._merit(self.shortcuts.leader) - _FAR
 
     @property
+    def is_rough(self) -> bool:
+        """Whether a score may rest on a level that had only enough requests to lose."""
+        return any(
+            merit(m.metrics, self.sweep.goal) > self.ladders[m.workload].reached - NEAR
+            for m in self.measured
+            if m.ended_early == "behind"
+        )
+
+    @property
     def is_given_up(self) -> bool:
-        """Whether it is cut short as it stands. Its checks then wait for a round, if it gets one."""
+        """Whether it is cut short as it stands. Its checks then wait until it gets a round."""
         return bool(self.shortcuts.leader and self.cut_short())
 
     def next_level(
@@ -248,6 +257,7 @@ class Progress:
             lambda figures: (
                 not self.leads and not self._could_reach(ladder, merit(figures, goal), target)
             ),
+            lambda figures: has_replies and merit(figures, goal) < ladder.reached - _FAR,
         )
 
     def cut_short(self) -> str | None:
@@ -255,8 +265,7 @@ class Progress:
         is_partial = any(ladder.left for ladder in self.ladders.values())
         if self.shortcuts.earlier:
             return "a round measures only the levels that decide" if is_partial else None
-        is_rough = any(level.ended_early == "behind" for level in self.measured)
-        if not (leader := self.shortcuts.leader) or self.leads or not (is_partial or is_rough):
+        if not (leader := self.shortcuts.leader) or self.leads or not (is_partial or self.is_rough):
             return None
         score = f"{figure(leader.score)} {self.sweep.goal.metric}"
         return f"it could not catch {leader.trial.label}, which has {score}"

@@ -43,6 +43,16 @@ def _loads(scored: ScoredTrial | None) -> dict[str, float]:
     return {level.workload: load_of(level) for level in scored.levels} if scored else {}
 
 
+def _middle_loads(sweep: Sweep, trial: Trial) -> dict[str, float]:
+    """The lightest levels take longest, and can end early once a heavier one has scored."""
+    ladders = {
+        str(w.name): sweep.levels(w, trial.settings) for w in sweep.workloads if w.concurrency
+    }
+    return {
+        name: load_of(own[(len(own) - 1) // 2]) for name, own in ladders.items() if len(own) > 3
+    }
+
+
 def leader_of(run: Run, trials: Sequence[Trial], repeats: Sequence[Trial]) -> ScoredTrial | None:
     """Returns the best that nothing known would keep from going live."""
     plan, objection = run.plan, partial(render.objection, run)
@@ -64,7 +74,7 @@ def for_trial(run: Run, trial: Trial) -> Shortcuts:
         return Shortcuts()
     trials, repeats = run.all_trials(), run.earlier_repeats()
     if candidate == plan.incumbent or not (leader := leader_of(run, trials, repeats)):
-        return Shortcuts(ends_levels=True)
+        return Shortcuts(True, _middle_loads(plan.sweep, trial))
     known = [scored for scored in rank(trials, plan.sweep, repeats) if scored.score]
     live = next((scored for scored in known if scored.trial.candidate == plan.incumbent), None)
 
