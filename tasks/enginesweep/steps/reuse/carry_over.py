@@ -28,7 +28,7 @@ def _for_today(plan: Plan, trial: Trial, then: Goal) -> Trial | None:
 
 
 def _repeats(
-    plan: Plan, old: EarlierTrial, newer: EarlierTrial | None, worker: Worker
+    plan: Plan, old: EarlierTrial, newer: EarlierTrial | None, worker: Worker | None
 ) -> list[Trial]:
     """The rounds of confirmation that a trial has played, until a newer one took its place."""
     trial, found = old.trial, list[Trial]()
@@ -36,7 +36,7 @@ def _repeats(
         for again in past.repeats:
             if (
                 again.candidate.key == trial.candidate.key
-                and worker.ran(again)
+                and (worker.ran(again) if worker else again.toolchain == trial.toolchain)
                 and again.footprint.items() <= trial.footprint.items()
                 and again.engine_key == trial.engine_key
                 and validity.conditions_of(past) == validity.conditions_of(old.run)
@@ -44,7 +44,10 @@ def _repeats(
                 levels = earlier_trials.renamed(again, old.workloads)
                 update = {"candidate": trial.candidate, "label": trial.label}
                 again = again.model_copy(update=update | {"measurements": levels})
-                found += filter(None, [_for_today(plan, again, past.plan.sweep.goal)])
+                today = _for_today(plan, again, past.plan.sweep.goal)
+                # Without the level that scored, the rest of a round would pass for a miss.
+                if today and not (today.cut_short and len(today.measurements) < len(levels)):
+                    found.append(today)
     return found
 
 
@@ -130,11 +133,15 @@ def _still_behind(
     if not any(old.trial.cut_short for old in results):
         return results
     trials = [old.trial for old in results]
+    repeats = [again for old in results for again in old.repeats]
     for number, old in enumerate(earlier_trials.newest(elsewhere), 1):
         counts = validity.has_same_inputs(plan, old) and is_listed(plan, old.trial.candidate)
         if counts and (trial := _for_today(plan, old.trial, old.run.plan.sweep.goal)):
-            trials.append(trial.model_copy(update={"number": -number}))
-    leader = shortcuts.leader_of(run, trials, [again for old in results for again in old.repeats])
+            starts = (trial, *_repeats(plan, old, None, None))
+            trial, *rounds = (one.model_copy(update={"number": -number}) for one in starts)
+            trials.append(trial)
+            repeats += rounds
+    leader = shortcuts.leader_of(run, trials, repeats)
     return [
         old
         for old in results
