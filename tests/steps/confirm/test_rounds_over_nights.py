@@ -104,6 +104,7 @@ def test_a_small_gain_goes_live_once_the_nights_add_up(nights):
 
 def test_one_that_no_longer_leads_plays_on_until_it_is_shown_to_be_an_equal(nights):
     nights.measure(live=[100], equal=[105, 108, 93]).run()
+    assert nights.project.preview().estimate.expected.rounds
     nights.run()
     assert "equal may be better than the baseline" in confirm_task.select(nights.last).reason
     assert nights.starts["equal"] >= 2
@@ -115,6 +116,7 @@ def test_one_that_no_longer_leads_plays_on_until_it_is_shown_to_be_an_equal(nigh
 @pytest.mark.parametrize(("champion", "decision"), [(100, "kept"), (80, "promoted")])
 def test_a_lucky_leader_plays_no_more_unless_the_champion_gets_slower(nights, champion, decision):
     nights.measure(live=[100], lucky=[124, 100]).run()
+    assert not nights.project.preview().estimate.expected.rounds
     assert "but it gained +0.0% in 2 rounds of earlier runs" in nights.run().reason
     assert nights.starts == {}
     outcome = nights.measure(live=[champion]).run(days_later=7)

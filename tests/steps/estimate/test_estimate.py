@@ -88,6 +88,21 @@ def test_the_heuristic_stops_early_and_cuts_its_losers_short(project):
     assert hours(usual, "measuring") < 0.9 * hours(whole, "measuring")
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"workload": LADDER, "search": {"full_ladder": True}},
+        {"workload": {"concurrency": None, "requests": None, "request_rate": "auto"}},
+    ],
+    ids=["full_ladder", "auto"],
+)
+def test_rounds_that_measure_several_levels_are_priced_so(project, keys):
+    found = estimated(project.write(project.by_speed([1, 2], baseline={"tpot": 1}, **GPUS), **keys))
+    each = {part: hours(found, part) / 2 for part in ("starts", "measuring")}
+    measuring = hours(found, "confirmation") / (2 * FEWEST_ROUNDS) - each["starts"]
+    assert measuring > 0.6 * each["measuring"]
+
+
 @pytest.fixture
 def after_a_run(project):
     """Returns a function that rewrites the sweep, of which one real run has ended."""

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.decisions import RoundsSoFar
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.search import STRATEGIES
 from enginesweep.search.heuristic.strategy import MIN_RESULTS
 from enginesweep.search.interface import Converged
 from enginesweep.search.prediction import Forecast
+from enginesweep.selection.earlier_rounds import gets_rounds
 from enginesweep.selection.paired_test import FEWEST_ROUNDS
-from enginesweep.selection.ranking import gain, rank
+from enginesweep.selection.ranking import ScoredTrial, gain, rank
 from enginesweep.steps.candidates import order
 from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.reuse import earlier_trials
@@ -55,6 +57,30 @@ class Course:
         known += [trial for trial in self.reused if trial.candidate.key not in keys]
         return known, [candidate for candidate in tried if candidate.key not in told]
 
+    def _so_far(self, challenger: Trial, live: Trial) -> RoundsSoFar | None:
+        """The rounds that these very trials have played under today's goal."""
+        runs = (past for past in self.earlier.past if past.plan.sweep.goal == self.plan.sweep.goal)
+        pairs = (so_far for past in runs for so_far in past.pairs)
+        times = challenger.started_at, live.started_at
+        return next((so_far for so_far in pairs if so_far.trials_started_at == times), None)
+
+    def _challenger(
+        self, scored: Sequence[ScoredTrial], tried: Sequence[Candidate]
+    ) -> Candidate | None:
+        """The best known result that would get rounds against what is live."""
+        sweep = self.plan.sweep
+        live = next((one for one in scored if one.trial.candidate == self.plan.incumbent), None)
+        for one in (other for other in scored if other is not live):
+            lead = so_far = None
+            if live and live.score and one.score:
+                lead = gain(one.score, live.score, sweep.goal)
+                so_far = (
+                    None if one.trial.candidate in tried else self._so_far(one.trial, live.trial)
+                )
+            if gets_rounds(lead, so_far, sweep.promote.min_gain):
+                return one.trial.candidate
+        return None
+
     def duel(self, tried: Sequence[Candidate], end: int) -> Duel:
         plan, sweep, live = self.plan, self.plan.sweep, self.plan.incumbent
         known, unknown = self._known(tried)
@@ -66,13 +92,10 @@ class Course:
             is_due = is_reused and (sweep.quality or sweep.promote.mode != "propose")
             return Duel([leader], 1, bool(sweep.quality)) if leader and is_due else Duel()
 
-        to_beat = next((one.score for one in scored if one.trial.candidate == live), None)
-        lead = gain(scored[0].score or 0, to_beat, sweep.goal) if to_beat else math.inf
-        leads = leader not in (None, live) and lead > sweep.promote.min_gain
         # What has been measured before may still come out ahead by chance.
         hopefuls = [c for c in (tried if end > 0 else unknown) if c != live]
-        if leads and leader:
-            challenger = leader
+        if challenger := self._challenger(scored, tried):
+            is_reused = challenger not in tried
         elif hopefuls and end >= 0:
             challenger, is_reused = max(hopefuls, key=self._promise), False
         else:

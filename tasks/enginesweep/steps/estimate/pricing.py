@@ -15,12 +15,14 @@ from enginesweep.steps.estimate import assumed, course, trial_times
 from enginesweep.steps.estimate.corrections import Corrections, Factor
 from enginesweep.steps.estimate.trial_times import LevelTime, TrialTimes
 from enginesweep.steps.reuse import earlier_trials
+from enginesweep.steps.trial.shortcuts import may_cut_short
 
 _ASSUMED, _BY_DATA_SHEET, _BY_GUESS = Factor(1, 2.5), Factor(1.2, 2), Factor(1.2, 5)
 """For what no run has timed. Data sheets promise a little too much, more often than too little."""
 _ON_A_CPU = Factor(3, 5)
 """The typical figures are those of a whole CPU, and a server often gets a few of its cores."""
 _LEVELS_OF_A_LOSER = 2
+_LEVELS_OF_A_SEARCH_AGAIN = 4
 
 Extent = Literal["ladder", "loser", "round"]
 """How many of its levels a start measures."""
@@ -100,8 +102,10 @@ class Pricing:
             best = scoring.get(str(workload.name))
             load = best and (best.concurrency, best.request_rate)
             at = loads.index(load) if load in loads and not workload.is_auto else len(ladder) - 1
-            if extent == "round":
-                found.append([ladder[at]])
+            if extent == "round":  # A capacity is searched for anew, though from near by.
+                found.append(
+                    ladder[:_LEVELS_OF_A_SEARCH_AGAIN] if workload.is_auto else [ladder[at]]
+                )
             elif extent == "loser":
                 first = min(at, max(len(ladder) - _LEVELS_OF_A_LOSER, 0))
                 found.append(ladder[first : first + _LEVELS_OF_A_LOSER])
@@ -143,7 +147,8 @@ class Pricing:
 
     def trial(self, candidate: Candidate, place: int, built: set[str], end: int) -> Scenario:
         """`place` is how many results the run has before it."""
-        search, serve = self.plan.sweep.search, self.times.recipe(candidate).serve
+        sweep, recipe = self.plan.sweep, self.times.recipe(candidate)
+        serve = recipe.serve
         reference_s, builds = 0.0, 0
         if callable(serve) and self.plan.sweep.quality:
             reference_s, builds = self._reference(candidate, built, end)
@@ -156,8 +161,8 @@ class Pricing:
         elif serve:
             # Of results in no order, the n-th is the best so far once in n times.
             leads = (0, 1, 2)[end + 1] / (place + 1)
-            is_whole = search.strategy == "grid" or search.full_ladder or not place
-            leads = 1 if is_whole else min(leads, 1)
+            may_cut = callable(serve) and place and may_cut_short(sweep, candidate, recipe.settings)
+            leads = min(leads, 1) if may_cut else 1
             whole_s, short_s = (self._measuring_s(candidate, e, end) for e in ("ladder", "loser"))
             seconds["measuring"] = leads * whole_s + (1 - leads) * min(short_s, whole_s)
             seconds["starts"] = self._start_s(candidate, end)
@@ -171,10 +176,11 @@ class Pricing:
 
     def rounds(self, duel: course.Duel, end: int) -> Iterator[Scenario]:
         sides = [side for side in duel.sides if self.times.recipe(side).serve]
+        extent: Extent = "ladder" if self.plan.sweep.search.full_ladder else "round"
         for number in range(duel.rounds if sides else 0):
             charges = []
             for side in sides:
-                seconds = self._start_s(side, end) + self._measuring_s(side, "round", end)
+                seconds = self._start_s(side, end) + self._measuring_s(side, extent, end)
                 seconds += assumed.PREPARING_S * self._factor("other", side, end)
                 is_gated = duel.has_gate and not number and side is sides[0]
                 seconds += self._gate_s(side, end) if is_gated else 0

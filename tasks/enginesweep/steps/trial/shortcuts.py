@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
 from enginesweep.measure.steadiness import NOTICEABLE
@@ -39,6 +40,11 @@ def is_exhaustive(sweep: Sweep) -> bool:
     return sweep.search.full_ladder or sweep.search.strategy == "grid"
 
 
+def may_cut_short(sweep: Sweep, candidate: Candidate, settings: Options) -> bool:
+    """A shortlist has the best of each group under each workload, and so has no one leader."""
+    return not (is_exhaustive(sweep) or shortlist_rank(sweep, candidate, settings))
+
+
 def _loads(scored: ScoredTrial | None) -> dict[str, float]:
     return {level.workload: load_of(level) for level in scored.levels} if scored else {}
 
@@ -69,8 +75,7 @@ def leader_of(run: Run, trials: Sequence[Trial], repeats: Sequence[Trial]) -> Sc
 def for_trial(run: Run, trial: Trial) -> Shortcuts:
     """Returns those of a trial that is about to be measured, and has its settings."""
     plan, candidate = run.plan, trial.candidate
-    # A shortlist has the best of each group under each workload, and so has no one leader.
-    if is_exhaustive(plan.sweep) or shortlist_rank(plan.sweep, candidate, trial.settings):
+    if not may_cut_short(plan.sweep, candidate, trial.settings):
         return Shortcuts()
     trials, repeats = run.all_trials(), run.earlier_repeats()
     if candidate == plan.incumbent or not (leader := leader_of(run, trials, repeats)):
