@@ -165,7 +165,7 @@ def test_a_trial_under_way_counts_against_the_budget(project):
     assert pick_task.pick(run, "cpu", 2) is None
 
 
-def measured(number, candidate, rate):
+def measured(number, candidate, rate, **keys):
     """A trial that took an hour."""
     unknown = {
         name: None for name, field in Measurement.model_fields.items() if field.is_required()
@@ -174,15 +174,15 @@ def measured(number, candidate, rate):
     stated |= {"metrics": {"output_tokens_per_s": rate}, "measured_by": "test"}
     known = {"number": number, "candidate": candidate, "label": "", "status": "ok"}
     began = now() - timedelta(hours=1)
-    return Trial(**known, started_at=began, measurements=[Measurement(**unknown | stated)])
+    return Trial(**known | keys, started_at=began, measurements=[Measurement(**unknown | stated)])
 
 
-def two_trials(project, hours, second_rate):
+def two_trials(project, hours, second_rate, **keys):
     space = project.by_speed([1, 2, 3], baseline={"tpot": 1}, devices=1)
     run = project.write(space, search={"strategy": "grid", "max_device_hours": hours}).start()
     for slot, rate in enumerate((100, second_rate)):
         pick = pick_task.pick(run, "cpu", slot)
-        run.add_trial(measured(pick.number, pick.candidate, rate))
+        run.add_trial(measured(pick.number, pick.candidate, rate, **keys))
     return run
 
 
@@ -193,6 +193,11 @@ def test_a_budget_sets_aside_three_rounds_for_a_challenger(project, hours, secon
     run = two_trials(project, hours, second_rate)
     assert bool(pick_task.pick(run, "cpu", 2)) == goes_on
     assert goes_on or "confirming the leader" in run.stop("cpu").reason
+
+
+def test_a_budget_sets_nothing_aside_for_the_gate_that_rounds_skip(project):
+    run = two_trials(project, 5.1, 150, seconds={"measuring": 1800, "quality_gate": 1800})
+    assert pick_task.pick(run, "cpu", 2)
 
 
 @pytest.mark.parametrize(("hours", "rounds"), [(1.5, 3), (11, 5), (99, 10)])

@@ -37,10 +37,14 @@ def _to_confirm(run: Run) -> list[Trial]:
 
 
 def _round_seconds(run: Run, trial: Trial) -> float:
-    """A round builds nothing, and measures only the levels that score."""
-    scoring = score_trial(trial, run.plan.sweep).levels
-    others = sum(level.duration_s for level in trial.measurements if level not in scoring)
-    return max(_seconds(trial) - trial.build_s - others, 0)
+    """A round builds nothing, and mostly has no gate and only the levels that score."""
+    sweep, took = run.plan.sweep, device_time.activities(trial)
+    scoring = score_trial(trial, sweep).levels
+    others = (m for m in trial.measurements if m not in scoring and not m.is_auto)
+    others_s = 0 if sweep.search.full_ladder else sum(level.duration_s for level in others)
+    return max(
+        _seconds(trial) - trial.build_s - took["quality_gate"] - took["reference"] - others_s, 0
+    )
 
 
 def _overrun(
