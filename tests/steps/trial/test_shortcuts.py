@@ -5,13 +5,19 @@ import random
 
 import pytest
 
+from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Measurement, Trial, now
 from enginesweep.selection.ranking import score_trial
+from enginesweep.selection.verdict import Evidence
+from enginesweep.steps.pick import task as pick_task
+from enginesweep.steps.reuse import stored_levels
 from enginesweep.steps.trial.load_levels import Progress
 from enginesweep.steps.trial.score_bounds import load_of
-from enginesweep.steps.trial.shortcuts import Shortcuts
+from enginesweep.steps.trial.shortcuts import Shortcuts, for_trial
+from support.decided_runs import _level
 
 LADDER = [1, 2, 4, 8, 16, 32, 64]
 NO_SHORTCUTS = Shortcuts()
@@ -154,6 +160,56 @@ def test_a_search_for_the_capacity_ends_below_the_leaders_rate():
     assert Progress(sweep, {}, measured, shortcuts).cut_short()
 
 
+def test_a_first_trial_begins_in_the_middle_and_its_light_levels_may_end_early(project):
+    run = project.write(workload={"concurrency": LADDER}, search={"strategy": "random"}).start()
+    sweep, candidate = run.plan.sweep, pick_task.pick(run, "cpu", 0).candidate
+    shortcuts = for_trial(run, Trial.model_construct(candidate=candidate, settings={}))
+    trial, loads = measure(sweep, server(2, 0.5), shortcuts)
+    assert (loads, trial.cut_short) == ([8, 16, 32, 64, 4, 2, 1], None)
+    rules = Progress(
+        sweep,
+        {},
+        [m.model_copy(update={"requests": 10}) for m in trial.measurements[:4]],
+        shortcuts,
+    ).early_end(sweep.workloads[0])
+    assert [rules.cannot_score({"output_tokens_per_s": rate}) for rate in (1000, 1800)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ladder", "goal", "holds"),
+    [
+        ([1, 4, 16], {"limits": {"tpot_p50_ms": 8}}, True),
+        ([1, 4, 16], {"objective": "capacity", "limits": {"tpot_p50_ms": 8}}, True),
+        ([1, 4, 16], {"objective": "latency", "limits": {"tpot_p50_ms": 8}}, False),
+        ([1, 4, 16], {"limits": {"tpot_p50_ms": 11}}, False),
+        ([1], {"limits": {"tpot_p50_ms": 8}}, False),
+    ],
+)
+def test_a_level_that_ended_early_is_reused_only_where_it_does_not_decide(
+    project, ladder, goal, holds
+):
+    then = Goal(limits={"tpot_p50_ms": 8})
+    levels = []
+    for users, why in ((1, "behind"), (4, None), (16, "missed")):
+        own = {
+            "concurrency": users,
+            "requests": 20,
+            "ended_early": why,
+            "goodput_limits": then.limits,
+        }
+        level = _level(1).model_copy(update=own)
+        figures = server(2, 0.5)(None, level) | {"requests_per_s": users}
+        levels.append(level.model_copy(update={"metrics": level.metrics | figures}))
+    run = project.write(
+        workload={"concurrency": ladder}, goal=goal, search={"strategy": "random"}
+    ).start()
+    trial = measure(run.plan.sweep, server(2, 0.5))[0].model_copy(update={"measurements": levels})
+    assert bool(stored_levels.as_whole(run.plan, trial, then)) == holds
+
+
 def round_of(sweep, figures, earlier, is_live):
     loads = {m.workload: load_of(m) for m in score_trial(earlier[-1], sweep).levels}
     return measure(sweep, figures, Shortcuts(True, loads, earlier=earlier, is_live=is_live))
@@ -177,6 +233,15 @@ def test_a_mishap_in_its_trial_does_not_keep_what_is_live_from_its_best_level():
     assert loads == [4, 8, 16, 32, 64]
     assert math.isclose(score_trial(again, sweep).score, score_trial(whole, sweep).score)
     assert round_of(sweep, sound, [whole, again], is_live=True)[1] == [32]
+
+
+def test_a_mishap_in_a_round_does_not_keep_a_challenger_from_its_best_level():
+    sweep, sound, slow = sweep_of(), server(2, 0.5), server(5, 0.5)
+    trial, _ = measure(sweep, sound)
+    unlucky, _ = round_of(sweep, slow, [trial], is_live=False)
+    assert round_of(sweep, sound, [trial, unlucky], is_live=False)[1] == [16, 32]
+    missed, _ = round_of(sweep, server(10, 0.5), [trial], is_live=False)
+    assert round_of(sweep, sound, [trial, missed, missed], is_live=False)[1] == [16]
 
 
 def ladder_sweep(project, *spaces, limits=None, reuse=False):
@@ -208,3 +273,14 @@ def test_a_crash_counts_only_at_a_load_that_a_climb_would_reach(project, limit_m
     run = ladder_sweep(project, live, frail, limits={"e2e_p50_ms": limit_ms}).sweep()
     assert run.trial(2).status == status
     assert len(project.servers()) == 3
+
+
+def test_one_that_was_cut_short_meets_the_evaluator_only_once_it_challenges(project):
+    space = project.by_speed([1, 12], "--talks=well", baseline={"tpot": 1})
+    quality = {"evaluator": ["sh", "-c", "printf x >> evaluated"]}
+    workload = {"concurrency": [1, 2, 4], "requests": 4}
+    project.write(space, workload=workload, quality=quality, search={"strategy": "random"})
+    run = project.run_trials(project.start())
+    assert (project.folder / "evaluated").read_text() == "x"
+    evidence = Evidence(run.plan, run.trials(), lambda *_: None, shortlist_rank)
+    assert list(map(evidence.needs_the_gate, run.trials())) == [False, True]

@@ -13,7 +13,7 @@ from enginesweep.core.records.run import Measurement, Trial
 from enginesweep.measure import early_end
 from enginesweep.report.progress import figure
 from enginesweep.selection.paired_test import CLEAR_MISS
-from enginesweep.selection.ranking import ScoredTrial, rank
+from enginesweep.selection.ranking import ScoredTrial, rank, score_trial
 from enginesweep.steps.trial import capacity_search, score_bounds
 from enginesweep.steps.trial.running_trial import Rejection, RunningTrial
 from enginesweep.steps.trial.score_bounds import load_of, merit
@@ -127,11 +127,15 @@ class Ladder:
     def is_ruled_out(self, level: Level) -> bool:
         """Tells whether a round may leave out a level, once another has scored.
 
-        One mishap in its trial must not keep what is live from its best level, so that takes two.
+        One mishap must not keep a side from its best level, so that takes two. A challenger gets
+        no load beyond those at which it has scored.
         """
         goal, load = self.sweep.goal, load_of(level)
-        is_lighter = load < min(map(load_of, self.measured))
-        if not self.shortcuts.is_live or (is_lighter and score_bounds.gains_from_load(goal)):
+        if load < min(map(load_of, self.measured)) and score_bounds.gains_from_load(goal):
+            return True
+        best_levels = (m for t in self.shortcuts.earlier for m in score_trial(t, self.sweep).levels)
+        loads = [load_of(m) for m in best_levels if m.workload == self.workload.name]
+        if not (self.shortcuts.is_live or (loads and min(loads) <= load <= max(loads))):
             return True
         clearly = 0
         for start in self.shortcuts.earlier:
@@ -192,6 +196,20 @@ class Progress:
     def is_far_behind(self) -> bool:
         return self._mean(lambda one: one.ceiling) < self._merit(self.shortcuts.leader) - _FAR
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether a score may rest on a level that had only enough requests to lose."""
+        return any(
+            merit(m.metrics, self.sweep.goal) > self.ladders[m.workload].reached - NEAR
+            for m in self.measured
+            if m.ended_early == "behind"
+        )
+
+    @property
+    def is_given_up(self) -> bool:
+        """Whether it is cut short as it stands. Its checks then wait until it gets a round."""
+        return bool(self.shortcuts.leader and self.cut_short())
+
     def next_level(
         self, workload: Workload, first_rate: Callable[[], float] = lambda: 1
     ) -> Level | None:
@@ -239,6 +257,7 @@ class Progress:
             lambda figures: (
                 not self.leads and not self._could_reach(ladder, merit(figures, goal), target)
             ),
+            lambda figures: has_replies and merit(figures, goal) < ladder.reached - _FAR,
         )
 
     def cut_short(self) -> str | None:
@@ -246,8 +265,7 @@ class Progress:
         is_partial = any(ladder.left for ladder in self.ladders.values())
         if self.shortcuts.earlier:
             return "a round measures only the levels that decide" if is_partial else None
-        is_rough = any(level.ended_early == "behind" for level in self.measured)
-        if not (leader := self.shortcuts.leader) or self.leads or not (is_partial or is_rough):
+        if not (leader := self.shortcuts.leader) or self.leads or not (is_partial or self.is_rough):
             return None
         score = f"{figure(leader.score)} {self.sweep.goal.metric}"
         return f"it could not catch {leader.trial.label}, which has {score}"

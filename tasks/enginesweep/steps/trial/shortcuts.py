@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from enginesweep.backends import shortlist_rank
+from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
 from enginesweep.measure.steadiness import NOTICEABLE
@@ -39,8 +40,23 @@ def is_exhaustive(sweep: Sweep) -> bool:
     return sweep.search.full_ladder or sweep.search.strategy == "grid"
 
 
+def may_cut_short(sweep: Sweep, candidate: Candidate, settings: Options) -> bool:
+    """A shortlist has the best of each group under each workload, and so has no one leader."""
+    return not (is_exhaustive(sweep) or shortlist_rank(sweep, candidate, settings))
+
+
 def _loads(scored: ScoredTrial | None) -> dict[str, float]:
     return {level.workload: load_of(level) for level in scored.levels} if scored else {}
+
+
+def _middle_loads(sweep: Sweep, trial: Trial) -> dict[str, float]:
+    """The lightest levels take longest, and can end early once a heavier one has scored."""
+    ladders = {
+        str(w.name): sweep.levels(w, trial.settings) for w in sweep.workloads if w.concurrency
+    }
+    return {
+        name: load_of(own[(len(own) - 1) // 2]) for name, own in ladders.items() if len(own) > 3
+    }
 
 
 def leader_of(run: Run, trials: Sequence[Trial], repeats: Sequence[Trial]) -> ScoredTrial | None:
@@ -59,12 +75,11 @@ def leader_of(run: Run, trials: Sequence[Trial], repeats: Sequence[Trial]) -> Sc
 def for_trial(run: Run, trial: Trial) -> Shortcuts:
     """Returns those of a trial that is about to be measured, and has its settings."""
     plan, candidate = run.plan, trial.candidate
-    # A shortlist has the best of each group under each workload, and so has no one leader.
-    if is_exhaustive(plan.sweep) or shortlist_rank(plan.sweep, candidate, trial.settings):
+    if not may_cut_short(plan.sweep, candidate, trial.settings):
         return Shortcuts()
     trials, repeats = run.all_trials(), run.earlier_repeats()
     if candidate == plan.incumbent or not (leader := leader_of(run, trials, repeats)):
-        return Shortcuts(ends_levels=True)
+        return Shortcuts(True, _middle_loads(plan.sweep, trial))
     known = [scored for scored in rank(trials, plan.sweep, repeats) if scored.score]
     live = next((scored for scored in known if scored.trial.candidate == plan.incumbent), None)
 
