@@ -14,7 +14,7 @@ from enginesweep.search.heuristic.forecast import forecasts
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.roofline import Constants
 from enginesweep.search.heuristic.strategy import heuristic
-from support.searches import LARGE, of, result, search, state
+from support.searches import LARGE, best, of, result, search, state
 
 WORDS = {name: ["x", "y", "z"] for name in "abcd"}
 
@@ -84,6 +84,18 @@ def test_a_plateau_ends_the_search(noise):
         start_with(WORDS), lambda **_: 30 * luck.lognormvariate(0, noise), 20, may_stop=True
     )
     assert 3 <= len(trials) <= 10  # of 81
+
+
+@pytest.mark.parametrize("shape", [LARGE, None])
+def test_the_search_goes_on_until_it_can_tell_unknown_options_apart(shape):
+    options = {name: [1, 2, 3, 4] for name in "abc"} | ({"tp_size": 4} if shape else {})
+    start = state(options, shape=shape, backend="sglang")
+    for name, value in ("a", 3), ("b", 2), ("c", 3):
+
+        def tpot_ms(name=name, value=value, **options):
+            return 24 if options[name] == value else 30
+
+        assert best(start, search(start, tpot_ms, 20, may_stop=True))[name] == value
 
 
 def test_the_noise_between_starts_is_learned():

@@ -27,6 +27,7 @@ STOP_BELOW_IN_ALL = 0.5
 """The same for the best of all untried candidates. In a large space, many small chances add up."""
 MIN_RESULTS = 2
 """One cannot show whether the model is any good here."""
+_MOST_RESULTS_NEEDED = 9
 COST_WEIGHT = 0.5
 """The power of the cost. Below 1, for a cheap trial that settles little is followed by more."""
 NEAR = 0.05
@@ -154,13 +155,27 @@ class _Search:
         order = np.argsort(-gain / costs**COST_WEIGHT, kind="stable")
         return [shortlist[index] for index in order]
 
+    def _can_tell_options_apart(self) -> bool:
+        """Tells whether there are more results than unknown effects.
+
+        With fewer, a gain and a loss that came in the same trial look like no effect at all.
+        Without a data sheet every effect is unknown, and one more result has to check them.
+        """
+        layout, places = self.layout, ("hardware", "program", "space")
+        options = [trait for trait in layout.traits.values() if trait.name not in places]
+        if all(map(layout.has_data_sheet, range(len(layout.spaces)))):
+            needed = 1 + sum(t.unknowns for t in options if not (t.has_role or t.hunch.any()))
+        else:
+            needed = 2 + sum(trait.unknowns for trait in options)
+        return len(self.trials) + len(self.state.stale) >= min(needed, _MOST_RESULTS_NEEDED)
+
     def _stop_if_converged(self, gains: Floats, costs: Floats) -> None:
         """Only true gains of `min_gain` count, so neither noise nor a plateau keeps it going."""
         state, sweep = self.state, self.state.sweep
         measured = [trial for trial in self.trials if trial.status == "ok"]
         queues = {sweep.spaces[trial.candidate.space].queue for trial in self.trials}
         is_informed = len(measured) >= MIN_RESULTS and state.queue in queues
-        if not (state.may_stop and self.leader and is_informed):
+        if not (state.may_stop and self.leader and is_informed and self._can_tell_options_apart()):
             return
         usual_cost = self.layout.devices(self.layout.rows([self.leader.candidate]))[0]
         least = max(sweep.promote.min_gain, _LEAST_MIN_GAIN)

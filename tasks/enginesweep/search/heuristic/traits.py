@@ -29,6 +29,8 @@ class Trait:
 
     name: str
     is_physical: bool
+    has_role: bool
+    """Whether the physics knows it, if only roughly."""
     lookup: Lookup
     likeness: Floats
     """Between each two of its values, from 0 to 1."""
@@ -36,6 +38,12 @@ class Trait:
     """Its values on a scale. NaN for words."""
     hunch: Floats
     """For each value, from -1 for one that is expected to be the faster to 1 for the slower."""
+
+    @property
+    def unknowns(self) -> int:
+        """How many figures tell its effect. A slope and a bend do for all its numbers."""
+        count = int(np.isfinite(self.numbers).sum())
+        return len(self.numbers) - max(count - 3, 0) - 1
 
     def codes(self, rows: Ints) -> Ints:
         return self.lookup(rows).astype(np.intp)
@@ -95,9 +103,8 @@ def _trait(coding: Coding, name: str, sources: Sequence[Source], role: str | Non
         numbers = np.where(np.isnan(numbers), np.nan, ranks)
     likeness = np.nan_to_num(closeness(numbers, numbers))
     np.fill_diagonal(likeness, 1)
-    return Trait(
-        name, is_physical, lookup, likeness, numbers, _hunch(name, role, [*codes], numbers)
-    )
+    hunch = _hunch(name, role, [*codes], numbers)
+    return Trait(name, is_physical, is_physical or bool(role), lookup, likeness, numbers, hunch)
 
 
 def closeness(a: Floats, b: Floats) -> Floats:
