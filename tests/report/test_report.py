@@ -90,6 +90,7 @@ def test_text_from_a_sheet_stays_text(tmp_path):
 def test_the_plugin_loads_once_and_imports_nothing_of_weight(tmp_path):
     code = (
         "import sys, airflow.sdk.plugins_manager as manager\n"
+        "from airflow.listeners import hookimpl\n"
         "from airflow.sdk import BaseOperatorLink\n"
         "before = set(sys.modules)\n"
         "import enginesweep.airflow.plugin as entry, runpy\n"

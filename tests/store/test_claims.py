@@ -110,14 +110,15 @@ def test_a_slow_worker_cannot_take_a_turn_whose_claim_has_been_deleted(monkeypat
     thread.join()
 
 
-@pytest.mark.parametrize("claim", [b"", Claim(host="far", owner="1-a").model_dump_json().encode()])
+@pytest.mark.parametrize("is_damaged", [True, False])
 @pytest.mark.parametrize("skew_s", [-300, 365 * 86400, None])
 def test_a_turn_lasts_while_its_heartbeat_changes_whatever_its_clock_says(
-    monkeypatch, claim, skew_s
+    monkeypatch, is_damaged, skew_s
 ):
     store, clock_s = Store(), 0.0
     monkeypatch.setattr(time, "monotonic", lambda: clock_s)
-    store.put("turns/test/1/claim.json", claim)
+    claim = Claim(host="far", owner="1-a").model_dump_json().encode()
+    store.put("turns/test/1/claim.json", b"" if is_damaged else claim)
     for beat in range(3):
         said = f"garbled {beat}" if skew_s is None else str(time.time() + skew_s + beat)
         store.put("turns/test/1/heartbeat", said.encode())
