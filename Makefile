@@ -7,7 +7,7 @@ PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-scale benchmark-engines-page up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-whole-run benchmark-scale benchmark-engines-page up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -95,6 +95,9 @@ benchmark-traces: install .venv/aiperf/bin/aiperf
 
 benchmark-search: install
 	$(BIN)/python benchmarks/search.py --tasks $(TASKS)
+
+benchmark-whole-run: install
+	$(BIN)/python benchmarks/whole_run.py --tasks $(TASKS)
 
 benchmark-scale: .venv/.group-test .venv/.extras
 	$(BIN)/python benchmarks/scale.py
