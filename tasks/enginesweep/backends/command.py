@@ -38,15 +38,20 @@ _FORMS: dict[str, Sequence[Form]] = {
 
 class Settings(Section):
     serve: Arguments
-    """Starts the server on {port}, and stays in the foreground."""
+    """This command starts the server on `{port}`. It must stay in the foreground."""
     build: Arguments | None = None
-    """Writes an engine into {engine_dir}. The options that it names need a build."""
+    """This command writes an engine into `{engine_dir}`. The options that it or `env` names need a
+    build, and the others only a restart."""
     version: Arguments | None = None
-    """Prints the toolchain's version. When its output changes, engines are built again."""
+    """This command prints the toolchain's version on its last line. When that changes, engines are
+    built again. Without it, an engine outlives an upgrade of its builder, and results are reused
+    for 7 days at most."""
     devices: Count | Annotated[str, Field(pattern=r"^\{[\w.-]+\}$")] | None = None
-    """How many devices a replica takes: a number, or an {option}. Default: the whole machine."""
+    """A replica takes this many devices: a number, or an option as `"{tp}"`. It decides the cost
+    and the throughput per device. Default: the whole machine."""
     api: Literal["auto", "completions", "text", "chat"] = "auto"
-    """The route to measure. `text` is completions without token ids. `auto` finds one."""
+    """This route is measured. `text` is `completions` without token ids, and `auto` takes the first
+    that the server accepts."""
 
 
 def review_space(space: Space) -> list[str]:

@@ -12,14 +12,20 @@ Json = Annotated[
 ]
 Prices = Annotated[
     list[str] | None,
-    typer.Option("--price", metavar="HARDWARE=USD", help="An hour's price, over the catalogue's."),
+    typer.Option(
+        "--price",
+        metavar="HARDWARE=USD",
+        help="Price an hour of this hardware, in place of the sheet and the catalogue.",
+    ),
 ]
 Columns = Annotated[
     list[str] | None,
     typer.Option(
         "--column",
         metavar="HEADER=MEANING",
-        help="What a column is, as in 'Latency=tpot_p50_ms:s' or 'Notes=ignore'.",
+        help="Say what a column means, as in `Latency=tpot_p50_ms:s`. After the colon comes its "
+        "cells' unit: `us`, `ms`, `s`, `min`, `%`, or for a rate `/ms`, `/min`, `/h` or `k/s`. The "
+        "meaning `ignore` leaves it out, and the header `#3` names the third column.",
         rich_help_panel=_SHEETS,
     ),
 ]
@@ -28,7 +34,8 @@ Constants = Annotated[
     typer.Option(
         "--set",
         metavar="FIELD=VALUE",
-        help="What a sheet leaves out, as in hardware=g6e.xlarge or model=ID.",
+        help="Give a field or an option that sheets lack or leave empty, as in "
+        "`hardware=g6e.xlarge`.",
         rich_help_panel=_SHEETS,
     ),
 ]
@@ -36,7 +43,8 @@ Decimal = Annotated[
     str | None,
     typer.Option(
         metavar="point|comma",
-        help="The decimal mark, where the cells do not tell.",
+        help="Name the decimal mark. That settles `1,250` where no other cell shows the mark, or "
+        "where the cells and the separator disagree, and `1.250` beside `980` in a pasted table.",
         rich_help_panel=_SHEETS,
     ),
 ]
@@ -54,52 +62,68 @@ def compare(
         list[str],
         typer.Argument(
             metavar="SOURCE",
-            help="A sweep, a run's id, a sheet, a folder of sheets, or - for standard input. "
-            "Try: llama2-70b",
+            help="Rank these sweeps, runs, sheets or folders of sheets. `-` is standard input, "
+            "and `llama2-70b` is an example.",
         ),
     ],
     objective: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="throughput, throughput_per_device, latency, e2e_latency or cost. Default: the "
-            "first sweep's, else throughput.",
+            help="Rank by `throughput`, `throughput_per_device`, `capacity`, `latency`, "
+            "`e2e_latency` or `cost`. Without `--limit`, the goal then has no limits. Default: the "
+            "first sweep's goal, else `throughput`.",
         ),
     ] = None,
     limits: Annotated[
         list[str] | None,
-        typer.Option("--limit", metavar="METRIC=VALUE", help="An upper bound: tpot_p95_ms=200."),
+        typer.Option(
+            "--limit",
+            metavar="METRIC=VALUE",
+            help="Set an upper bound, as in `tpot_p95_ms=200`. Without `--objective`, the first "
+            "sweep's objective stays.",
+        ),
     ] = None,
     traffic: Annotated[
         str | None,
         typer.Option(
             metavar="TARGET",
-            help="Adds replicas and the monthly bill for '500 tokens/s', '20 requests/s' or "
-            "'100 users'.",
+            help="Add the replicas and the monthly bill for a load such as `500 tokens/s`, "
+            "`20 requests/s` or `100 users`.",
         ),
     ] = None,
     prices: Prices = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=VALUE", help="Only such rows: concurrency=5, hardware='g5.*'."),
+        typer.Option(
+            metavar="FIELD=VALUE",
+            help="Keep rows by a field or an option, as in `concurrency=5` or `hardware=ml.g5.*`. "
+            "Repeat it to allow several values.",
+        ),
     ] = None,
     groups: Annotated[
         list[str] | None,
-        typer.Option("--group", metavar="NAME=PATTERN", help="Ranks models as one: '7B=*-7b*'."),
+        typer.Option(
+            "--group",
+            metavar="NAME=PATTERN",
+            help="Rank several model ids as one, such as a model and its GPTQ copy: `7B=*-7b*`.",
+        ),
     ] = None,
     columns: Columns = None,
     constants: Constants = None,
     decimal: Decimal = None,
     html: Annotated[Path | None, _file("--html", "Write a report, and log it to MLflow.")] = None,
-    csv: Annotated[Path | None, _file("--csv", "Export all rows; - for stdout.")] = None,
-    markdown: Annotated[Path | None, _file("--markdown", "Export tables; - for stdout.")] = None,
+    csv: Annotated[Path | None, _file("--csv", "Export all rows as CSV. `-` is stdout.")] = None,
+    markdown: Annotated[
+        Path | None, _file("--markdown", "Export all rows as Markdown. `-` is stdout.")
+    ] = None,
     mlflow: Annotated[
-        bool, typer.Option(help="Whether --html logs its report.", rich_help_panel=_OUTPUT)
+        bool, typer.Option(help="Log the report of `--html` to MLflow.", rich_help_panel=_OUTPUT)
     ] = True,
     top: Annotated[
         int,
         typer.Option(
-            min=1, metavar="N", help="Rows to print for each model.", rich_help_panel=_OUTPUT
+            min=1, metavar="N", help="Print this many rows for each model.", rich_help_panel=_OUTPUT
         ),
     ] = 25,
     json: Json = False,
@@ -121,10 +145,16 @@ def compare(
 def import_sheets(
     sheets: Annotated[
         list[str],
-        typer.Argument(metavar="SHEET", help="CSV, TSV, Markdown, xlsx or a tool's results."),
+        typer.Argument(
+            metavar="SHEET", help="Read these files: CSV, TSV, Markdown, xlsx or a tool's results."
+        ),
     ],
     experiment: Annotated[
-        str, typer.Option(metavar="NAME", help="A sweep's name puts the rows beside its trials.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="Log to this experiment. A sweep's name puts the rows beside its trials.",
+        ),
     ] = "imports",
     prices: Prices = None,
     columns: Columns = None,

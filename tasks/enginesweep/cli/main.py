@@ -9,9 +9,19 @@ from typer.core import TyperCommand
 
 from enginesweep.cli import compare_flags, new_flags, traffic
 
+EXIT_STATUSES = {
+    0: "The work is done. Keeping the champion is a success.",
+    1: "The work failed, or nothing met the goal. That includes a failed check of `doctor`, and a "
+    "store that `prune` cannot fit into its quota.",
+    2: "The input is bad. Nothing was built.",
+    130: "Ctrl-C stopped the command.",
+    143: "SIGTERM stopped the command.",
+}
+
 app = typer.Typer(
     help="Keeps an LLM deployment on its best inference engine. "
     "Start with: enginesweep run quickstart",
+    epilog=" ".join(f"Exit status {status}: {text}" for status, text in EXIT_STATUSES.items()),
     no_args_is_help=True,
     add_completion=False,
     # A pretty traceback can show local variables, and those may hold tokens.
@@ -39,7 +49,8 @@ File = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="A sweep file, or the name of one in ENGINESWEEP_CONFIGS, or an example: quickstart.",
+        help="Use this sweep file. A bare name is looked for in the config folder, then as "
+        "`NAME.yaml` in the working folder, then among the examples, such as `quickstart`.",
     ),
 ]
 ModelFlag = Annotated[
@@ -47,16 +58,23 @@ ModelFlag = Annotated[
     typer.Option(
         "--model",
         metavar="MODEL",
-        help="In place of the file's: org/name, org/name@revision or a path.",
+        help="Sweep this Hub id, `id@revision` or path. Default: the file's model.",
     ),
 ]
 MaxTrials = Annotated[
     int | None,
     typer.Option(
-        "--max-trials", metavar="N", min=1, help="In place of the file's search.max_trials."
+        "--max-trials",
+        metavar="N",
+        min=1,
+        help="Make at most this many trials. Default: the file's `search.max_trials`.",
     ),
 ]
-Sweep = Annotated[str, typer.Argument(metavar="NAME", help="The sweep's name.")]
+Sweep = Annotated[str, typer.Argument(metavar="NAME", help="Use the sweep of this name.")]
+AnySweep = Annotated[
+    str | None,
+    typer.Argument(metavar="NAME", help="Use only the sweep of this name. Default: every sweep."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
@@ -88,11 +106,18 @@ def run(
     max_trials: MaxTrials = None,
     remote: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="Trigger it on this Airflow, and wait for its end."),
+        typer.Option(
+            metavar="URL", help="Trigger the sweep on this Airflow, and wait for its end."
+        ),
     ] = None,
     json: Json = False,
 ) -> None:
-    """Find the best engine, and promote it as the file says. After an interruption, it resumes."""
+    """Find the best engine, and promote it as the file says.
+
+    The DAG runs on this machine, one trial at a time, whatever the queues.
+
+    After an interruption, the same command resumes the run.
+    """
     if remote:
         from enginesweep.cli.remote import run as run_remotely
 
@@ -106,7 +131,12 @@ def run(
 def plan(
     file: File, model: ModelFlag = None, max_trials: MaxTrials = None, json: Json = False
 ) -> None:
-    """Check a sweep file and show what would run. Needs no accelerator or toolchain."""
+    """Check a sweep file, and show what would run and what that would cost.
+
+    It needs no accelerator or toolchain.
+
+    With the Hub out of reach, it says what it could not check.
+    """
     from enginesweep.cli import commands
 
     raise typer.Exit(commands.plan(file, model, max_trials, as_json=json))
@@ -118,13 +148,8 @@ _sweeping("import")(compare_flags.import_sheets)
 
 
 @_production()
-def status(
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Default: every sweep.")
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Show what is live, since when, and on what evidence."""
+def status(name: AnySweep = None, json: Json = False) -> None:
+    """Show what is live, since when and why, and what it has gained and cost."""
     from enginesweep.cli import production
 
     raise typer.Exit(production.status(name, as_json=json))
@@ -150,7 +175,7 @@ def promote(name: Sweep, json: Json = False) -> None:
 def rollback(
     name: Sweep,
     force: Annotated[
-        bool, typer.Option("--force", help="Also over a hand edit, or on another host.")
+        bool, typer.Option("--force", help="Go back even over a hand edit, or on another host.")
     ] = False,
     json: Json = False,
 ) -> None:
@@ -162,12 +187,15 @@ def rollback(
 
 @_production()
 def repair(
-    name: Annotated[str | None, typer.Argument(help="A sweep's name. Default: all.")] = None,
+    name: AnySweep = None,
     force: Annotated[
         bool, typer.Option("--force", help="Do not wait for another host that was cut off.")
     ] = False,
 ) -> None:
-    """Undo a promotion, or finish a rollback, that was cut off."""
+    """Undo a promotion, or finish a rollback, that was cut off.
+
+    It also records a rollback that the store could not take.
+    """
     from enginesweep.cli import production
 
     raise typer.Exit(production.repair(name, force=force))
@@ -175,10 +203,13 @@ def repair(
 
 @_production()
 def follow(
-    name: Annotated[str | None, typer.Argument(help="A sweep's name. Default: all.")] = None,
+    name: AnySweep = None,
     json: Json = False,
 ) -> None:
-    """Notice merged and closed pull requests, and roll back what a watch finds worse."""
+    """Notice merged and closed pull requests, and roll back what a watch finds worse.
+
+    It then shows the status. Its JSON is that of `status`, with `errors`.
+    """
     from enginesweep.cli import production
 
     raise typer.Exit(production.follow(name, as_json=json))
@@ -195,10 +226,10 @@ def unhold(name: Sweep) -> None:
 @_production()
 def freeze(
     reason: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Shown by status and by runs.")
+        str | None, typer.Option(metavar="TEXT", help="Have `status` and runs show this reason.")
     ] = None,
 ) -> None:
-    """Stop all promotions. Runs go on and only propose; rollback still works."""
+    """Stop all promotions in the store. Runs then only propose, and a rollback still works."""
     from enginesweep.cli import production
 
     raise typer.Exit(production.freeze(frozen=True, reason=reason))
@@ -214,9 +245,11 @@ def unfreeze() -> None:
 
 @_operating()
 def init(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Made if it is not there.")] = ".",
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="Use this folder, and make it if need be.")
+    ] = ".",
 ) -> None:
-    """Start a config folder, with a Docker Compose file and fresh secrets. Replaces nothing."""
+    """Start a config folder, with a Docker Compose file and fresh secrets. Your files stay."""
     from enginesweep.cli import service
 
     raise typer.Exit(service.init(folder))
@@ -226,13 +259,21 @@ def init(
 def up(
     folder: Annotated[
         str | None,
-        typer.Argument(metavar="FOLDER", help="A config folder. Default: ENGINESWEEP_CONFIGS."),
+        typer.Argument(
+            metavar="FOLDER", help="Use this config folder. Default: `ENGINESWEEP_CONFIGS`."
+        ),
     ] = None,
     airflow_port: Annotated[
-        int | None, typer.Option(metavar="PORT", min=1, max=65535, help="Default: 8080 if free.")
+        int | None,
+        typer.Option(
+            metavar="PORT", min=1, max=65535, help="Serve Airflow here. Default: 8080 if free."
+        ),
     ] = None,
     mlflow_port: Annotated[
-        int | None, typer.Option(metavar="PORT", min=1, max=65535, help="Default: 5000 if free.")
+        int | None,
+        typer.Option(
+            metavar="PORT", min=1, max=65535, help="Serve MLflow here. Default: 5000 if free."
+        ),
     ] = None,
 ) -> None:
     """Run Airflow and MLflow with their UIs on this machine, without Docker."""
@@ -244,10 +285,15 @@ def up(
 @_operating()
 def prune(
     quota: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Such as 500GB. Default: ENGINESWEEP_QUOTA.")
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Hold the store to this size, such as 500GB. Default: `ENGINESWEEP_QUOTA`.",
+        ),
     ] = None,
     keep_rollbacks: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Earlier champions to spare. Default: 3.")
+        int | None,
+        typer.Option(metavar="N", min=0, help="Spare this many earlier champions. Default: 3."),
     ] = None,
     prompts: Annotated[
         bool, typer.Option("--prompts", help="Also remove all stored text of your requests.")
@@ -269,25 +315,33 @@ def doctor(
         list[str] | None,
         typer.Argument(
             metavar="FILE",
-            help="Sweep files. Default: those of ENGINESWEEP_CONFIGS, else each toolchain found.",
+            help="Check for these sweep files. Default: those of the config folder, else each "
+            "toolchain that is found.",
         ),
     ] = None,
     queue: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The queue of this worker. Default: by its hardware."),
+        typer.Option(
+            metavar="NAME", help="Take this worker to serve this queue. Default: by its hardware."
+        ),
     ] = None,
     deep: Annotated[
         bool, typer.Option("--deep", help="Also build, serve and measure a tiny model.")
     ] = False,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="For --deep. Default: by the backend."),
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Have `--deep` try this model. Default: by the backend.",
+        ),
     ] = None,
     report: Annotated[
         str | None,
         typer.Option(
             metavar="FILE",
-            help="For a bug report. Default with --deep: enginesweep-doctor.json.",
+            help="Write the findings to this file, for a bug report. Default: with `--deep`, "
+            "`enginesweep-doctor.json`.",
         ),
     ] = None,
     json: Json = False,

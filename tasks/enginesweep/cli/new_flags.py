@@ -6,41 +6,57 @@ import typer
 
 
 def new(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the sweep, and of its file.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="Give the sweep and its file this name.")
+    ],
     source: Annotated[
         str | None,
         typer.Option(
             "--from",
             metavar="FILE",
-            help="What is deployed: a Kubernetes manifest, production-stack's Helm values, a "
-            "Compose file, a server's config or a script. It is read, and never executed.",
+            help="Start from what is deployed: a Kubernetes manifest, production-stack's Helm "
+            "values, a Compose file, a server's config or a script. It is never executed.",
         ),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="org/name, org/name@revision or a path."),
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="Sweep this Hub id, `id@revision` or path. Default: that of the deployed file.",
+        ),
     ] = None,
     hardware: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Such as H100, g6e.12xlarge or local. Default: by the file, or this machine.",
+            help="Use this entry of the catalogue, such as `H100` or `g6e.12xlarge`, or `local`. "
+            "Default: by the file's node labels, else this machine's accelerator, else `local`.",
         ),
     ] = None,
     backend: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="vllm, sglang, tensorrt-llm, neuron or llama-cpp. Default: by the file, or the "
-            "hardware.",
+            help="Use `vllm`, `sglang`, `tensorrt-llm`, `neuron` or `llama-cpp`. With `--from`, it "
+            "says whose config a YAML file is. Default: the file's; else `vllm` on GPUs, `neuron` "
+            "on Trainium and Inferentia, and `llama-cpp` on a CPU or for a GGUF.",
         ),
     ] = None,
     select: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The server, in a file that has several.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Take this server from a file that has several. The error lists their names.",
+        ),
     ] = None,
     var: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A variable that the file takes from outside."),
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Set a variable that the file takes from outside. It can be repeated, and wins "
+            "over the file's own value. `--var 1=VALUE` is a script's first argument.",
+        ),
     ] = None,
     trust: Annotated[
         bool,
@@ -50,7 +66,7 @@ def new(
         bool, typer.Option("--json", help="Print one JSON document on stdout.")
     ] = False,
 ) -> None:
-    """Write NAME.yaml, a sweep for a model or for what is deployed. Replaces nothing."""
+    """Write `NAME.yaml`, a first sweep for a model or for what is deployed. It replaces no file."""
     from enginesweep.cli import new as command
     from enginesweep.steps.new.task import Wanted
 

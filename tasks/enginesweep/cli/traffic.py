@@ -8,20 +8,24 @@ import typer
 
 def traffic(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A request log: JSON Lines, CSV or Parquet.")
+        Path,
+        typer.Argument(metavar="FILE", help="Read this request log: JSON Lines, CSV or Parquet."),
     ],
     column: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="ROLE=FIELD", help="A log's own name for a field, as in time=arrived."
+            metavar="ROLE=FIELD", help="Give the log's own name for a field, as in `time=arrived`."
         ),
     ] = None,
     time_unit: Annotated[
         Literal["s", "ms", "us", "ns"] | None,
-        typer.Option(help="Of times that count from the log's start. Default: by its format."),
+        typer.Option(
+            metavar="s|ms|us|ns", help="Read the log's times in this unit. Default: by its format."
+        ),
     ] = None,
     window_s: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The window to replay. Default: 120.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="Choose a window of this length. Default: 120."),
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")

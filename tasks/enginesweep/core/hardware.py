@@ -37,29 +37,39 @@ class Hardware(Section):
     """An entry of the catalogue."""
 
     family: Family
+    """The family decides the default queue. An entry without `accelerator` needs it. Default: the
+    accelerator's."""
     accelerator: Word | None = None
-    """Its entry in the catalogue, or else words of its name. None accepts any worker."""
+    """An instance inherits the figures of this entry. A name that is no entry must be among the
+    words of the device's name. An entry without one accepts any worker."""
     reported_as: Annotated[tuple[Word, ...], BeforeValidator(listed)] = ()
-    """The whole names that the vendor's tools print for it."""
+    """The driver prints one of these names for the device, apart from brand words. A trial refuses
+    a worker with another."""
     devices: Count = 1
-    """GPUs or NeuronCores in the machine."""
+    """The machine has this many GPUs or NeuronCores."""
     open_count: bool = False
-    """An accelerator in any machine: a replica may take several, and the price is that of one."""
+    """The entry is an accelerator in any machine: a replica may take several, and the price is that
+    of one. Default: `true` for an accelerator that states no `devices`."""
     usd_per_hour: Amount | None = None
-    """For the whole machine."""
+    """An hour of the whole machine costs this much. A new price drops the old date and source, and
+    a space's own `usd_per_hour` wins."""
     price_date: Word | None = None
+    """The price held on this date."""
     price_source: str | None = None
+    """The price comes from this source."""
     memory_gib: Amount | None = None
-    """Of one device, as are the figures below. None means unknown."""
+    """One GPU or NeuronCore has this much memory. A figure that is left out is unknown."""
     bandwidth_gb_s: Amount | None = None
+    """One device reads its memory at this speed."""
     tflops: Annotated[dict[str, Amount], BeforeValidator(_known_precisions)] = {}
-    """Dense peaks, under `bf16` (or fp16), `int8`, `fp8` and `fp4`."""
+    """One device has these dense peaks, under `bf16` (which also stands for fp16), `int8`, `fp8`
+    and `fp4`."""
     link_gb_s: Amount | None = None
-    """To the other devices, in one direction."""
+    """One device reaches the others at this speed, in one direction."""
     compute_capability: Annotated[Count | None, BeforeValidator(_sm_number)] = None
-    """As in sm_89."""
+    """The GPU has this compute capability, such as 89 for `sm_89`."""
     source: str | None = None
-    """Where the accelerator's figures come from."""
+    """The accelerator's figures come from this source."""
 
     @property
     def default_queue(self) -> str:

@@ -28,13 +28,13 @@ class Access(Section):
     """Which files of a repository, archive or NGC artifact count, and what opens it."""
 
     include: tuple[Word, ...] = ()
-    """Patterns such as *.safetensors. Default: all files."""
+    """Only the files that match one of these patterns, such as `*.safetensors`, count. Default: all
+    files."""
     exclude: tuple[Word, ...] = ()
+    """The files that match one of these patterns are left out."""
     credential: str | None = None
-    """The environment variable with its token, or with the whole URL if that is signed.
-
-    Default: what the Hub's client or `ngc` would use.
-    """
+    """The variable of this name holds the token, or the whole URL if that is signed. Default: what
+    the Hub's client or `ngc` would use."""
 
     def admits(self, name: str) -> bool:
         """Tells whether the patterns allow a file, by its whole path or by its own name."""
@@ -50,15 +50,19 @@ class Inputs(Section):
     """What `model` alone does not say."""
 
     type: Literal["huggingface_checkpoint", "trtllm_checkpoint"] | None = None
-    """What the model must be. Default: whichever it is."""
+    """The model must be of this type. Default: whichever it is."""
     tokenizer: Word | None = None
-    """A tokenizer to use in place of the model's own, named in any way that a model is."""
+    """This tokenizer is used in place of the model's own. It is named in any way that a model
+    is."""
     tokenizer_access: Access | None = None
-    """Default: the tokenizer's entry in `access`."""
+    """This section says which of the tokenizer's files count, and what opens them. Default: the
+    tokenizer's entry in `access`."""
     architecture: Word | None = None
-    """An entry of the shapes table, for planning while the model's config.json is out of reach."""
+    """While the model's `config.json` is out of reach, a plan goes by this entry of `shapes.yaml`.
+    Default: by the model's id."""
     access: dict[str, Access] = {}
-    """By Hub id (without a revision), URL or NGC reference."""
+    """For each Hub id (without a revision), URL or NGC reference, an entry says which files count
+    and what opens them."""
 
     def access_to(self, reference: str) -> Access:
         name = reference if "://" in reference else reference.partition("@")[0]
@@ -69,8 +73,10 @@ class Output(Access):
     """Where in the NGC private registry a run's results and its best engines are uploaded."""
 
     target: Annotated[str, Field(pattern=f"^{NGC_TARGET}$")] | None = None
-    """org/[team/]name[:version]. Default: the sweep's name in NGC_CLI_ORG, and the run's id."""
+    """The upload goes to this `org/[team/]name[:version]` in the NGC private registry. Default: the
+    sweep's name in `NGC_CLI_ORG`, with the run's id as the version."""
     artifact_type: Literal["model", "resource"] = "model"
+    """NGC keeps the upload as this type of artifact."""
 
 
 class Model(BaseModel):

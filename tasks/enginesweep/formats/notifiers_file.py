@@ -12,10 +12,12 @@ from enginesweep.formats import document
 
 class Notifier(Section):
     use: Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
-    """The import path of a subclass of BaseNotifier."""
+    """The notifier is the subclass of Airflow's `BaseNotifier` at this import path."""
     arguments: dict[str, Any] = {}
-    """Its templates can use `notice`, as in "{{ notice.text }}"."""
+    """The notifier is made with these arguments. Their templates can use `notice`, as in `{{
+    notice.text }}`."""
     on: Annotated[tuple[Status, ...], BeforeValidator(listed)] = get_args(Status)
+    """The notifier is told of these statuses. Default: all four."""
 
 
 def load(configs: Path) -> list[Notifier]:

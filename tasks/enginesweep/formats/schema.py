@@ -51,6 +51,11 @@ def _docstrings(model: type[BaseModel]) -> dict[str, str]:
     return found
 
 
+def schema_of(model: type[BaseModel]) -> Schema:
+    """Returns a section's JSON Schema, with its fields' docstrings as their descriptions."""
+    return model.model_json_schema(schema_generator=_ForEditors)
+
+
 def _of_part(name: str, model: type[BaseModel], sections: Schema) -> Schema:
     """Returns the schema of a backend's, kind's or launcher's keys, and adds what it refers to."""
     prefix = f"{name}.{model.__name__}."
@@ -90,14 +95,18 @@ def _add_variants(section: Schema, key: str, variants: dict[str, Schema]) -> Non
 
 def sweep_schema() -> Schema:
     schema: Schema = {"$schema": _ForEditors.schema_dialect}
-    schema |= Sweep.model_json_schema(schema_generator=_ForEditors)
+    schema |= schema_of(Sweep)
     needed = [key for key in schema.pop("required") if key != "name"]
     schema["anyOf"] = [{"required": needed}, {"required": ["from"]}]
     schema["properties"]["from"] = {
         "type": "string",
-        "description": "A TensorRT Cloud sweep or a Neuron cache config, which this file amends.",
+        "description": "The sweep is loaded from this TensorRT Cloud sweep or Neuron cache config, "
+        "and the other keys amend it. Default: none.",
     }
-    schema["properties"]["$schema"] = {"type": "string"}
+    schema["properties"]["$schema"] = {
+        "type": "string",
+        "description": "Editors look here for the schema of a JSON file. Default: none.",
+    }
     sections = schema["$defs"]
     sections["Search"]["properties"]["strategy"]["enum"] = list(STRATEGIES)
     sections["Formula"] = {"type": "string", "pattern": r"^\{.+\}$"}

@@ -10,6 +10,90 @@ from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput
 from enginesweep.host.disk import parse_size
 
+VARIABLES = {
+    "ENGINESWEEP_HOME": (
+        "This folder has the store or its cache, MLflow's and Airflow's databases, and the logs. "
+        "Default: `~/.enginesweep`."
+    ),
+    "ENGINESWEEP_CONFIGS": (
+        "The sweeps are read from this config folder. Default: the shipped examples."
+    ),
+    "ENGINESWEEP_STORE": (
+        "Records and engines are kept here: in a folder that all workers share, or under "
+        "`s3://bucket/prefix`. Default: `store` in the home."
+    ),
+    "ENGINESWEEP_STORE_WAIT_S": (
+        "A task sits out an outage of the bucket for this many seconds. Default: 3600."
+    ),
+    "ENGINESWEEP_QUOTA": (
+        "`prune` and `housekeeping` hold the store to this size, such as `500GB`."
+    ),
+    "ENGINESWEEP_MIN_FREE": (
+        "A build, or fetching an engine for a trial, must leave this much free on its disk. "
+        "Default: `1GB`."
+    ),
+    "ENGINESWEEP_PRIVATE_HOME": (
+        "`1` says that no server can read the home, as under Compose. A server then needs "
+        "`engines`."
+    ),
+    "ENGINESWEEP_CACHE": (
+        "This folder has downloaded toolchains and Airflow's empty database. Default: "
+        "`enginesweep` in `XDG_CACHE_HOME`, or else in `~/.cache`."
+    ),
+    "ENGINESWEEP_RUNTIME": (
+        "This folder has the device leases and the records of running children. Users or "
+        "containers that share a device need the same one. Default: `enginesweep-<uid>` in the "
+        "temporary folder."
+    ),
+    "ENGINESWEEP_WEBHOOK_URL": ("Notifications are posted to this address."),
+    "ENGINESWEEP_QUEUES": (
+        "Airflow knows the queues by these names, as in `cpu=default`. Default: their own."
+    ),
+    "ENGINESWEEP_LLAMA_CPP": (
+        "llama.cpp's programs are in this folder. Default: by `PATH`, else conda-forge's build."
+    ),
+    "ENGINESWEEP_VLLM": ("`vllm` is in this folder. Default: by `PATH`."),
+    "ENGINESWEEP_SGLANG": ("`sglang` is in this folder. Default: by `PATH`."),
+    "ENGINESWEEP_TENSORRT_LLM": (
+        "TensorRT-LLM's programs and their `python3` are in this `bin` folder. Default: by `PATH`."
+    ),
+    "ENGINESWEEP_TENSORRT_LLM_SOURCE": (
+        "For the recipe `engine`, this is TensorRT-LLM's checkout, with `examples/` and a "
+        "compiled gptManagerBenchmark. For `serve` it is Model Optimizer's, which is needed only "
+        "to quantize. Default: `/app/tensorrt_llm`; for `serve`, `/opt/Model-Optimizer`."
+    ),
+    "ENGINESWEEP_MODEL_OPTIMIZER_PYTHON": (
+        "This Python runs `hf_ptq.py`. Default: `.venv/bin/python` in Model Optimizer's checkout, "
+        "else the toolchain's `python3`."
+    ),
+    "ENGINESWEEP_OPTIMUM_NEURON": ("`optimum-cli` is in this folder. Default: by `PATH`."),
+    "ENGINESWEEP_NEURON_PUBLISH": (
+        "`1` has Neuron spaces upload their compiled graphs, unless they state `publish`."
+    ),
+    "ENGINESWEEP_VIZIER_PYTHON": (
+        "This Python has Vizier. Default: one that is installed on first use."
+    ),
+    "ENGINESWEEP_AIRFLOW_USER": ("`run --remote` logs in as this user. Default: `admin`."),
+    "ENGINESWEEP_AIRFLOW_PASSWORD": ("`run --remote` logs in with this password."),
+    "ENGINESWEEP_AIRFLOW_TOKEN": (
+        "`run --remote` uses this token in place of a user and a password."
+    ),
+    "ENGINESWEEP_MLFLOW_URL": (
+        "Airflow's links lead a browser to MLflow at this address. Default: an http "
+        "`MLFLOW_TRACKING_URI`."
+    ),
+    "ENGINESWEEP_MLFLOW_PREFIX": (
+        "This text goes before each experiment's name. Default: none; on Databricks, "
+        "`/Shared/enginesweep-`."
+    ),
+    "ENGINESWEEP_MLFLOW_REGISTRY": (
+        "`0` keeps champions out of MLflow's model registry. Default: they are registered, except "
+        "on Databricks."
+    ),
+    "MLFLOW_TRACKING_URI": ("Runs are logged to this MLflow server. Default: SQLite in the home."),
+}
+"""Every variable that a user may set, wherever it is read. The manual's table is made from it."""
+
 
 def absolute(written: str | Path, what: str) -> Path:
     """Expands a path from the environment or the command line. `what` names it in an error."""

@@ -31,11 +31,12 @@ _MOST_CHOICES = 12
 
 class Settings(Section):
     set: Annotated[dict[str, Value], Field(min_length=1)]
-    """Dotted keys, each with a value or a text with {placeholders}."""
+    """Each of these dotted keys gets its value, which may be a text with placeholders."""
     select: DocumentSelect = DocumentSelect()
-    """Which of several YAML documents. Default: for each key, the only one that has it."""
+    """This section says which of several YAML documents is edited. Default: for each key, the only
+    document that has it or its parent."""
     format: Format | None = None
-    """Default: by the file's name, or else by its lines."""
+    """The file has this format. Default: by its name, or else by its lines."""
 
 
 def unfilled(deployable: DeployableCandidate, *templates: Scalar) -> str | None:

@@ -30,9 +30,11 @@ _OTHER_SOURCES = (
 
 class Settings(Section):
     section: Name | None = None
-    """The section of a presets file, and the model's id in requests. Default: the sweep's name."""
+    """This section of a presets file is written. Its name is the model's id in requests. Default:
+    the sweep's name."""
     try_prompt: str | None = None
-    """Before the config goes live, a private llama-server is started from it and asked this."""
+    """Before the config goes live, a private llama-server is started from it and must answer this
+    prompt."""
 
 
 def _section(target: Target) -> str:

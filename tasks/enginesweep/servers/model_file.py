@@ -9,7 +9,10 @@ from enginesweep.servers.interface import Target, blaming
 
 class Settings(Section):
     model_file: str | None = None
-    """Where the server is told its checkpoint: MODEL in an .env file, or `model` in a YAML file."""
+    """The server's command takes its checkpoint from this file: `MODEL` in an `.env` file, or
+    `model` in a YAML file. trtllm-serve needs it, or a quantized checkpoint or another model cannot
+    win. `sglang serve` too always takes its model on the command line, and only `python -m
+    sglang.launch_server` reads it from the config."""
 
 
 def path_of(target: Target) -> Path | None:

@@ -23,7 +23,8 @@ _IN_AWS_TAG = re.compile(rf"optimum({_VERSION})")
 
 class Settings(Section):
     image_variable: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] = "OPTIMUM_NEURON_VERSION"
-    """The variable with the image's version. If it holds a whole image name, the tag changes."""
+    """This variable holds the image's version. It may hold a whole image name, of which the tag
+    then changes."""
 
 
 def variables(deployable: DeployableCandidate, model: Path | None) -> dict[str, str]:

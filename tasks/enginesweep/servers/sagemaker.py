@@ -46,25 +46,35 @@ _S3_ADDRESS = "AWS_ENDPOINT_URL_S3"
 
 class Settings(Section):
     endpoint: Annotated[str, Field(pattern=r"^[a-zA-Z0-9](-*[a-zA-Z0-9]){0,62}$")]
-    """An endpoint that exists. Its role, network, scaling and other variables are kept."""
+    """This endpoint must exist, with one container and no inference components. Its role, network,
+    scaling and other variables are kept."""
     variant: Name | None = None
-    """The production variant to refresh, if it has several."""
+    """This production variant is refreshed, if the endpoint has several."""
     region: Name | None = None
+    """The endpoint is in this region. Default: the worker's."""
     aws_conn_id: Name | None = None
-    """An Airflow connection from AIRFLOW_CONN_<ID>. Default: the worker's AWS credentials."""
+    """AWS is reached through this Airflow connection, which is read from `AIRFLOW_CONN_<ID>`.
+    Default: the worker's credentials."""
     model_data: Annotated[str, Field(pattern=r"^s3://[^/\s]+(/\S*)?$")] | None = None
-    """The prefix that engines are uploaded under."""
+    """Engines are uploaded under this `s3://` prefix. The container finds its engine in
+    `/opt/ml/model`."""
     image: str | None = None
-    """The container's image, with {placeholders}. Default: the one that it has."""
+    """The container gets this image, which may have placeholders. For Neuron, give this or
+    `runtime`. Default: the one that it has."""
     instance_type: Annotated[str, Field(pattern=r"^ml\.\w+\.\w+$")] | None = None
-    """Default: the one that it has. It cannot change while the variant has autoscaling."""
+    """The variant gets this type, which must be of the family that was measured and have the
+    devices for a replica. If you state it, a candidate that needs more cannot win. SageMaker does
+    not change the type of a variant that has autoscaling, so deregister that first. Default: the
+    one that it has."""
     set: dict[str, Value] = {}
-    """The container's variables, each with a value or a text with {placeholders}."""
+    """The container gets these variables, whose values may have placeholders. Neuron's `SM_ON_*`
+    are set without it."""
     invoke: bool = True
-    """Whether the endpoint must answer a chat completion afterwards."""
+    """The endpoint must answer a chat completion afterwards."""
     wait_s: Amount = 2 * 3600
-    """For the update."""
+    """The update may take this many seconds."""
     poll_s: Amount = 30
+    """The update is looked at every so many seconds."""
 
 
 def _settings(target: Target) -> Settings:

@@ -18,10 +18,14 @@ class DocumentSelect(Section):
     """Only as much as tells a YAML document from the others."""
 
     kind: Word | None = None
+    """The object has this kind."""
     name: Word | None = None
+    """The object has this name. In a `manifest`, it may also be that of a Compose service or of a
+    production-stack model."""
     namespace: Word | None = None
+    """The object is in this namespace."""
     document: _Position | None = None
-    """Its position in the file, from 1."""
+    """The document has this position in the file, from 1."""
 
     def names(self) -> dict[str, str]:
         return {key: as_text(value) for key, value in self.model_dump(exclude_none=True).items()}
@@ -34,10 +38,13 @@ class Select(DocumentSelect):
     """Only as much as tells a command line from the others."""
 
     container: Word | None = None
+    """The container has this name. In Helm values other than production-stack's, it is the
+    mapping's dotted key."""
     role: Word | None = None
-    """The pod's part in its workload, such as `leader`, `worker` or `predictor`."""
+    """The pod has this part in its workload: `leader`, `worker`, `head`, `prefill`, `predictor`,
+    `transformer` or `explainer`."""
     command: _Position | None = None
-    """Its position among the servers that one script starts, from 1."""
+    """The command has this position among the servers that one script starts, from 1."""
 
 
 def names_of(document: Document, root: Node | None) -> dict[str, str]:

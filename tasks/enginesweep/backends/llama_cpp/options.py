@@ -43,34 +43,39 @@ _Flash = Literal["on", "off", "auto"]
 
 class Settings(Section):
     toolchain: str | Arguments | None = None
-    """The folder of llama.cpp's programs, or a command prefix such as [docker, run, ...]."""
+    """llama.cpp's programs are in this folder, or run behind this command prefix, such as `[docker,
+    run, ...]`. Default: `ENGINESWEEP_LLAMA_CPP`, then `PATH`, then conda-forge's build."""
 
 
 class Choices(TypedOptions):
     quantization: Annotated[Quantization, BeforeValidator(_upper)] | None = None
-    """The type of the weights. Default: as the model has them."""
+    """The weights have this type. Default: as the model has them."""
     gguf: str | None = None
-    """One of the model's GGUF files, by name, where `quantization` cannot tell them apart."""
+    """The model's GGUF file of this name is used. Give it where `quantization` cannot tell the
+    files apart."""
     parallel: Count = 4
-    """Slots: how many requests the server works on at once."""
+    """The server has this many slots, and so works on as many requests at once."""
     ctx_size: Count | None = None
-    """The context of all slots together. Default: 4,096 tokens a slot, or more if needed."""
+    """All slots together have a context of this many tokens. Default: 4,096 a slot; more if a
+    workload needs it, and less if the model has less."""
     batch_size: Count = 2048
-    """The most tokens in one step."""
+    """One step has at most this many tokens."""
     ubatch_size: Count = 512
-    """The micro-batch: the most tokens computed at once."""
+    """A micro-batch has at most this many tokens. Left out, it is lowered to a smaller
+    `batch_size`."""
     threads: Annotated[Integer, Field(ge=-1)] = -1
-    """CPU threads. -1 leaves it to llama.cpp."""
+    """The server uses this many CPU threads. -1 leaves the choice to llama.cpp."""
     flash_attn: Annotated[
         _Flash, BeforeValidator(_switch, json_schema_input_type=_Flash | bool)
     ] = "auto"
-    """Flash attention."""
+    """This switch turns flash attention on or off, or leaves it to llama.cpp."""
     cache_type_k: CacheType = "f16"
-    """The type of the KV cache's keys."""
+    """The KV cache's keys have this type."""
     cache_type_v: CacheType = "f16"
-    """The type of the KV cache's values."""
+    """The KV cache's values have this type."""
     cache_ram: Annotated[Integer, Field(ge=-1)] = 0
-    """MiB of host memory for the prompts of earlier requests. -1 is no limit."""
+    """The prompts of earlier requests are kept in this many MiB of host memory. -1 sets no
+    limit."""
     gpu_layers: Annotated[
         str,
         Field(pattern=r"^(auto|all|\d+)$"),
@@ -79,4 +84,4 @@ class Choices(TypedOptions):
             json_schema_input_type=int | Literal["auto", "all"],
         ),
     ] = "auto"
-    """Layers on the GPU, if the toolchain was built for one: a number, `all` or `auto`."""
+    """This many layers go to the GPU, if the toolchain was built for one."""

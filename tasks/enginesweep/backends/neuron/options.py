@@ -41,34 +41,45 @@ _VLLM_TOKEN_BUDGET = 2048
 
 class Settings(Section):
     toolchain: str | Arguments | None = None
-    """The folder of optimum-cli and its python3, or a command prefix such as [docker, run, ...]."""
+    """`optimum-cli` and its `python3` are in this folder, or run behind this command prefix, such
+    as `[docker, run, ...]`. Default: `ENGINESWEEP_OPTIMUM_NEURON`, then `PATH`."""
     target: Target | None = None
-    """What `hardware: local` compiles for. Default: the worker's chip, else trn1."""
+    """`hardware: local` compiles for this target. Default: the worker's chip, else `trn1`."""
     cache_repo: Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")] | None = None
-    """The Hub repo of compiled graphs. Default: the one that optimum-neuron would use."""
+    """This Hub repo has the compiled graphs. Default: `CUSTOM_CACHE_REPO`, else the one saved by
+    `optimum-cli neuron cache set`, else `aws-neuron/optimum-neuron-cache`."""
     publish: bool | None = None
-    """Whether to upload compiled graphs to it. Default: ENGINESWEEP_NEURON_PUBLISH, else no."""
+    """A trial uploads its compiled graphs to that repo. Default: `ENGINESWEEP_NEURON_PUBLISH`, else
+    `false`."""
     skip_checks: tuple[Literal["tensor_parallel", "kv_heads", "memory", "model_type"], ...] = ()
-    """Rules that do not hold for your SDK. Candidates that break them are tried all the same."""
+    """These rules do not hold for your SDK, so candidates that break them are tried all the
+    same."""
 
 
 class Choices(TypedOptions):
     batch_size: Count = 1
-    """Requests that are served at once."""
+    """This many requests are served at once."""
     sequence_length: Count | None = None
-    """Input plus output tokens. Default for a decoder: 4096, or the model's context if shorter."""
+    """A request has at most this many input and output tokens together. Default: for a decoder
+    4,096, or the model's context if that is shorter."""
     tensor_parallel_size: Count = 1
-    """NeuronCores of one replica."""
+    """One replica takes this many NeuronCores."""
     task: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]*$")] | None = None
-    """Default: by the model. Only text-generation is benchmarked."""
+    """The model is exported for this task. Only `text-generation` is benchmarked. Default: by the
+    model."""
     auto_cast: Literal["none", "matmul", "all"] | None = None
-    """Which operations of an encoder or a diffusion model get `auto_cast_type`."""
+    """These operations of an encoder or a diffusion model get `auto_cast_type`. Default: the
+    exporter's."""
     auto_cast_type: Literal["bf16", "fp16", "tf32"] | None = None
+    """The operations that `auto_cast` names get this type. Default: the exporter's."""
     torch_dtype: Literal["bfloat16", "float16", "float32"] | None = None
-    """The type in which an encoder or a diffusion model is loaded."""
+    """An encoder or a diffusion model is loaded in this type. Default: the exporter's."""
     height: Count | None = None
+    """Images have this height. A diffusion model needs it."""
     width: Count | None = None
+    """Images have this width. A diffusion model needs it."""
     num_images_per_prompt: Count | None = None
+    """A diffusion model makes this many images for each prompt."""
 
 
 @dataclass(frozen=True)

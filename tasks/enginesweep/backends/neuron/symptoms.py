@@ -83,12 +83,12 @@ _KNOWN: tuple[tuple[FailureKind, str, str], ...] = (
     ),
     (
         "unavailable",
-        r"^\S*(GatedRepoError|RepositoryNotFoundError)|trying to access a gated repo",
+        r"^\S*GatedRepoError|^\S*RepositoryNotFoundError|trying to access a gated repo",
         "The Hub refused the toolchain. Set HF_TOKEN on the worker, and pass it to any container.",
     ),
     (
         "unavailable",
-        r"^\S*(ConnectionError|HfHubHTTPError: (5\d\d|429))",
+        r"^\S*ConnectionError|^\S*HfHubHTTPError: 5\d\d|^\S*HfHubHTTPError: 429",
         "The Hub is out of reach.",
     ),
 )

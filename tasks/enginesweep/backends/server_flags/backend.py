@@ -39,9 +39,11 @@ _COUNTS = (*PARALLEL_SIZES, OptionRole.ATTENTION_RANKS, OptionRole.BATCH_SIZE)
 
 class Settings(Section):
     toolchain: str | Arguments | None = None
-    """The folder of the server's program, or words to put before it, such as `docker run ...`."""
+    """The server's program is in this folder, or runs behind this command prefix, such as `[docker,
+    run, ...]`. Default: `ENGINESWEEP_VLLM` or `ENGINESWEEP_SGLANG`, then `PATH`."""
     args: Annotated[tuple[Word, ...], BeforeValidator(refuse_one_text)] = ()
-    """The deployment's own flags. They are passed as they are, and never swept."""
+    """These are the deployment's own flags, one word an item. They are passed as they are, and
+    never swept."""
 
 
 def _args(server: ServerProgram, space: Space) -> Options:

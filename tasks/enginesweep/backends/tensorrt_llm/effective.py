@@ -55,6 +55,8 @@ class Case(SimpleNamespace):
 @dataclass(frozen=True)
 class Override:
     name: str
+    summary: str
+    """What changes and when, for the manual."""
     when: Callable[[Case], object]
     changes: Callable[[Case], Options]
 
@@ -62,32 +64,44 @@ class Override:
 BY_BUILDER = (
     Override(
         "reduce_fusion",
+        "`reduce_fusion` is turned off with a `tp_size` of 1, with a pipeline, or outside Llama, "
+        "Gemma 2 and Medusa.",
         lambda c: c.tp_size == 1 or c.pp_size > 1 or c.architecture not in (None, *FUSING),
         lambda c: {"reduce_fusion": False},
     ),
-    Override("user_buffer", lambda c: not c.reduce_fusion, lambda c: {"user_buffer": False}),
+    Override(
+        "user_buffer",
+        "`user_buffer` is turned off without `reduce_fusion`.",
+        lambda c: not c.reduce_fusion,
+        lambda c: {"user_buffer": False},
+    ),
     Override(
         "fp8_context_fmha_forced",
+        "FP8 attention is turned on for paged context FMHA with an `fp8` KV cache.",
         lambda c: c.use_paged_context_fmha and c.kv_cache_dtype == "fp8",
         lambda c: {"use_fp8_context_fmha": True},
     ),
     Override(
         "nvfp4_gemm_plugin",
+        "`gemm_plugin` becomes `nvfp4` for that format, unless you disable it.",
         lambda c: c.qformat == "nvfp4" and c.asked.get("gemm_plugin") != "disable",
         lambda c: {"gemm_plugin": "nvfp4"},
     ),
     Override(
         "nccl_plugin",
+        "`nccl_plugin` follows `dtype` on several GPUs, and is disabled on one.",
         lambda c: True,
         lambda c: {"nccl_plugin": (c.dtype or "auto") if c.ranks > 1 else "disable"},
     ),
     Override(
         "paged_state",
+        "`paged_state` is turned off outside Mamba and RecurrentGemma.",
         lambda c: not (c.architecture or "").startswith(("Mamba", "RecurrentGemma")),
         lambda c: {"paged_state": False},
     ),
     Override(
         "gather_all_token_logits",
+        "`gather_all_token_logits` is taken for the two other `gather` switches.",
         lambda c: c.gather_all_token_logits,
         lambda c: {
             "gather_all_token_logits": False,
@@ -97,26 +111,31 @@ BY_BUILDER = (
     ),
     Override(
         "max_input_len_lowered",
+        "`max_input_len` is capped at `max_seq_len`.",
         lambda c: c.max_seq_len and c.max_input_len > c.max_seq_len,
         lambda c: {"max_input_len": c.max_seq_len},
     ),
     Override(
         "opt_num_tokens_default",
+        "`opt_num_tokens` defaults to the batch size times the beams.",
         lambda c: c.remove_input_padding and not (c.opt_num_tokens or c.multiple_profiles),
         lambda c: {"opt_num_tokens": c.max_batch_size * c.max_beam_width},
     ),
     Override(
         "max_num_tokens_padded",
+        "For padded input, `max_num_tokens` becomes the batch size times `max_seq_len`.",
         lambda c: c.max_seq_len and not c.remove_input_padding,
         lambda c: {"max_num_tokens": c.max_batch_size * c.max_seq_len},
     ),
     Override(
         "max_num_tokens_lowered",
+        "`max_num_tokens` is capped at the batch size times `max_seq_len`.",
         lambda c: c.max_seq_len and c.max_num_tokens > c.max_batch_size * c.max_seq_len,
         lambda c: {"max_num_tokens": c.max_batch_size * c.max_seq_len},
     ),
     Override(
         "max_num_tokens_raised",
+        "`max_num_tokens` is raised to one block, or without FMHA to one prompt.",
         lambda c: c.remove_input_padding,
         lambda c: {
             "max_num_tokens": max(
@@ -126,11 +145,13 @@ BY_BUILDER = (
     ),
     Override(
         "opt_num_tokens_lowered",
+        "`opt_num_tokens` is capped at `max_num_tokens`.",
         lambda c: c.remove_input_padding and (c.opt_num_tokens or 0) > c.max_num_tokens,
         lambda c: {"opt_num_tokens": c.max_num_tokens},
     ),
     Override(
         "speculative_lengths",
+        "`max_seq_len` and `max_num_tokens` get room for draft tokens.",
         lambda c: c.speculative_decoding_mode,
         lambda c: {
             "max_seq_len": c.max_seq_len and c.max_seq_len + c.max_draft_len,
@@ -141,26 +162,31 @@ BY_BUILDER = (
 AT_LOAD = (
     Override(
         "paged_context_features",
+        "Chunking and KV reuse are turned off without `use_paged_context_fmha`.",
         lambda c: not c.use_paged_context_fmha,
         lambda c: {"enable_chunked_context": False, "enable_kv_cache_reuse": False},
     ),
     Override(
         "reuse_with_context_logits",
+        "KV reuse is turned off with context logits.",
         lambda c: c.gather_context_logits,
         lambda c: {"enable_kv_cache_reuse": False},
     ),
     Override(
         "runtime_max_num_tokens_ignored",
+        "A `runtime_max_num_tokens` that is not below the engine's is ignored.",
         lambda c: (c.runtime_max_num_tokens or 0) >= c.max_num_tokens,
         lambda c: {"runtime_max_num_tokens": None},
     ),
     Override(
         "runtime_max_batch_size_equal",
+        "A `runtime_max_batch_size` that equals the engine's is ignored.",
         lambda c: c.runtime_max_batch_size == c.max_batch_size,
         lambda c: {"runtime_max_batch_size": None},
     ),
     Override(
         "cuda_graph_cache_size",
+        "`cuda_graph_cache_size` is ignored while CUDA graphs are off.",
         lambda c: not c.cuda_graph_mode,
         lambda c: {"cuda_graph_cache_size": 0},
     ),
@@ -168,12 +194,14 @@ AT_LOAD = (
 WHEN_SERVED = (
     Override(
         "cuda_graph_config",
+        "The settings of CUDA graphs are ignored while those are off.",
         lambda c: not c.cuda_graph_mode,
         lambda c: {"cuda_graph_padding": False, "cuda_graph_max_batch_size": None},
     ),
-    # trtllm-serve's own default is 128, and larger batches would run without graphs.
     Override(
         "cuda_graph_max_batch_size",
+        "CUDA graphs would stop at batches of 128, so enginesweep writes `max_batch_size` unless "
+        "the space gives sizes.",
         lambda c: c.cuda_graph_mode,
         lambda c: {
             "cuda_graph_max_batch_size": None
@@ -183,20 +211,28 @@ WHEN_SERVED = (
     ),
     Override(
         "flashinfer_reuse",
+        "KV reuse is turned off with the FLASHINFER backend.",
         lambda c: (c.attn_backend or "").startswith("FLASHINFER"),
         lambda c: {"enable_kv_cache_reuse": False},
     ),
     Override(
         "flash_mla_blocks",
+        "Latent attention, as in DeepSeek, uses blocks of 64 tokens on SM 90.",
         lambda c: c.is_mla and c.sm == 90 and c.attn_backend in (None, "TRTLLM"),
         lambda c: {"tokens_per_block": 64},
     ),
     Override(
         "mla_features",
+        "Latent attention has KV reuse and chunking only on SM 90, 100, 103 and 120.",
         lambda c: c.is_mla and c.sm not in _MLA_WITH_ALL_FEATURES,
         lambda c: {"enable_kv_cache_reuse": False, "enable_chunked_context": False},
     ),
-    Override("dtype_ignored", lambda c: True, lambda c: {"dtype": None}),
+    Override(
+        "dtype_ignored",
+        "`dtype` is taken from the model's `config.json`.",
+        lambda c: True,
+        lambda c: {"dtype": None},
+    ),
 )
 
 

@@ -87,28 +87,42 @@ _Tree = Annotated[str | None, BeforeValidator(_tree)]
 class Checkpoint(Section):
     """What decides the weights. Engines that agree in these share one conversion."""
 
-    dtype: Literal["float16", "bfloat16", "float32"] | None = None
-    """Default: the model's, with float32 lowered to float16."""
+    dtype: Literal["bfloat16", "float16", "float32"] | None = None
+    """The model computes in this type. An engine lowers float32 to float16, and `serve` can have no
+    other than the model's. Default: the model's."""
     qformat: Format | None = "full_prec"
+    """The weights are quantized to this format."""
     kv_cache_dtype: Literal["int8", "fp8", "nvfp4"] | None = None
+    """The KV cache is quantized to this format. Default: not quantized; for `serve`, the
+    checkpoint's format if it has one."""
     awq_block_size: Count | None = 128
+    """The two AWQ formats quantize in blocks of this size."""
     tp_size: Count | None = 1
+    """This is the tensor parallel size."""
     pp_size: Count | None = 1
+    """This is the pipeline parallel size."""
     cp_size: Count | None = 1
+    """This is the context parallel size."""
 
 
 class Build(Section):
     """The flags of trtllm-build."""
 
     max_batch_size: Count | None = 2048
+    """This many requests are served at once. With `enable_attention_dp` it holds for each of the
+    `tp_size` GPUs, and `concurrency: max_batch_size` counts them all."""
     max_num_tokens: Count | None = 8192
+    """One step has at most this many tokens."""
     max_seq_len: Count | None = None
-    """Input plus output tokens. Default: the model's context."""
+    """A request has at most this many input and output tokens together. Default: the model's
+    context."""
     max_input_len: Count | None = 1024
-    """Default: 1024, or the longest prompt with room for a chat template."""
+    """A prompt has at most this many tokens. Left out, it is raised to the longest prompt plus 64,
+    because GRPS enforces it."""
     opt_num_tokens: Count | None = None
     max_beam_width: Count | None = 1
     tokens_per_block: Count | None = 64
+    """A block of the KV cache has this many tokens."""
     max_draft_len: _Natural | None = 0
     max_encoder_input_len: Count | None = 1024
     max_lora_rank: _Natural | None = 64
@@ -154,7 +168,7 @@ class Build(Section):
     logits_dtype: Literal["float16", "float32"] | None = "float32"
     lora_ckpt_source: Literal["hf", "nemo"] | None = "hf"
     lora_target_modules: Annotated[str | None, BeforeValidator(_modules)] = None
-    """Names with spaces between them, such as "attn_q attn_v"."""
+    """The modules' names are one text with spaces between them, such as `"attn_q attn_v"`."""
     profiling_verbosity: Literal["layer_names_only", "detailed", "none"] | None = "layer_names_only"
     speculative_decoding_mode: (
         Literal[
@@ -172,15 +186,20 @@ class Dynamic(Section):
     """The runtime settings that TensorRT Cloud sweeps."""
 
     enable_chunked_context: _Switch = True
+    """Long prompts are split over several steps."""
     scheduler_policy: Annotated[
         Literal["guaranteed_no_evict", "max_utilization", "static_batch"] | None,
         BeforeValidator(_lower),
     ] = "guaranteed_no_evict"
+    """The scheduler admits requests to the batch by this policy."""
     multi_block_mode: _Switch = True
     enable_context_fmha_fp32_acc: _Switch = False
     kv_cache_free_gpu_mem_fraction: Annotated[Number, Field(gt=0, lt=1)] | None = 0.9
+    """The KV cache takes this share of the free memory."""
     enable_kv_cache_reuse: _Switch = True
+    """Requests that share a prefix reuse its KV cache."""
     cuda_graph_mode: _Switch = False
+    """Steps run as CUDA graphs."""
     cuda_graph_cache_size: _Natural | None = 0
 
 
@@ -190,23 +209,27 @@ class Static(Section):
     batching_type: Annotated[Literal["IFB", "V1"] | None, BeforeValidator(_batching)] = "IFB"
     beam_width: Count | None = 1
     runtime_max_batch_size: Count | None = None
-    """Default: the engine's."""
+    """The runtime serves this many requests at once. Default: the engine's limit."""
     runtime_max_num_tokens: Count | None = None
+    """The runtime puts at most this many tokens in a step. Default: the engine's limit."""
     max_tokens_in_paged_kvcache: Count | None = None
+    """The KV cache holds at most this many tokens."""
     max_attention_window: Count | None = None
     sink_token_len: _Natural | None = None
     cross_kv_cache_fraction: _Share | None = None
     kv_host_cache_bytes: _Natural | None = 0
+    """Evicted blocks are kept in this many bytes of host memory."""
     kv_dont_onboard_blocks: _Switch = False
     gpu_weights_percent: _Share | None = 1.0
     medusa_choices: _Tree = None
-    """As JSON text, such as "[[0], [0, 1]]"."""
+    """The tree is written as JSON text, such as `"[[0], [0, 1]]"`."""
     eagle_choices: _Tree = None
+    """The tree is written as JSON text, such as `"[[0], [0, 1]]"`."""
     eagle_posterior_threshold: Amount | None = None
     return_context_logits: _Switch = False
     return_generation_logits: _Switch = False
     extra_gpt_manager_benchmark_args: Annotated[str | None, BeforeValidator(_words)] = None
-    """Further arguments, as they would be typed."""
+    """gptManagerBenchmark gets these further arguments, written as they would be typed."""
 
     warm_up: _Natural | None = 2
     eos_id: Integer | None = -1
@@ -214,7 +237,7 @@ class Static(Section):
     temperature: Annotated[Number, Field(ge=0)] | None = None
     random_seed: Integer | None = 420
     enable_exp_delays: _Switch = True
-    """Whether a `request_rate` gives Poisson arrivals, or even ones."""
+    """A `request_rate` gives Poisson arrivals, and not even ones."""
     static_emulated_batch_size: Count | None = None
     max_prompt_len: Count | None = None
     wait_sleep: _Natural | None = 25
@@ -226,17 +249,25 @@ class ServeOnly(Section):
     """The settings that 1.x has added."""
 
     ep_size: Count | None = None
-    """Among how many of the `tp_size` GPUs the experts are divided."""
+    """The experts are divided among this many of the `tp_size` GPUs. Default: trtllm-serve's."""
     cuda_graph_padding: _Switch = False
+    """A batch is padded to the next size that has a CUDA graph."""
     cuda_graph_max_batch_size: Count | None = None
-    """The largest batch that runs as a CUDA graph. Default: `max_batch_size`."""
+    """Batches up to this size run as CUDA graphs. Default: `max_batch_size`."""
     disable_overlap_scheduler: _Switch = False
+    """The host does not prepare a step while the one before it runs."""
     enable_attention_dp: _Switch = False
+    """Attention is data parallel, so each of the `tp_size` GPUs has its own requests."""
     attn_backend: Annotated[str, AfterValidator(str.upper)] | None = None
+    """Attention runs on these kernels. Default: trtllm-serve's."""
     moe_backend: Annotated[str, AfterValidator(str.upper)] | None = None
+    """Experts run on these kernels. Default: trtllm-serve's."""
     allreduce_strategy: Annotated[str, AfterValidator(str.upper)] | None = None
+    """The GPUs add up their results by this strategy. Default: trtllm-serve's."""
     num_postprocess_workers: _Natural | None = 0
+    """This many further processes turn tokens into responses."""
     stream_interval: Count | None = 1
+    """A stream gets one event for this many tokens."""
 
 
 class Choices(ServeOnly, Static, Dynamic, Build, Checkpoint, TypedOptions):
@@ -248,43 +279,54 @@ class Profile(Static):
     """How gptManagerBenchmark runs one workload. A setting here replaces the option."""
 
     streaming: bool = True
-    """Without it there are no ttft and tpot figures."""
+    """Replies are streamed. Without that, there are no `ttft` and `tpot` figures."""
     request_ratio: Count | None = None
-    """Requests for each user, up to the workload's `requests`."""
+    """Each user sends this many requests, up to the workload's `requests` in all."""
 
 
 class Settings(Section):
     recipe: RecipeName | None = None
-    """Default: `engine` if `trtllm_version` is 0.17 or 0.18, else `serve`."""
+    """`serve` measures trtllm-serve, and `engine` compiles a TensorRT engine. Default: `engine` if
+    `trtllm_version` is 0.17 or 0.18, else `serve`."""
     trtllm_version: Annotated[Word, AfterValidator(_version)] | None = None
-    """What the worker must have, as far as it is spelt out. Default: any that suits the recipe."""
+    """The worker must have this release, as far as it is spelt out: `1.3` or `1.3.0rc29`. Default:
+    any that suits the recipe."""
     toolchain: str | Arguments | None = None
-    """The bin folder of TensorRT-LLM's environment, or a command prefix: [docker, run, ...]."""
+    """TensorRT-LLM's programs are in this `bin` folder, or run behind this command prefix, such as
+    `[docker, run, ...]`. Default: `ENGINESWEEP_TENSORRT_LLM`, then `PATH`."""
     source: str | None = None
-    """The checkout with the scripts: TensorRT-LLM's for engines, Model Optimizer's for serve."""
+    """The scripts are in this checkout: TensorRT-LLM's for `engine`, and Model Optimizer's for
+    `serve`. Default: `ENGINESWEEP_TENSORRT_LLM_SOURCE`."""
     quantize_python: str | None = None
-    """For serve: the Python that has Model Optimizer. Default: the checkout's .venv, or else the
-    toolchain's."""
+    """For `serve`, this Python has Model Optimizer and runs `hf_ptq.py`. Default:
+    `ENGINESWEEP_MODEL_OPTIMIZER_PYTHON`."""
     trtllm_model_family: str | None = None
-    """The folder under examples/ with the converter. Default: by the model."""
+    """For `engine`, the converter is in this folder under `examples/`. `quantize.py` does what no
+    converter can. Default: by the model."""
     trust_remote_code: bool = False
-    """Whether the toolchain may run Python files that come with the model."""
+    """The toolchain may run Python files that come with the model. Most releases run them in any
+    case, so without this key `plan` refuses a model whose `auto_map` names such code, by the rule
+    `remote_code`."""
     calib_dataset: str | None = None
-    """The text that quantization calibrates on. Default: cnn_dailymail, which is downloaded."""
+    """Quantization calibrates on this text. `quantize.py` takes a folder. `hf_ptq.py` takes the
+    names that its help lists, and from Model Optimizer 0.43 also a folder or a `.jsonl` file.
+    Default: cnn_dailymail, which is downloaded."""
     do_test_run: bool = True
-    """Whether the quality gate runs an engine's smoke test."""
+    """For `engine`, the quality gate runs the smoke test."""
     run_summarize_py: bool = True
-    """Whether the quality gate runs an engine's ROUGE check."""
+    """For `engine`, the quality gate runs the ROUGE check."""
     rouge_dataset_dir: str | None = None
-    """With no internet: a copy of ccdv/cnn_dailymail, or a folder that has one."""
+    """On a worker with no internet, this folder is a copy of the data set `ccdv/cnn_dailymail`, or
+    has one under that path. `plan` warns if the folder is not on its own host."""
     rouge_dir: str | None = None
-    """For a worker with no internet: the ROUGE metric's script."""
+    """On a worker with no internet, the ROUGE metric's script is at this path."""
     profiles: dict[str, Profile] = {}
-    """By the name of a workload."""
+    """For `engine`, an entry gives the workload of its name runtime options of its own, and has two
+    further keys."""
     picks: bool = False
-    """Whether only TensorRT Cloud's picks can win: one for each quantization and workload."""
+    """Only TensorRT Cloud's picks can win: one for each quantization and workload."""
     skip_checks: tuple[str, ...] = ()
-    """The names of rules that do not hold for your installation."""
+    """The rules of these names do not hold for your installation, and are switched off."""
 
 
 def recipe_of(space: Space) -> RecipeName:

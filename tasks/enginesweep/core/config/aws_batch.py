@@ -19,16 +19,21 @@ class Batch(LauncherSettings):
     )
 
     job_queue: Annotated[Word, Field(pattern=r"^[\w:/-]+$")]
-    """A name or an ARN. It must have one instance type."""
+    """Jobs go to the queue of this name or ARN. Give each instance type a queue of its own."""
     job_definition: Annotated[Word, Field(pattern=r"^[\w:/-]+$")]
-    """Its image has enginesweep and the toolchain. It asks for the devices."""
+    """Jobs use the definition of this name or ARN. It asks for the devices, and its image has
+    enginesweep and the toolchain."""
     share_identifier: Annotated[Word, Field(pattern=r"^[A-Za-z0-9_-]{1,255}\*?$")] | None = None
-    """For a queue with a fair-share policy, which takes no job without one."""
+    """Jobs get the lowest priority within this share. A queue with a fair-share policy needs one,
+    and any other refuses it."""
     region: Word | None = None
+    """The queue is in this region. Default: the connection's."""
     aws_conn_id: Word = "aws_default"
-    """The Airflow connection. Without one, the worker's own credentials are used."""
+    """Jobs are submitted through this Airflow connection, such as one from `AIRFLOW_CONN_<ID>`. Any
+    but the default must exist. If that one does not, the worker's own credentials are used."""
     timeout_s: Annotated[Count, Field(ge=60)] = 24 * 3600
-    """For each job, from its start. The wait for capacity has `timeouts.lease_s`."""
+    """A job may run for this many seconds from its start. The wait for capacity ends after
+    `timeouts.lease_s`."""
 
     @property
     def default_queue(self) -> str:

@@ -23,15 +23,17 @@ class Git(Section):
     """The repository that pull requests go to."""
 
     url: str
-    """Its address for cloning over HTTPS."""
+    """The repository is cloned from this HTTPS address, which must have no login."""
     branch: Annotated[Word, Field(min_length=1)] = "main"
-    """The branch that is deployed."""
+    """This branch is the one that is deployed."""
     forge: Forge | None = None
-    """Default: by the host, if that is github.com, gitlab.com or gitea.com."""
+    """The repository is on this kind of forge. Default: known for github.com, gitlab.com and
+    gitea.com."""
     token_env: VariableName
-    """The variable with a token that may push branches and open pull requests."""
+    """The variable of this name holds a token that may push branches and open pull requests."""
     api: str | None = None
-    """The address of the forge's API. Default: the usual one for `url`."""
+    """The forge's API has this address. A GitLab that is served under a path needs it. Default: the
+    usual one for `url`."""
 
     @field_validator("url", "api")
     @classmethod

@@ -25,11 +25,13 @@ class Goal(Section):
     objective: Literal[
         "throughput", "throughput_per_device", "capacity", "latency", "e2e_latency", "cost"
     ] = "throughput"
-    """What to optimise. `capacity` means requests_per_s, and `latency` tpot_p50_ms."""
+    """Candidates are ranked by this objective. `capacity` means `requests_per_s`, and `latency`
+    means `tpot_p50_ms`."""
     limits: dict[str, Annotated[Number, Field(ge=0)]] = Field(
         default={}, json_schema_extra={"propertyNames": {"enum": list(LIMIT_NAMES)}}
     )
-    """Upper bounds that a load level must meet to count."""
+    """A load level counts only if it keeps these upper bounds, such as `{ttft_p95_ms: 800}`. Any
+    metric of latency, cost or errors can have one."""
 
     @field_validator("limits")
     @classmethod

@@ -24,25 +24,37 @@ class Kubernetes(LauncherSettings):
     )
 
     namespace: Annotated[Word, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = None
-    """Default: the pod template's, else the connection's, else `default`."""
+    """The Jobs run in this namespace. Default: the pod template's, else the connection's, else
+    `default`."""
     pod_template: Annotated[Word, Field(min_length=1)] | None = None
-    """A file with a Pod that each Job starts from. The path starts at the sweep file's folder."""
+    """Each Job starts from the Pod or PodTemplate in this file. The path starts at the sweep file's
+    folder."""
     image: _Word | None = None
-    """It has enginesweep and the toolchain. Default: the pod template's."""
+    """This image has enginesweep and the toolchain. Either this key or the pod template must name
+    one. Default: the pod template's."""
     node_selector: dict[str, Word] | None = None
-    """The labels of the nodes that have the hardware. Default: its instance type or product."""
+    """The nodes that have the hardware carry these labels. `{}` leaves the choice to the pod
+    template. Default: the hardware's instance type or product."""
     devices: Count | None = None
-    """How many accelerators a Job asks for. Default: the machine's, or what a candidate needs."""
+    """A Job asks for this many accelerators. Default: all of the machine's, or what the candidate
+    needs."""
     device_resource: Annotated[Word, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
-    """What the cluster calls them. Default: nvidia.com/gpu or aws.amazon.com/neuron."""
+    """The cluster calls its accelerators by this name. Default: `nvidia.com/gpu` or
+    `aws.amazon.com/neuron`."""
     kubernetes_conn_id: _Word = "kubernetes_default"
-    """The Airflow connection. Without one, the worker's service account or kubeconfig is used."""
+    """Jobs are created through this Airflow connection, such as one from `AIRFLOW_CONN_<ID>`. Any
+    but the default must exist. If that one does not, the worker's service account or kubeconfig is
+    used."""
     context: _Word | None = None
-    """Of the kubeconfig. Default: the connection's, else the current one."""
+    """This context of the kubeconfig is used. Name it if the current one may change during a run.
+    On a worker that is itself a pod, the connection must then name the kubeconfig. Default: the
+    connection's, else the current one."""
     timeout_s: Count = 24 * 3600
-    """For each Job, from when a node takes it. The wait for a node has `timeouts.lease_s`."""
+    """A Job may run for this many seconds from when a node takes it. The wait for a node ends after
+    `timeouts.lease_s`."""
     start_s: Count = 1800
-    """From when a node takes a Job until its container runs, which includes pulling the image."""
+    """A Job's container must run within this many seconds of when a node takes it, which includes
+    pulling the image."""
     hardware: SkipJsonSchema[str] = "local"
     """The space's, filled in by the reader. All Jobs of a queue go to one type of node."""
 

@@ -24,11 +24,12 @@ class OnRelease(Section):
     """Which releases on the Hub start a run."""
 
     revisions: bool = True
-    """A commit of the sweep's model that changes more than its documentation."""
+    """Each commit of the sweep's model starts a run, unless it changes only the documentation."""
     new_repos: Annotated[
         _Patterns, BeforeValidator(listed, json_schema_input_type=str | list[str])
     ] = ()
-    """Patterns such as meta-llama/Llama-3*. A new repo's run is kept apart, and only proposes."""
+    """Each new repo that matches one of these patterns, such as `meta-llama/Llama-3*`, starts a
+    run. That run is kept apart, and only proposes."""
 
     @property
     def is_on(self) -> bool:

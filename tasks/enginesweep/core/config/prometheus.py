@@ -11,9 +11,10 @@ class PrometheusAccess(Section):
     """Which series to read from a Prometheus, and as whom."""
 
     selector: str = ""
-    """The label matchers of this deployment's series, such as model_name="chat"."""
+    """These label matchers, such as `model_name="chat"`, pick this deployment's series. Default:
+    all series."""
     token_env: VariableName | None = None
-    """The variable with a bearer token, or with user:password."""
+    """The variable of this name holds a bearer token, or `user:password`."""
 
     @field_validator("selector")
     @classmethod

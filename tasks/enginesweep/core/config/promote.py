@@ -26,8 +26,9 @@ class Expectation(Section):
     """A page of the server that names what it runs."""
 
     path: Annotated[str, Field(pattern=r"^/\S*$")] = "/v1/models"
+    """The check reads this page of the server."""
     contains: _Text
-    """Text with {placeholders}."""
+    """The page must have this text, which can name options as in `batch={max_batch_size}`."""
 
 
 class Server(Section):
@@ -37,28 +38,36 @@ class Server(Section):
     model_config = ConfigDict(extra="allow")
 
     kind: str
+    """The kind says which format the config has. Each kind adds keys of its own."""
     path: str = ""
-    """The config file. It is relative to the sweep file, or starts with `{home}` or `~`."""
+    """Every kind but `sagemaker` needs its config's path, which starts at the sweep file's folder,
+    or with `git` at the repository's root. `~` and `{home}` stand for your home and
+    `ENGINESWEEP_HOME`. A missing config is created, except a `manifest`, and `plan` warns of a
+    missing folder."""
     reload: Arguments | None = None
-    """A command that makes the server read its config again."""
+    """This command makes the server read its config again. What it starts is left running."""
     check: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    """The server's address. It must answer a completion afterwards."""
+    """After the reload, the server at this address must answer a completion, and show that it is
+    not the old one."""
     api_key_env: VariableName | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The environment variable that holds the API key for `check`."""
+    """The variable of this name holds the API key for `check`."""
     served_model: _Text | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The model that `check` asks for. Default: the one of the server's that is the sweep's."""
+    """`check` asks for this model. Default: the one of the server's models that is the sweep's."""
     expect: Expectation | None = None
-    """What tells the new server from the old, beyond what the kind knows to ask."""
+    """This section tells the new server from the old, in place of what the kind would ask."""
     runtime: _Text | None = None
-    """The version of the server's runtime. An engine of another version cannot win."""
+    """The server has this version, such as `0.18.2` or `0.18.2 with TensorRT 10.9.0.34`. An engine
+    of another version cannot win."""
     device: _Text | None = None
-    """The server's hardware: a name from the catalogue, or an architecture such as sm_89."""
+    """The server has this hardware: a name from the catalogue, or an architecture such as
+    `sm_89`."""
     engines: _Text | None = None
-    """The folder that engines are copied to. Default: none, if the store is a folder."""
+    """Engines are copied to this folder. Default: no copy if the store is a folder, else
+    `{home}/engines`."""
     engines_seen_as: Annotated[str, Field(pattern=r"^/")] | None = None
-    """The same folder as the server sees it, such as a container's mount."""
+    """The server sees that folder at this path, such as a container's mount."""
     shadow: bool = False
-    """Whether this config's diff is only shown, in every mode."""
+    """This config's diff is only shown, in every mode."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -81,30 +90,33 @@ class Promote(Section):
     """What happens to the winner."""
 
     mode: Literal["propose", "approve", "apply", "pull_request"] = "propose"
-    """`apply` writes the configs, `propose` only shows the change, `approve` asks, and
+    """`propose` only shows the change, `approve` asks a person, and `apply` writes the configs.
     `pull_request` leaves the change to a review in the repository that `git` names."""
     min_gain: Annotated[Number, Field(ge=0)] = 0.03
-    """The fraction by which the winner must beat the champion."""
+    """The winner must beat the champion by this fraction."""
     max_rounds: Annotated[Integer, Field(ge=3)] = 10
-    """How often at most the leader and the champion are measured again, to confirm the gain."""
+    """One challenger gets at most this many rounds of confirmation in one run."""
     approve_new_model: bool = True
-    """Whether another model or revision than the champion's needs approval."""
+    """Another model or revision than the champion's needs approval."""
     approve_new_runtime: bool = False
-    """Whether another server program or version than the champion's needs approval."""
+    """Another server program or version than the champion's needs approval."""
     approve_new_quantization: bool = False
-    """Whether another precision of weights or KV cache than the champion's needs approval."""
+    """Another precision of the weights or the KV cache than the champion's needs approval. Another
+    `gguf` of llama-cpp counts as one."""
     cooldown_hours: Annotated[Number, Field(ge=0)] = 0
-    """For so long after a promotion or a rollback, the next promotion needs approval."""
+    """For this many hours after a promotion or a rollback, the next promotion needs approval."""
     approval_timeout_hours: Amount = 20
-    """How long the `promotions` DAG waits for an answer."""
+    """The `promotions` DAG waits this many hours for an answer."""
     queue: Name = "cpu"
-    """The queue of the workers that can reach the server configs."""
+    """The workers of this queue promote, so they must reach the server configs."""
     servers: tuple[Server, ...] = ()
-    """They are switched one at a time, in this order, and a failure spares the later ones."""
+    """A promotion refreshes these configs one at a time, in this order, and a failure spares the
+    later ones. With none, only the ledger and MLflow's alias change."""
     git: Git | None = Field(default=None, exclude_if=lambda git: git is None)
-    """The repository of the server configs. Their paths then start at its root."""
+    """Pull requests go to this repository, which holds the server configs."""
     watch: Watch | None = Field(default=None, exclude_if=lambda watch: watch is None)
-    """Compares production's own metrics after a promotion with those before it."""
+    """The watch reads production's own metrics, and undoes a promotion after which they are
+    worse."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

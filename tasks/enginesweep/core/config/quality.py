@@ -17,8 +17,9 @@ class Probe(Section):
     """A prompt of your own."""
 
     prompt: Annotated[Word, Field(min_length=1)]
+    """The server is asked this."""
     contains: Word | None = None
-    """Text that the answer must have, in any letter case."""
+    """The answer must have this text, in any letter case."""
 
 
 def _probe(value: Any) -> Any:
@@ -31,19 +32,24 @@ class Quality(Section):
     prompts: tuple[
         Annotated[Probe, BeforeValidator(_probe, json_schema_input_type=str | Probe)], ...
     ] = ()
-    """Probes of your own, with short answers. They are also used to measure drift."""
+    """These probes of your own should have short answers. They are also used to measure drift."""
     max_kl: Amount = 0.1
-    """The most mean KL divergence from the reference, in nats a token."""
+    """The mean KL divergence from the reference may be at most this many nats a token."""
     min_agreement: Annotated[Number, Field(ge=0, le=1)] = 0.9
-    """Without log-probabilities: the least share of next tokens that equal the reference's."""
+    """If a server gives no log-probabilities, at least this share of its next tokens must equal the
+    reference's."""
     max_rouge_drop: Annotated[Number, Field(ge=0, le=1)] = 0.15
-    """For TensorRT engines: the share of the unquantized model's ROUGE-1 that may be lost."""
+    """A compiled TensorRT-LLM engine may lose this share of the reference's ROUGE-1."""
     min_rouge1: Annotated[Number, Field(ge=0, le=100)] | None = None
-    """For TensorRT engines: the least ROUGE-1. Default: 15 if there is no reference, else none."""
+    """A compiled TensorRT-LLM engine must reach this ROUGE-1. Default: 15 without a reference, else
+    none."""
     chat_model: bool | None = None
-    """Whether it must answer and then stop. Default: yes, unless it has no chat template."""
+    """The model must answer and then stop. Default: `true` on the chat route, unless the chat
+    template is missing, is inside a GGUF, or has the model think first."""
     evaluator: Arguments | None = None
-    """A command that is given the server's {url} and its {served_name}, and must exit with 0."""
+    """This command runs in the sweep file's folder, and must exit with 0. `{url}` is the server's
+    address without `/v1`, and `{served_name}` its model's name. `OPENAI_API_KEY` has the server's
+    API key, if there is one."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

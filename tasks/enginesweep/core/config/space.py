@@ -97,47 +97,60 @@ class Space(Section):
     model_config = ConfigDict(extra="allow")
 
     backend: str
+    """This backend builds and serves the candidates. Each backend adds keys of its own."""
     name: Name | None = None
-    """Tells this space from the others in tables and task names."""
+    """The name tells this space from the others in tables and task names. Default: its backend and
+    position."""
     hardware: str = "local"
-    """An instance type or accelerator from the catalogue, or `local` for whatever the worker is."""
+    """The hardware is an instance type or accelerator from the catalogue, or `local` for whatever
+    the worker is. A trial refuses a worker with other hardware, except that a Neuron trial still
+    compiles there."""
     queue: Name | None = None
-    """The Airflow queue of its workers. Default: gpu, trn1 or cpu, by the hardware."""
+    """The workers of this Airflow queue run the space's trials. Default: `cpu`, `gpu` or `trn1`, by
+    the hardware; with a launcher such as `batch`, one of its own."""
     batch: Batch | None = None
-    """Runs its trials as AWS Batch jobs, in place of a worker's."""
+    """With this section, the trials run as AWS Batch jobs and need no standing worker."""
     kubernetes: Kubernetes | None = Field(default=None, exclude_if=lambda section: section is None)
-    """Runs its trials as Kubernetes Jobs, in place of a worker's."""
+    """With this section, the trials run as Kubernetes Jobs and need no standing worker."""
     plugin_launcher: SkipJsonSchema[PluginLauncher | None] = Field(
         default=None, exclude_if=lambda section: section is None
     )
     """Set by the section of another package's launcher, which the file has under its own key."""
     usd_per_hour: Amount | None = None
-    """The price of the whole machine. Default: the catalogue's."""
+    """An hour of the whole machine costs this much. Default: the catalogue's price."""
     options: dict[
         str, Annotated[_Values, BeforeValidator(listed, json_schema_input_type=_Value | _Values)]
     ] = Field(default={}, max_length=MAX_OPTIONS)
-    """A list is swept, a single value is fixed. `env.NAME` is an environment variable.
-
-    A value such as "{2 * max_num_seqs}" follows other options. `auto`, or `auto: true` beside your
-    own options, chooses what is worth trying for the model, hardware, workloads and goal."""
+    """An option with a list is swept, and one with a single value is fixed. `auto`, or `auto: true`
+    beside your own options, has the plan choose them. A value may be a formula such as `"{2 *
+    max_num_seqs}"`, a mapping, or a list inside the list of values (`[[1, 2, 4]]`); a `command`
+    gets the last two as JSON. The option `env.NAME` is that environment variable, and null leaves
+    it unset. A `manifest` server promotes such a variable, and so does a `file` server that names
+    `{env.NAME}`."""
     auto: SkipJsonSchema[bool | None] = Field(default=None, exclude_if=lambda auto: auto is None)
     """Set by `options: auto`, or by `auto: true` among the options. A plan works out the rest."""
     require: Annotated[
         tuple[Word, ...], BeforeValidator(listed, json_schema_input_type=str | tuple[str, ...])
     ] = Field(default=(), max_length=MAX_RULES, exclude_if=lambda rules: not rules)
-    """Rules such as "max_num_batched_tokens >= 16 * max_num_seqs". Other points are left out."""
+    """A point that breaks one of these rules, such as `max_num_batched_tokens >= 16 *
+    max_num_seqs`, is no candidate."""
     baseline: dict[str, _Value] | None = None
-    """What is live today: tried first, and the first champion."""
+    """The baseline is what is live today. It needs a value for each swept option, unless the space
+    has `auto`. It is tried first, and stands as the champion until the first promotion. Only one
+    space may have it."""
     priority: tuple[dict[str, _Value], ...] = ()
-    """Candidates to try before the search begins. An option left out takes its first value."""
+    """These candidates, such as `[{parallel: 16}]`, are tried before the search begins. An option
+    that is left out takes its first value."""
     reference: dict[str, _Value] = Field(default={})
-    """Options of the quality gate's reference, where they are to differ from the default."""
+    """The quality gate's reference runs with these option values. Default: the backend's choice."""
     env: dict[str, Word] = Field(default={})
-    """Environment variables for the build and the server. They are stored, so no secrets."""
+    """The build and the server get these environment variables. They are stored with the results,
+    so names like `HF_TOKEN` are refused: children inherit those from the worker."""
     api_key_env: VariableName | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The environment variable that holds the server's API key. Its value is never stored."""
+    """The worker's variable of this name holds the server's API key. Its value is never stored."""
     served_model: Word | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The model to ask the server for. Default: the one of its models that is the sweep's."""
+    """Requests ask the server for this model. It can name options, as in `"chat:{tag}"`. Default:
+    the one of the server's models that is the sweep's."""
 
     @model_validator(mode="before")
     @classmethod

@@ -22,19 +22,21 @@ class Timeouts(Section):
     """Deadlines, in seconds."""
 
     build_s: Amount = 4 * 3600
-    """For each build command."""
+    """Each build command may take this many seconds."""
     start_s: Amount | None = None
-    """From a server's start to its first completion. Default: 600, plus 15 a GB of weights."""
+    """A server must give its first completion within this many seconds of its start. Default: 600,
+    plus 15 for each GB of weights; 900, plus 30 for each GB, if the server fetches them itself."""
     silence_s: Amount = 120
-    """For a server that has open requests and sends nothing on any of them."""
+    """A server with open requests may send nothing on any of them for this many seconds."""
     request_s: Amount = 1800
-    """For each request."""
+    """Each request may take this many seconds."""
     lease_s: Amount = 12 * 3600
-    """For a device that another trial holds."""
+    """A trial waits this many seconds for a device that another trial holds, and a job for its
+    hardware."""
     evaluator_s: Amount = 3600
-    """For the quality gate's `evaluator` command."""
+    """The quality gate's `evaluator` may take this many seconds."""
     reload_s: Amount = 600
-    """For a promotion's `reload` command, and again for its `check`."""
+    """A promotion's `reload` may take this many seconds, and its `check` as many again."""
 
 
 def _switch(value: Any) -> Any:
@@ -51,31 +53,45 @@ class Sweep(Section):
     """A named, repeatable search for one model's best engine."""
 
     name: Name
-    """Names the DAG, the MLflow experiment and the champion. Default: the file's stem."""
+    """The DAG, the MLflow experiment and the champion get this name, so two files with one name
+    share a champion. It has up to 100 of `A-Z`, `a-z`, `0-9`, `_`, `.` and `-`. Default: the file's
+    stem."""
     model: Reference
-    """A Hub id[@revision], a local folder or GGUF file, an archive's URL, or an ngc:// address."""
+    """The model is a Hub id, `id@revision`, a local folder, a GGUF file, an archive's URL or an
+    `ngc://` address. A run pins its commit when it starts."""
     inputs: Inputs = Inputs()
+    """This section says what `model` alone does not, such as where the tokenizer is."""
     output: Output | None = None
+    """With this section, a run uploads its results and best engines to the NGC private registry."""
     spaces: Annotated[tuple[Space, ...], Field(min_length=1, max_length=MAX_SPACES)]
+    """Each space is a backend, a piece of hardware, and options with the values to try."""
     workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=MAX_WORKLOADS)]
+    """Each workload has the requests and the load under which candidates are measured."""
     goal: Goal = Goal()
+    """The goal says what to rank by, and which limits a winner must keep."""
     search: Search = Search()
+    """This section says which candidates a run tries, and how many."""
     quality: Annotated[
         Quality | Literal[False], BeforeValidator(_switch, json_schema_input_type=bool | Quality)
     ] = Quality()
+    """A trial must pass the quality gate, however fast it is. `false` turns the gate off. Default:
+    `true`."""
     promote: Promote = Promote()
+    """This section says what happens to a winner. Without it, a winner is only proposed."""
     timeouts: Timeouts = Timeouts()
+    """This section has the deadlines of builds, servers and requests."""
     schedule: str | None = None
-    """A cron expression, in UTC, for a deployed Airflow."""
+    """A deployed Airflow runs the sweep at the times of this cron expression, in UTC."""
     on_release: Annotated[
         OnRelease,
         BeforeValidator(shorthand, json_schema_input_type=bool | str | list[str] | OnRelease),
     ] = OnRelease(revisions=False)
-    """`true` runs it for each new revision of the model. Patterns add new repos."""
+    """With `true`, a deployed Airflow runs the sweep for each new revision of its model. A pattern,
+    or a list of them, also watches for new repos. Default: `false`."""
     allow: Annotated[
         tuple[Literal["remote_code", "pickled_weights"], ...], BeforeValidator(listed)
     ] = ()
-    """What a Hub model may bring into a scheduled or triggered run."""
+    """A Hub model may bring only these into a scheduled or triggered run."""
 
     @field_validator("workloads")
     @classmethod

@@ -17,31 +17,47 @@ class Columns(Section):
     """A log's own names for its fields. A dot leads into a nested object, as in meta.time."""
 
     time: Word | None = None
+    """This field holds a date as in 2026-01-05 09:00:00, a Unix time, or a count from the log's
+    start. Default: a usual name, such as `timestamp`, `time`, `created` or `created_at`."""
     input_tokens: Word | None = None
+    """This field holds the prompt's length. Default: a usual name, such as `input_length`,
+    `ContextTokens`, `Request tokens` or `prompt_tokens`."""
     output_tokens: Word | None = None
+    """This field holds the reply's length. Default: a usual name, such as `output_length`,
+    `GeneratedTokens`, `Response tokens` or `completion_tokens`."""
     hash_ids: Word | None = None
-    """The ids of the prompt's blocks. Requests whose lists start alike share that prefix."""
+    """This field holds the ids of the prompt's blocks. Requests whose lists start alike share that
+    prefix. A block has 512 tokens, or fewer if the lists are too long for that. Default:
+    `hash_ids`."""
     session: Word | None = None
-    """The id of the conversation."""
+    """This field holds the conversation's id. Default: a usual name, such as `session_id` or
+    `conversation_id`."""
     request: Word | None = None
-    """The whole OpenAI request, as an object or as JSON."""
+    """This field holds the whole OpenAI request, as an object or as JSON. Default: a usual name,
+    such as `body`, `request` or `payload`."""
     prompt: Word | None = None
+    """This field holds the prompt's text. Default: `prompt`, `text` or `text_input`."""
     messages: Word | None = None
+    """This field holds a chat's messages. Default: `messages`."""
     reply: Word | None = None
-    """The text of the reply. Only its length is used."""
+    """This field holds the reply's text, of which only the length is used. Default: `reply`,
+    `completion` or `response`."""
 
 
 class Queries(Section):
     """PromQL for a server other than vLLM or SGLang. $selector, $window and $step are filled in."""
 
     input_tokens: str | None = None
-    """Requests by prompt length, as buckets with the label `le`. Or one number: the mean."""
+    """This query returns the requests by prompt length, as buckets with the label `le`. It may
+    instead return the mean, or both joined by `or`."""
     output_tokens: str | None = None
-    """The same for replies."""
+    """This query returns the requests by reply length, in the same form."""
     request_rate: str | None = None
-    """Requests a second, with a series for each replica. It is evaluated at every $step."""
+    """This query returns the requests a second, with a series for each replica. It is evaluated at
+    every `$step` of the window."""
     cached_share: str | None = None
-    """The share of prompt tokens that came from the prefix cache, from 0 to 1."""
+    """This query returns the share of prompt tokens that came from the prefix cache, from 0 to 1.
+    Without it, prompts share nothing."""
 
 
 def _seconds(duration: str) -> int:
@@ -55,9 +71,12 @@ class PrometheusTraffic(PrometheusAccess):
     """Production's own metrics, from which each run takes the workload's shape."""
 
     url: Annotated[str, AfterValidator(prometheus_url)]
+    """Prometheus is asked at this address."""
     window: Word = "7d"
-    """How far back to look."""
+    """A run looks back this far, such as `12h` or `30m`, and at most `90d`."""
     queries: Queries = Queries()
+    """A server other than vLLM or SGLang needs this PromQL, in which `$selector`, `$window` and
+    `$step` are filled in."""
 
     @field_validator("window")
     @classmethod

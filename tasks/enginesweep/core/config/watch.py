@@ -14,29 +14,38 @@ class WatchedMetrics(Section):
     """The names of a server's series, if it is not vLLM, SGLang or llama-server."""
 
     ttft: _Name | None = None
-    """A histogram in seconds, without `_bucket`. So are the next three."""
+    """This histogram has the time to the first token. Like the next three, it is in seconds and is
+    named without `_bucket`. One of `ttft` and `e2e` is enough."""
     tpot: _Name | None = None
+    """This histogram has the time per output token."""
     itl: _Name | None = None
+    """This histogram has the gaps between tokens."""
     e2e: _Name | None = None
+    """This histogram has the time of a whole request."""
     prompt_tokens: _Name | None = None
-    """A counter, as is the next."""
+    """This counter has the prompts' tokens."""
     output_tokens: _Name | None = None
+    """This counter has the replies' tokens."""
     errors: Annotated[str, Field(pattern=r"^[A-Za-z_:][A-Za-z0-9_:]*(\{.*\})?$")] | None = None
-    """A counter of failed requests. With matchers of its own, it does not get `selector`."""
+    """This counter has the failed requests. It may have matchers of its own, which then replace
+    `selector`."""
 
 
 class Watch(PrometheusAccess):
     """Undoes a promotion after which production is worse."""
 
     prometheus: str
-    """Its address."""
+    """Prometheus, Thanos or Mimir is asked at this address."""
     minutes: Annotated[Amount, Field(le=7 * 24 * 60)] = 60
-    """How long production is observed."""
+    """Production is observed for this long. Make it at least as many minutes as a scrape interval
+    has seconds."""
     delay_minutes: Annotated[Number, Field(ge=0, le=7 * 24 * 60)] | None = None
-    """The time for the rollout and the warm-up, which is left out. Default: `minutes` / 6."""
+    """The watch leaves out this time for the rollout and the warm-up. Default: a sixth of
+    `minutes`."""
     tolerance: Annotated[Amount, Field(le=10)] = 0.2
-    """The fraction by which a latency may grow at like load."""
+    """At like load, a latency may grow by this fraction."""
     metrics: WatchedMetrics = WatchedMetrics()
+    """This section names the series of a server other than vLLM, SGLang or llama-server."""
 
     @field_validator("prometheus")
     @classmethod

@@ -45,7 +45,9 @@ class Lengths(Section):
     """A normal distribution of token counts."""
 
     mean: Annotated[Count, Field(le=10_000_000)]
+    """The lengths have this mean."""
     stdev: Annotated[Number, Field(ge=0, le=10_000_000)] = 0
+    """The lengths follow a normal distribution with this standard deviation."""
 
     def spread(self, count: int) -> list[int]:
         """Returns `count` lengths with this mean and deviation, in rising order.
@@ -148,51 +150,63 @@ class Workload(Section):
     """Token lengths and load."""
 
     name: Name | None = None
-    """Shown in tables and metric names. Default: w1, w2 and so on."""
+    """Tables and metric names show this name. Default: `w1`, `w2` and so on."""
     input_tokens: TokenCount | None = None
-    """The length of synthetic prompts: a number, or {mean, stdev}."""
+    """Synthetic prompts have this length. A workload has exactly one of `input_tokens`, `prompts`,
+    `trace` and `prometheus`."""
     prompts: str | None = None
-    """A file of your own prompts, in place of `input_tokens`."""
+    """The requests come from this file of your own prompts."""
     trace: str | None = _newer_key()
-    """A request log to replay: each request at its own time, with its own lengths."""
+    """This request log is replayed: each request at its own time, with its own lengths."""
     prometheus: PrometheusTraffic | None = _newer_key()
+    """Production's metrics shape the workload anew in each run."""
     columns: Columns | None = _newer_key()
+    """This section gives a log's own names for its fields. A dot leads into a nested object, as in
+    `meta.time`."""
     time_unit: TimeUnit | None = _newer_key()
-    """Of a trace's times. Default: by its format, or by the size of the numbers."""
+    """A trace's times count in this unit. Default: by its format, or by the size of the numbers."""
     window_s: Amount | None = _newer_key()
-    """How long a trace's replay lasts at its lowest speed. Default: 120."""
+    """A trace's replay lasts this many seconds at its lowest speed. Default: 120."""
     text: str | None = _newer_key()
-    """A file of your own documents, to fill prompts of which only the length is known."""
+    """Passages from this file of your documents fill the prompts of which only the length is known,
+    in place of random tokens."""
     private: bool = _newer_key(True)
-    """Whether a server's log and errors are kept out of the store once it has your text."""
+    """A server's log and errors are kept out of the store once it has had your text."""
     output_tokens: TokenCount = Lengths(mean=1024)
-    """The length of each reply: a number, or {mean, stdev}. A trace's requests have their own."""
+    """Replies have this length. A workload with `input_tokens` must state it. Default: each
+    request's own, else at most 1,024."""
     stopping: Literal["auto", "forced", "normal"] = _newer_key("auto")
-    """`normal` lets replies end before `output_tokens`. `auto` does so where a server must."""
+    """`forced` demands replies of `output_tokens`, and `normal` makes that length a cap. `auto`
+    forces it where the server can."""
     shared_prefix_tokens: Annotated[Integer, Field(ge=0)] = 0
-    """How many of the input tokens all prompts have in common."""
+    """All synthetic prompts have this many of their input tokens in common."""
     concurrency: (
         Annotated[
             _Concurrencies, BeforeValidator(listed, json_schema_input_type=_Users | _Concurrencies)
         ]
         | None
     ) = None
-    """Users who each send a request as soon as their last one ends. A list is a ladder.
-
-    The name of the batch size option, such as `max_batch_size`, stands for each candidate's value.
-    """
+    """This many users each send a request as soon as their last one ends. A list is a ladder of
+    load levels. A level may name the batch size option, as in `[1, batch_size]`, and then stands
+    for each candidate's own value. Every space then needs that option, with whole numbers from 1 to
+    50,000. With `input_tokens` or `prompts`, give this key or `request_rate`."""
     request_rate: _Pace | None = None
-    """Poisson arrivals a second. A list is a ladder, and `auto` finds the most that hold."""
+    """This many requests a second come as Poisson arrivals. A list is a ladder, and `auto` finds
+    the highest rate that holds."""
     speed: _Pace | None = _newer_key()
-    """Multiples of a trace's recorded pace, or `auto`. Default: 1."""
+    """A trace is replayed at this multiple of its recorded pace. A list is a ladder, and `auto`
+    finds the highest speed that holds. Default: 1."""
     headroom: Annotated[Number, Field(ge=0, le=10)] = _newer_key(0.2)
     """The replicas are counted for the traffic's peak and this share more."""
     requests: Annotated[Count, Field(le=1_000_000)] | None = None
-    """Requests measured at each level. Default: five a user or 30 s of arrivals, at least 20."""
+    """Each level measures this many requests. The number is raised, with a warning, to that of the
+    users and to what the goal's percentiles need: 10 for p90, 20 for p95 and 100 for p99. Default:
+    `requests_per_user` for each user, or 30 s of arrivals; at least 20."""
     requests_per_user: Annotated[Count, Field(le=1000)] = _newer_key(5)
-    """What `requests` defaults to for each user. Conversations raise it to thrice their turns."""
+    """Without `requests`, a level has this many for each user. Conversations of more than two turns
+    raise it to three times their mean number of turns."""
     weight: Amount = 1
-    """This workload's weight in the score."""
+    """The workload has this weight in the score."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

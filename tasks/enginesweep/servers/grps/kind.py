@@ -55,15 +55,17 @@ dag:
 
 class Settings(Section):
     name: Word | None = None
-    """The entry of `models` to refresh, if the file has several."""
+    """This entry of `models` is refreshed, if the file has several."""
     llm_style: str | None = None
-    """For a generated config. Default: by the model's chat template."""
+    """A generated config gets this style. GRPS has none for Mistral, Llama 2 or Gemma 2. Default:
+    by the model's chat template."""
     server_conf: str | None = None
-    """GRPS's server.yml. Its limits are raised to the load that was measured."""
+    """GRPS's `server.yml` is at this path. Its limits are raised to the load that scored."""
     max_concurrency: Count = _SHIPPED_CONCURRENCY
-    """Without `server_conf`: what that file says."""
+    """Without `server_conf`, GRPS is taken to have this limit."""
     world_size: Count | None = None
-    """The --mpi_np that GRPS is started with, if that is fixed."""
+    """GRPS is started with this `--mpi_np`. Leave it out if `reload` reads the size from the
+    engine."""
 
     @field_validator("llm_style")
     @classmethod

@@ -28,15 +28,19 @@ def _require_flags(templates: dict[str, Scalar]) -> dict[str, Scalar]:
 
 class Settings(Section):
     select: Select | Annotated[tuple[Select, ...], Field(min_length=1)] = Select()
-    """What tells the command line from the others in the file. A list names several."""
+    """This section tells the command line from the others in the file, and needs only as many keys
+    as do that. A list names several."""
     flags: Annotated[dict[str, Value], AfterValidator(_require_flags)] = {}
-    """Flags, each with a value or a text with {placeholders}. vllm and sglang need none."""
+    """Each of these flags gets its value, which may be a text with placeholders. The backends
+    `vllm` and `sglang` need none."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Value] = {}
-    """The same for variables. Options named `env.NAME` are set without it."""
+    """Each of these variables gets its value in the same way. Options named `env.NAME` are set
+    without it."""
     gpus: Count | Annotated[str, Field(pattern=r"^\{[\w.-]+\}$")] | None = None
-    """The accelerators of each pod: a number or an {option}. Default: by the parallel sizes."""
+    """Each pod gets this many accelerators: a number, or an option as `"{tp}"`. Default: by the
+    parallel sizes."""
     backend: Word | None = None
-    """The only backend that it serves, in a sweep that has several."""
+    """The server runs only this backend. The sweep's other spaces are measured, and cannot win."""
 
     def templates(self) -> list[Scalar]:
         return [*self.flags.values(), *self.env.values(), self.gpus]

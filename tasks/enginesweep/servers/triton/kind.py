@@ -38,13 +38,13 @@ _FIRST_VALUES = {
 
 class Settings(Section):
     name: Name = "tensorrt_llm"
-    """The folder, in the model repository, of the model that loads the engine."""
+    """The model in this folder of the repository loads the engine."""
     entry: Name = "ensemble"
-    """The model that `check` asks for a completion."""
+    """`check` asks this model for a completion."""
     fill: dict[str, Value] = {}
-    """Values for the ${placeholders} of templates, such as decoupled_mode."""
+    """The templates' placeholders get these values, such as `{decoupled_mode: false}`."""
     world_size: Count | None = None
-    """The --world_size that Triton is started with, if that is fixed."""
+    """Triton is started with this `--world_size`, if that is fixed."""
 
 
 def _settings(target: Target) -> Settings:
