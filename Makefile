@@ -6,8 +6,9 @@ BIN := .venv/bin
 PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+COG = PYTHONPATH=.:tasks $(BIN)/cog -P -n utf-8 -p 'from doc_tools.tables import *' --verbosity 1 $$(find docs -name '*.md')
 
-.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-whole-run benchmark-scale benchmark-engines-page up mlflow schema constraints
+.PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format docs docs-tables benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-whole-run benchmark-scale benchmark-engines-page up mlflow schema constraints
 
 install: .venv/.installed
 
@@ -61,7 +62,7 @@ test-managed: .venv/.group-test .venv/.extras
 test-vllm: .venv/.group-test .venv/.extras
 	$(BIN)/pytest -m vllm
 
-lint: .venv/.group-lint .venv/.group-test .venv/.extras
+lint: .venv/.group-lint .venv/.group-test .venv/.group-docs .venv/.extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -70,6 +71,14 @@ lint: .venv/.group-lint .venv/.group-test .venv/.extras
 format: .venv/.group-lint
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+# The site in site/. It fails on a stale table, a broken link, or a page that mkdocs.yml lacks.
+docs: .venv/.group-docs
+	$(COG) --check --diff --check-fail-msg 'Run: make docs-tables'
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+docs-tables: .venv/.group-docs
+	$(COG) -r
 
 benchmarks: install
 	$(BIN)/python benchmarks/promotion.py
@@ -120,5 +129,5 @@ schema: install
 
 # Pins what the resolver picks today. Delete constraints.txt's lines first to upgrade them.
 constraints: install
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group lint \
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group test --group lint --group docs \
 		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt

@@ -10,19 +10,21 @@ import json
 import re
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
 
+from enginesweep.backends import BACKENDS
 from enginesweep.cli.main import app
 from enginesweep.core.config.promote import Server
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.formats import catalogue, document, notifiers_file, sweep_file
-from enginesweep.formats.schema import sweep_schema
 from enginesweep.models import resolve
+from enginesweep.servers import KINDS
 from enginesweep.steps.plan.preview import preview
 from enginesweep.steps.plan.request import Request
 from support import pages
@@ -327,6 +329,8 @@ def test_an_untested_example_would_be_noticed(tmp_path, content, message):
 def variables_in(paths):
     """Without the suffixes by which a worker tells releases of TensorRT-LLM apart."""
     text = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    # That a variable is described in host/settings.py does not show that it is read.
+    text = re.sub(r"^VARIABLES = \{$.*?^\}", "", text, flags=re.DOTALL | re.MULTILINE)
     names = re.findall(r"ENGINESWEEP_[A-Z0-9_]*[A-Z0-9]", text)
     return {re.sub(r"(?<=_TENSORRT_LLM)_.*", "", name) for name in names}
 
@@ -341,26 +345,24 @@ def test_the_documented_variables_are_those_that_are_read():
     assert documented - read - for_development == set()
 
 
-def keys_in(schema):
-    if isinstance(schema, dict):
-        yield from schema.get("properties", ())
-        others = [part for key, part in schema.items() if key != "properties"]
-        schema = [*schema.get("properties", {}).values(), *others]
-    for part in schema if isinstance(schema, list) else ():
-        yield from keys_in(part)
-
-
 def links_in(page):
     for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", pages.prose(page)):
         yield page.parent / (path or page.name), heading
 
 
-def test_every_key_of_a_sweep_file_is_on_its_page_or_one_that_it_links_to():
-    start = ROOT / "docs/reference/sweep-file.md"
-    linked = {start, *(path for path, _ in links_in(start) if path.suffix == ".md")}
-    spans = [span for page in linked for span in re.findall(r"`([^`]+)`", pages.prose(page))]
-    named = set(re.findall(r"[\w$]+", " ".join(spans)))
-    assert set(keys_in(sweep_schema())) - named == set()
+def test_each_generated_table_stands_once_and_no_backend_or_kind_of_server_lacks_its_own():
+    """`make docs` checks that a table is current, but cannot miss one that no page asks for."""
+    calls = [
+        call for page in PAGES for call in re.findall(r"\[\[\[cog (.*) ]]]", pages.prose(page))
+    ]
+    assert [call for call, count in Counter(calls).items() if count > 1] == []
+    assert {"keys()", "commands()", "flags()", "settings()"} <= set(calls)
+    for function, keys in (
+        ("backend_keys", {name: BACKENDS[name].Settings for name in BACKENDS}),
+        ("server_keys", {name: KINDS[name].config.Settings for name in KINDS}),
+    ):
+        shown = Counter(own for name, own in keys.items() if f'{function}("{name}")' in calls)
+        assert shown == Counter(set(keys.values())), "those that share their keys share a table"
 
 
 @each_page

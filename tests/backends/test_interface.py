@@ -16,7 +16,6 @@ from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import CommandContext, VendorBenchmark
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput, TrialFailure
-from enginesweep.core.fields import as_text
 from enginesweep.core.hardware import Device
 from enginesweep.core.records.run import Toolchain, Trial, now
 from enginesweep.formats import schema, sweep_file
@@ -164,32 +163,6 @@ def test_only_build_options_the_toolchain_and_the_device_change_an_engine(sample
         assert (key(one) != key(other)) == bool(differing & sample.build_options), differing
     if key(one):
         assert len({key(one), key(one, version="1.0.1"), key(one, architecture="sm_89")}) == 3
-
-
-def rows(text, kind):
-    """Of the tables whose first column is `Key` or `Option`: each name, with its last cell."""
-    tables = re.findall(rf"^\| {kind} \|.*\n\|[-|]+\n((?:\|.*\n)+)", text, re.M)
-    cells = [line.strip("| ").split(" | ") for table in tables for line in table.splitlines()]
-    return [(name, row[-1]) for row in cells for name in re.findall(r"`(\w+)`", row[0])]
-
-
-@each_sample
-def test_the_manual_lists_every_key_and_option_with_its_default(sample, backend):
-    name = sample.space["backend"]
-    if (page := ROOT / f"docs/reference/{name}.md").exists():
-        text = page.read_text()
-    else:
-        text = (ROOT / "docs/reference/backends.md").read_text()
-        text = pages.example(GUIDE, "| Option |") if sample is EXAMPLE else text
-        text = f"\n{text}".partition(f"\n## {name}\n")[2].partition("\n## ")[0]
-    assert sorted(key for key, _ in rows(text, "Key")) == sorted(backend.Settings.model_fields)
-    options = backend.Choices.model_fields if backend.Choices else {}
-    assert sorted(option for option, _ in rows(text, "Option")) == sorted(options)
-    for option, cell in rows(text, "Option"):
-        if (default := options[option].default) is None:
-            assert not cell.startswith("`"), option
-        else:
-            assert cell.startswith(f"`{as_text(default)}`"), option
 
 
 @each_worker

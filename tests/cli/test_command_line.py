@@ -49,10 +49,8 @@ def documented(name):
     return [re.findall(r"`(\w+)`", cell) for cell in row.split("|")]
 
 
-def test_every_command_is_in_the_table_and_every_flag_has_help_that_survives_markup():
-    shown = {name: command for name, command in COMMANDS.items() if not command.hidden}
-    assert set(re.findall(r"`enginesweep ([a-z]+)", PAGE)) == set(shown)
-    for command in shown.values():
+def test_every_command_and_flag_has_help_that_survives_markup():
+    for command in (command for command in COMMANDS.values() if not command.hidden):
         for text in (command.help, *(parameter.help for parameter in command.params)):
             assert text
             assert not re.search(r"\[[a-z@/#]", text), "Rich would take it for a style"

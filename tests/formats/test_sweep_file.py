@@ -1,15 +1,11 @@
 """Reading sweep files: what is meant is understood, and what is wrong is named with its line."""
 
 import json
-import re
 
 import jsonschema
 import pytest
 
-from enginesweep.core.config.search import Search
-from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.errors import BadInput
-from enginesweep.core.fields import as_text
 from enginesweep.formats import document, prompts_file, sweep_file
 from enginesweep.formats.catalogue import hardware_of
 from enginesweep.formats.schema import sweep_schema
@@ -203,12 +199,3 @@ def test_the_documented_amendment_does_what_its_page_says(tmp_path):
     assert [space.queue for space in sweep.spaces] == ["trn1", "trn1", "trn1", "trn1-large"]
     assert sweep.spaces[sweep.baseline.space].name == "b4-s4096-tp2"
     assert (sweep.goal.describe(), sweep.schedule) == ("cost, ttft_p95_ms <= 2000", "0 4 * * 0")
-
-
-def test_the_documented_defaults_are_the_real_ones():
-    page = (ROOT / "docs/reference/sweep-file.md").read_text()
-    for heading, section in [("Search", Search), ("Timeouts", Timeouts)]:
-        table = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
-        stated = dict(re.findall(r"^\| `(\w+)` \|.*\| `?([\w,]+)`? \|$", table, re.MULTILINE))
-        real = {name: as_text(value) for name, value in section() if value is not None}
-        assert {name: text.replace(",", "") for name, text in stated.items()} == real
