@@ -18,13 +18,7 @@ from enginesweep.formats.schema import Schema, schema_of, sweep_schema
 from enginesweep.servers import KINDS
 
 _TYPES = {"string": "text", "object": "mapping"}
-_BOUNDS = {
-    ">": ("exclusiveMinimum", "gt"),
-    "≥": ("minimum", "ge"),
-    "<": ("exclusiveMaximum", "lt"),
-    "≤": ("maximum", "le"),
-}
-"""pydantic keeps its own keyword for a bound that follows a validator."""
+_BOUNDS = {">": "exclusiveMinimum", "≥": "minimum", "<": "exclusiveMaximum", "≤": "maximum"}
 
 _sweep_schema = functools.cache(sweep_schema)
 
@@ -65,7 +59,7 @@ def _type_names(rule: Schema, section: str) -> list[str]:
         elif one["type"] == "object" and _section_in(one):
             names.append(f"mapping to {section}")
         else:
-            bounds = [f"{sign} {one[k]:,}" for sign, ks in _BOUNDS.items() for k in ks if k in one]
+            bounds = [f"{sign} {one[k]:,}" for sign, k in _BOUNDS.items() if k in one]
             name = _TYPES.get(one["type"], one["type"])
             names.append(f"{name} {' and '.join(bounds)}".strip())
     return list(dict.fromkeys(names))

@@ -176,6 +176,7 @@ def test_the_schema_accepts_the_examples_and_finds_mistakes(load, tmp_path):
         ("Q4_0", "Q9"),
         ("serve:", "srve:"),
         ("[1, 4]", "[]"),
+        ("ttft_p95_ms: 800", "ttft_p95_ms: -1"),
     ]:
         (tmp_path / "bad.yaml").write_text(GOOD.replace(old, new))
         assert not validator.is_valid(document.read(tmp_path / "bad.yaml").data), new

@@ -27,6 +27,11 @@ class _ForEditors(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def generate_inner(self, schema: Any) -> Schema:
+        """Renames bounds such as `ge`, which pydantic leaves as they are behind a validator."""
+        keywords = self.ValidationsMapping.numeric
+        return {keywords.get(key, key): v for key, v in super().generate_inner(schema).items()}
+
     def model_schema(self, schema: Any) -> Schema:
         described = super().model_schema(schema)
         docstrings = _docstrings(schema["cls"])
