@@ -115,9 +115,10 @@ class Corrections:
             (where, True, _SAME_PLACE),
             (where, False, _OTHER_WORK),
         ):
+            ratios = self._ratios.get((what, key, is_alike), [])
             # One trial's preparation may have had the downloads, which do not come again.
-            is_a_one_off = what == "other" and key != where
-            if (ratios := self._ratios.get((what, key, is_alike))) and not is_a_one_off:
+            is_a_one_off = what == "other" and (key != where or len(ratios) == 1)
+            if ratios and not is_a_one_off:
                 middle = statistics.median_low if what == "other" else statistics.median
                 return Factor(middle(ratios), spread)
         if what == "quality_gate" and (by_speed := self.of("measuring", candidate)):
