@@ -118,8 +118,13 @@ def plans_as_json(planned: BySweep[preview_report.Preview]) -> list[Any]:
     )
 
 
-def run(loaded: Loaded) -> BySweep[Ended]:
-    """Runs the sweeps' DAG to its end. An interruption's notes say what is left."""
+def run(
+    loaded: Loaded, on_start: Callable[[Sequence[Run]], None] = lambda _runs: None
+) -> BySweep[Ended]:
+    """Runs the sweeps' DAG to its end. An interruption's notes say what is left.
+
+    `on_start` gets the runs once they are planned.
+    """
     from enginesweep.steps.promote import repair  # `plan` starts sooner without it.
 
     with ExitStack() as locks:
@@ -137,7 +142,8 @@ def run(loaded: Loaded) -> BySweep[Ended]:
             return plan_task.resume_or_start(store, request)
 
         begun = _each(loaded.requests, start)
-        log_file = _execute(list(begun.done.values()), loaded.files[0])
+        on_start(runs := list(begun.done.values()))
+        log_file = _execute(runs, loaded.files[0])
         ended = _each(
             [request for request in begun.requests if request.sweep.name in begun.done],
             lambda request: _ended(begun.done[request.sweep.name], log_file),

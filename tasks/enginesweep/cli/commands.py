@@ -40,8 +40,8 @@ def plan(file: str, model: str | None, max_trials: int | None, *, as_json: bool)
 
 
 def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) -> int:
-    with terminal.command(as_json=as_json), terminal.progress():
-        ran = sweeps.run(sweeps.load(file, model, max_trials))
+    with terminal.command(as_json=as_json), terminal.progress() as shown:
+        ran = sweeps.run(sweeps.load(file, model, max_trials), shown.count_down)
     ended = list(ran.done.values())
     failed = bool(ran.errors) or any(one.failed for one in ended)
     if as_json:
@@ -52,6 +52,9 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
             for key, text in one.output.items():
                 terminal.console().print(f"{key.capitalize()}: {text}")
         results_report.show_next_steps([one.results for one in ended], terminal.console())
+        if terminal.console().is_terminal:  # Where the decision has scrolled out of sight.
+            for one in ended:
+                results_report.show_gain(one.results, terminal.console())
         for one in ended:
             failed |= bool(_ask_for_approval(one.results))
     _show_errors(ran.errors)

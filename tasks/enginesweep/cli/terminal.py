@@ -5,18 +5,26 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 from pydantic_core import to_json
 from rich.console import Console, ConsoleOptions, RenderableType
+from rich.live import Live
 from rich.segment import Segment
 from rich.text import Text
 
+from enginesweep.cli.live_line import REFRESHES_A_SECOND, LiveLine
 from enginesweep.core.errors import BadInput, EnginesweepError, Interrupted
 from enginesweep.host.secrets import redact
+
+if TYPE_CHECKING:
+    from enginesweep.steps.estimate.time_left import Countdown
+    from enginesweep.store.runs import Run
+
+log = logging.getLogger(__name__)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -60,39 +68,62 @@ def _interrupt(signal_number: int, _frame: object) -> None:
     raise Interrupted(signal_number)
 
 
-class _Progress(logging.Handler):
-    """DEBUG records say what is going on now. On a terminal they are a spinner, else lines."""
+class Progress(logging.Handler):
+    """DEBUG records say what is going on now. On a terminal they are a live line, else lines."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.console = console(stderr=True)
-        self.status = self.console.status("", refresh_per_second=4)
-        self.warned: set[str] = set()
+        self.console, self._line = console(stderr=True), LiveLine()
+        self.live = Live(
+            self._line, console=self.console, refresh_per_second=REFRESHES_A_SECOND, transient=True
+        )
+        self._warned: set[str] = set()
+        self._countdown: Countdown | None = None
+
+    def count_down(self, runs: "Sequence[Run]") -> None:
+        """Adds the time that these runs have left. Nothing predicts how long a job waits."""
+        has_jobs = any(space.launcher for run in runs for space in run.plan.sweep.spaces)
+        if self.console.is_interactive and not has_jobs:
+            from enginesweep.steps.estimate.time_left import Countdown
+            from enginesweep.steps.plan.preview import likely_course
+
+            self._countdown = Countdown(runs, likely_course)
+
+    def _predict(self) -> None:
+        try:
+            if self._countdown and (left := self._countdown.update()):
+                self._line.expect(left)
+        except Exception:  # A prediction is not worth a run.
+            self._line.expect(None)
+            log.debug("Cannot tell the time left", exc_info=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if record.exc_info or message in self.warned:
+        if record.exc_info or message in self._warned:
             return
         if record.levelno >= logging.WARNING:
-            self.warned.add(message)
+            self._warned.add(message)
             self.console.print(f"Warning: {message}", style="yellow")
-        elif record.levelno == logging.DEBUG and self.console.is_terminal:
-            self.status.update(Text(redact(message)))
-            self.status.start()
+            return
+        # Also for INFO, which announces a download or a wait, or else ends the step before it.
+        self._line.begin(message)
+        if record.levelno == logging.DEBUG and self.console.is_interactive:
+            self.live.start(refresh=True)
+            self._predict()
         else:
             self.console.print(message)
 
 
 @contextmanager
-def progress() -> Iterator[None]:
-    handler, ours = _Progress(), logging.getLogger("enginesweep")
+def progress() -> Iterator[Progress]:
+    handler, ours = Progress(), logging.getLogger("enginesweep")
     ours.setLevel(logging.DEBUG)
     ours.propagate = False
     ours.addHandler(handler)
     try:
-        yield
+        yield handler
     finally:
-        handler.status.stop()
+        handler.live.stop()
         ours.removeHandler(handler)
 
 

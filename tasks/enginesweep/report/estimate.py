@@ -26,6 +26,7 @@ class Charge(NamedTuple):
 
     instance: Instance
     part: Part
+    seconds: float
     cost: Cost
     whole_machine_usd: float | None
     """With the share of the machine that stands idle meanwhile."""

@@ -2,6 +2,7 @@
 
 import functools
 import shlex
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,16 +12,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from enginesweep.core.config.space import Candidate
 from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import settings
 from enginesweep.host.secrets import redact
-from enginesweep.report import origins, spending, traffic
+from enginesweep.report import origins, spending, traffic, wording
 from enginesweep.report import shortlist as shortlist_report
 from enginesweep.report.progress import figure
 from enginesweep.selection import bottlenecks, sizing
-from enginesweep.selection.ranking import ScoredTrial, rank
+from enginesweep.selection.ranking import ScoredTrial, rank, score_trial
 from enginesweep.servers import KINDS, targets
 from enginesweep.store import reports
 from enginesweep.store.runs import Run
@@ -272,6 +274,35 @@ def show(results: Results, console: Console) -> None:
     if regression and len(results.scored_trials) > _ROWS_IN_SIGHT:
         console.print(f"Regression: {regression.text}", style="bold red")
     show_outcome(results.outcome, console)
+
+
+def _score_in_rounds(results: Results, candidate: Candidate) -> str | None:
+    own = (again for again in results.run.repeats() if again.candidate == candidate)
+    scores = [score for again in own if (score := score_trial(again, results.plan.sweep).score)]
+    metric = results.plan.sweep.goal.metric
+    return wording.amount(metric, statistics.geometric_mean(scores)) if scores else None
+
+
+def show_gain(results: Results, console: Console) -> None:
+    """Repeats the decision in short, if rounds have confirmed a gain over what was live."""
+    plan, outcome, live = results.plan, results.outcome, results.plan.incumbent
+    winner = results.run.trial(outcome.winner or 0)
+    ruling = results.run.confirmations().get(outcome.winner or 0)
+    is_confirmed = ruling and ruling.result == "wins" and outcome.gain
+    if not (winner and live and is_confirmed) or outcome.decision == "kept":
+        return
+    word, colour = _DECISIONS[outcome.decision]
+    console.print(
+        f"\n{word} for {plan.sweep.name}: {winner.label}, with a confirmed gain of "
+        f"{outcome.gain:+.1%} over the {'champion' if plan.champion else 'baseline'}.",
+        style=f"bold {colour}",
+    )
+    ours, theirs = (_score_in_rounds(results, side) for side in (winner.candidate, live))
+    if ours and theirs:
+        unit = wording.title(plan.sweep.goal.metric)
+        console.print(
+            f"In this run's rounds: {ours} {unit}, against {theirs} for {plan.sweep.label(live)}."
+        )
 
 
 def show_next_steps(all_results: Sequence[Results], console: Console) -> None:

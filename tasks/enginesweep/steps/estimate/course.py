@@ -42,6 +42,8 @@ class Course:
     """`end` is -1 for a short run, 0 for the expected one and 1 for a long one."""
 
     plan: Plan
+    listed: Sequence[Candidate]
+    """The viable candidates, each queue's in the order of trying."""
     earlier: EarlierRuns
     forecasts: Mapping[str, Forecast]
     reused: Sequence[Trial]
@@ -178,7 +180,6 @@ def _on_queue(
 def likely(
     plan: Plan, listed: Sequence[Candidate], forecasts: Mapping[str, Forecast], earlier: EarlierRuns
 ) -> Course:
-    """`listed` are the viable candidates, each queue's in the order of trying."""
     queues = [_on_queue(plan, queue, listed, earlier) for queue in plan.slots]
     trials = {
         end: [
@@ -187,4 +188,4 @@ def likely(
         for end in (-1, 0, 1)
     }
     reused = [old.trial for part in earlier.inheritances for old in part.reused]
-    return Course(plan, earlier, forecasts, reused, trials)
+    return Course(plan, listed, earlier, forecasts, reused, trials)

@@ -36,6 +36,14 @@ def place(space: Space) -> str:
     return digest(space.backend, program, space.hardware, space.hardware == "local" and space.queue)
 
 
+def as_past_run(run: Run) -> PastRun:
+    """Returns its trials so far, which are all that an estimate learns from."""
+    trials = tuple(run.trials())
+    return PastRun(
+        id=run.id, plan=run.plan, prompts={}, trials=trials, worked=(), repeats=(), rejection=None
+    )
+
+
 @dataclass(frozen=True)
 class EarlierRuns:
     plan: Plan
@@ -61,15 +69,7 @@ class EarlierRuns:
             try:
                 run = next(newest_first(self.store, name), None)
                 if run and run.plan.model.id == self.plan.model.id:
-                    yield PastRun(
-                        id=run.id,
-                        plan=run.plan,
-                        prompts={},
-                        trials=tuple(run.trials()),
-                        worked=(),
-                        repeats=(),
-                        rejection=None,
-                    )
+                    yield as_past_run(run)
             except EnginesweepError:
                 continue  # Such as one of a later release, which must not keep this from planning.
 

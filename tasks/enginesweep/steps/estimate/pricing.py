@@ -70,7 +70,8 @@ class Pricing:
         cost = Cost.of(seconds, hardware, devices)
         replicas = 1 if hardware.open_count else max(1, hardware.devices // devices)
         idle = replicas / min(replicas, self.plan.sweep.search.parallel)
-        return Charge(self._instances[candidate.space], part, cost, cost.usd and cost.usd * idle)
+        instance = self._instances[candidate.space]
+        return Charge(instance, part, seconds, cost, cost.usd and cost.usd * idle)
 
     def _to_build(self, candidate: Candidate, built: set[str]) -> list[Stage]:
         """The stages after the last that is there already. They are added to `built`."""

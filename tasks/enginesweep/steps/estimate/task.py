@@ -1,16 +1,14 @@
 """Plays a run through on paper three times, as a short, a likely and a long one, and prices it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from enginesweep.core import device_time
-from enginesweep.core.config.space import Candidate
 from enginesweep.core.device_time import Cost
 from enginesweep.core.records.run import Plan
 from enginesweep.report.estimate import Estimate, Scenario
-from enginesweep.search.prediction import Forecast
 from enginesweep.selection.paired_test import ASSURED_ROUNDS
-from enginesweep.steps.estimate import course, trial_times
-from enginesweep.steps.estimate.earlier_runs import EarlierRuns
+from enginesweep.steps.estimate import trial_times
+from enginesweep.steps.estimate.course import Course
 from enginesweep.steps.estimate.pricing import Pricing, instances
 
 
@@ -24,7 +22,7 @@ def _is_spent(plan: Plan, cost: Cost) -> bool:
     return any(limit and spent >= limit for spent, limit in limits)
 
 
-def _play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
+def play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
     """Returns the run, and whether a budget ends its search."""
     plan, likely, built = pricing.plan, pricing.course, set[str]()
     wanted, steps, cost = likely.trials[end], list[Scenario](), Cost()
@@ -76,15 +74,17 @@ def _notes(pricing: Pricing, is_cut: bool) -> Iterator[str]:
         yield "The budget is likely to end the search."
 
 
-def estimate(
-    plan: Plan, listed: Sequence[Candidate], forecasts: Mapping[str, Forecast], earlier: EarlierRuns
-) -> Estimate:
-    """`listed` are the viable candidates, each queue's in the order of trying."""
-    likely = course.likely(plan, listed, forecasts, earlier)
-    wanted = [*listed[:1], *(one for own in likely.trials.values() for one in own)]
-    wanted += [*(trial.candidate for trial in likely.reused), *filter(None, [plan.incumbent])]
-    pricing = Pricing(likely, list({candidate.key: candidate for candidate in wanted}.values()))
-    (expected, is_cut), (low, _), (high, _) = (_play(pricing, end) for end in (0, -1, 1))
+def pricing_of(likely: Course) -> Pricing:
+    """Returns the prices of every candidate that the run may measure."""
+    wanted = [*likely.listed[:1], *(one for own in likely.trials.values() for one in own)]
+    wanted += [trial.candidate for trial in likely.reused]
+    wanted += filter(None, [likely.plan.incumbent])
+    return Pricing(likely, list({candidate.key: candidate for candidate in wanted}.values()))
+
+
+def estimate(likely: Course) -> Estimate:
+    plan, pricing = likely.plan, pricing_of(likely)
+    (expected, is_cut), (low, _), (high, _) = (play(pricing, end) for end in (0, -1, 1))
     again = {candidate.key for candidate in likely.trials[0][: expected.trials]}
     return Estimate(
         expected,

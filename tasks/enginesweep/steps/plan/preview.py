@@ -4,6 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from enginesweep.backends.interface import CommandContext, VendorBenchmark
 from enginesweep.core.config.space import Candidate
@@ -17,6 +18,7 @@ from enginesweep.search.prediction import Forecast
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
 from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.estimate import course
 from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.estimate.task import estimate
 from enginesweep.steps.plan import task as plan_task
@@ -32,12 +34,19 @@ _CONSIDERED = 160
 _PROMISING = 5
 
 
-def preview(request: Request) -> Preview:
-    store = Store.if_present()
-    ledger = Ledger(store, request.sweep.name) if store else None
-    plan, logs = plan_task.plan_and_requests(request, "preview", ledger, need_model=False)
+class _Listing(NamedTuple):
+    viable: list[tuple[Candidate, bool]]
+    """In the order of trying, each with whether it is within the budget."""
+    excluded: list[tuple[Candidate, str]]
+    predicted: list[Forecast]
+    earlier_results: int
+    likely: course.Course
+
+
+def _list(plan: Plan, store: Store | None, digests: Mapping[str, str | None]) -> _Listing:
+    """Lists each queue's candidates as its slots would take them, and predicts their course."""
     past = history.load(Run(store, plan.sweep.name, plan.run)) if store else []
-    found = list(earlier_trials.trials(plan, _digests(plan, logs), past)) if past else []
+    found = list(earlier_trials.trials(plan, digests, past)) if past else []
     search = plan.sweep.search
     hints = earlier_trials.hints(found) if search.reuse else []
     states = [replace(order.initial_state(plan, q), stale=hints) for q in plan.slots]
@@ -55,7 +64,25 @@ def preview(request: Request) -> Preview:
             if (viable := viable + 1) == MAX_LISTED:
                 break
     listed.sort(key=lambda entry: entry[:2])
-    planned = [_describe(plan, candidate, not spare) for spare, _, candidate in listed[:MAX_LISTED]]
+    candidates = [candidate for *_, candidate in listed]
+    predicted = _predict(states, candidates[:MAX_LISTED])
+    by_key = {forecast.candidate.key: forecast for forecast in predicted}
+    likely = course.likely(plan, candidates, by_key, EarlierRuns(plan, store, past, found))
+    marked = [(candidate, not spare) for spare, _, candidate in listed]
+    return _Listing(marked, excluded, predicted, len(hints), likely)
+
+
+def likely_course(run: Run) -> course.Course:
+    """Returns what `plan` would expect of a run that has begun."""
+    return _list(run.plan, run.store, history.prompts_of(run)).likely
+
+
+def preview(request: Request) -> Preview:
+    store = Store.if_present()
+    ledger = Ledger(store, request.sweep.name) if store else None
+    plan, logs = plan_task.plan_and_requests(request, "preview", ledger, need_model=False)
+    listing = _list(plan, store, _digests(plan, logs))
+    planned = [_describe(plan, *entry) for entry in listing.viable[:MAX_LISTED]]
     gated = {entry.candidate.space: entry.candidate for entry in planned if plan.sweep.quality}
     references, checks = [], []
     for candidate in gated.values():
@@ -63,20 +90,17 @@ def preview(request: Request) -> Preview:
             checks.append(tool.checks())
         else:
             references.append(recipes.reference(plan, candidate))
-    predicted = _predict(states, [entry.candidate for entry in planned])
-    promising = sorted(filter(Forecast.has_speed, predicted), key=lambda one: -one.promise)
-    by_key = {forecast.candidate.key: forecast for forecast in predicted}
-    earlier = EarlierRuns(plan, store, past, found)
+    promising = sorted(filter(Forecast.has_speed, listing.predicted), key=lambda one: -one.promise)
     return Preview(
         plan,
         planned,
-        excluded[:MAX_LISTED],
+        listing.excluded[:MAX_LISTED],
         references,
         engine_checks=list(dict.fromkeys(filter(None, checks))),
-        forecasts=by_key,
+        forecasts=listing.likely.forecasts,
         promising=promising[:_PROMISING],
-        earlier_results=len(hints),
-        estimate=estimate(plan, [candidate for *_, candidate in listed], by_key, earlier),
+        earlier_results=listing.earlier_results,
+        estimate=estimate(listing.likely),
     )
 
 
