@@ -24,6 +24,7 @@ from enginesweep.store.objects import Store
 from enginesweep.store.releases import SeenCommit
 from enginesweep.store.runs import runs_of
 from support import pages
+from support.llama import write_short_quickstart
 from support.project import ROOT, alive, wait_until
 from support.stack import compose_config
 
@@ -106,7 +107,10 @@ def test_init_gives_all_that_builds_the_images(installed, wheel, project, tmp_pa
 def test_up_shows_the_quickstart_takes_a_release_and_leaves_nothing(
     installed, program, project, monkeypatch, request
 ):
-    (sweep,) = json.loads(installed("run", "quickstart", "--max-trials=1", "--json"))["sweeps"]
+    (planned,) = json.loads(installed("plan", "quickstart", "--json"))["sweeps"]
+    assert (planned["estimate"]["trials"], planned["estimate"]["rounds"]) == (3, 2)
+    short = write_short_quickstart(project.folder / "quickstart.yaml")
+    (sweep,) = json.loads(installed("run", short, "--max-trials=1", "--json"))["sweeps"]
     assert (sweep["decision"], "Paris" in sweep["notes"][0]) == ("promoted", True)
     shutil.rmtree(settings.store() / "engines")  # pytest would keep them for three runs.
 

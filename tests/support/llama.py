@@ -4,6 +4,7 @@ import json
 import struct
 
 import numpy as np
+import yaml
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from enginesweep.backends.llama_cpp import checkpoint
@@ -81,3 +82,13 @@ def write_checkpoint(folder, kind="smollm", **config):
         file = folder / f"model-0000{shard + 1}-of-00002.safetensors"
         file.write_bytes(struct.pack("<Q", len(head)) + head + data)
     return tensors
+
+
+def write_short_quickstart(file, **options):
+    """Writes the quickstart without its slow baseline, so that it has no rounds either."""
+    sweep = yaml.safe_load((ROOT / "include/configs/sweeps/quickstart.yaml").read_text())
+    (space,) = sweep["spaces"]
+    del space["baseline"]
+    space["options"] = options | space["options"] | {"quantization": ["Q8_0", "Q2_K"]}
+    file.write_text(json.dumps(sweep))
+    return file

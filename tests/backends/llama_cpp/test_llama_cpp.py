@@ -26,8 +26,8 @@ from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
-from support.llama import TEXT, write_checkpoint
-from support.project import ROOT, wait_until
+from support.llama import TEXT, write_checkpoint, write_short_quickstart
+from support.project import wait_until
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -299,8 +299,7 @@ def test_a_running_llama_server_follows_a_promotion_and_its_rollback(project, ti
 
 @pytest.mark.llama
 def test_a_real_sweep_ends_in_a_config_from_which_llama_server_answers(project, programs):
-    quickstart = (ROOT / "include/configs/sweeps/quickstart.yaml").read_text()
-    (project.folder / "smol.yaml").write_text(quickstart.replace("Q5_0, ", ""))
+    write_short_quickstart(project.folder / "smol.yaml", parallel=[4, 1])
     sweep = project.cli_json("run", "smol.yaml", "--max-trials", 3)
 
     found = [

@@ -13,6 +13,7 @@ from enginesweep.steps import doctor
 from enginesweep.steps.doctor import driver
 from standins import neuron_ls, nvidia_smi, optimum_cli, tensorrt_llm
 from support.backend_samples import weightless_llama
+from support.llama import write_short_quickstart
 
 NEURON = {"backend": "neuron", "hardware": "trn1.32xlarge"}
 
@@ -204,8 +205,9 @@ def test_the_driver_must_suit_the_toolchains_cuda(
 
 @pytest.mark.slow
 @pytest.mark.llama
-def test_the_real_llama_cpp_takes_its_tiny_model_through_every_stage():
-    found = doctor.diagnose(sweep_file.load_all(sweep_file.locate("quickstart")), None, deep=True)
+def test_the_real_llama_cpp_takes_its_tiny_model_through_every_stage(tmp_path):
+    files = sweep_file.load_all(write_short_quickstart(tmp_path / "quickstart.yaml"))
+    found = doctor.diagnose(files, None, deep=True)
     assert said(found, "failed") == {}
     assert "convert, quantize" in said(found, "ok")["build"]
     assert 0 < found.trials[0].trial.drift.kl < 0.1
