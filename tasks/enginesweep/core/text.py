@@ -5,6 +5,7 @@ import re
 
 from charset_normalizer import from_bytes
 
+from enginesweep.core import wrong_files
 from enginesweep.core.errors import BadInput
 
 _MARK = "\N{BYTE ORDER MARK}"
@@ -27,10 +28,12 @@ def decode_leniently(content: bytes) -> str:
 
 def decode(content: bytes, file_name: object) -> str:
     """Returns the text with its line ends as they are, or raises BadInput that names the line."""
+    wrong_files.refuse_packed(content, file_name)
     text = content.decode((encoding := encoding_of(content)) or "utf_8", "replace")
     if bad := re.search("\0" if encoding else "[\0\N{REPLACEMENT CHARACTER}]", text):
         line = text.count("\n", 0, bad.start()) + 1
         raise BadInput(f"{file_name}:{line}: this is not UTF-8 text. Save it as UTF-8.")
+    wrong_files.refuse_failed_download(text, file_name)
     return text.removeprefix(_MARK)
 
 

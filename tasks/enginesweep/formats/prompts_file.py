@@ -90,7 +90,7 @@ def load(path: Path, reader: EntryReader | None = None) -> list[Entry]:
             "line, or as .jsonl or .csv."
         )
     reader, entries = reader or EntryReader(), list[Entry]()
-    is_table = suffix in _TABLES or files.is_packed(path)
+    is_table = suffix in _TABLES or (files.is_packed(path) and ".txt" not in path.suffixes)
     for where, row in _rows_of_table(path) if is_table else _rows_of_text(path):
         try:
             entries += [] if (found := row()) is None else reader.read(found)

@@ -156,6 +156,7 @@ def test_what_is_only_partly_understood_is_said(read):
         ("a.json", '{"completed": "all", "output_throughput": 1}', "'all' in the column 'comp"),
         ("a.json", '{"results": [{"tokens/s": 1}]}', "nested, as under 'results'"),
         ("a.xls", "<table><tr><td>tokens/s</td></tr></table>", "is HTML or XML"),
+        ("a.csv", "users,tokens/s\n1,9\ntokens/s,users\n8,2\n", "a.csv:3: .* in another order"),
         ("a.csv", "tokens/s,users\n1,1e30\n", "'users' is too large"),
         ("a.yaml", "benchmarks:\n\t- a\n", "a.yaml:2: this is not valid YAML.*with spaces"),
         ("a.xlsx", workbook(HEADER, *LINES)[:-99], "cannot be read as a workbook"),

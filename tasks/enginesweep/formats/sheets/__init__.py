@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from enginesweep.core import text
+from enginesweep.core import text, wrong_files
 from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.result_rows import Sheet
 from enginesweep.formats.sheets import folders, records, rows, tables, tools, workbooks
@@ -86,6 +86,7 @@ def _content(path: Path, name: str) -> bytes:
 
 def _decoded(content: bytes, name: str) -> tuple[str, list[str]]:
     """The text, and a warning if its encoding is a guess."""
+    wrong_files.refuse_packed(content, name)
     encoding, warnings = text.encoding_of(content), []
     decoded = content.removeprefix(codecs.BOM_UTF8).decode(encoding or "cp1252", "replace")
     if "\0" in decoded:
@@ -148,6 +149,7 @@ def _of_text(path: Path, name: str, content: str, hints: Hints) -> list[Table]:
         raise BadInput(
             f"{name}: is HTML or XML, as a download of a sheet's page is. Export it as CSV or xlsx."
         )
+    wrong_files.refuse_failed_download(content, name)
     try:
         if records.is_json(content):
             return _of_records(name, records.of_json(name, content), hints)

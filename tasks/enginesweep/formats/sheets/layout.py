@@ -77,8 +77,13 @@ def body_of(table: Table, warnings: list[str]) -> list[Line]:
             label = cells[0].strip()
         if not "".join(cells[margin + 1 :]).strip() and width > margin + 1:
             notes |= {number: first} if first else {}
-        elif folded(first) == header[0] and list(map(folded, cells[margin:])) == header:
-            continue  # Files that were joined each bring their header.
+        elif folded(first) in header and sorted(map(folded, cells[margin:])) == sorted(header):
+            # Files that were joined each bring their header.
+            if list(map(folded, cells[margin:])) != header:
+                raise BadInput(
+                    f"{table.name}:{number}: repeats the header with its columns in another "
+                    "order. Give the files that were joined here one by one."
+                )
         elif is_summary(label) or (first[:1] == "#" and not first[1:2].isdecimal()):
             notes[number] = label
         elif len(cells) < width:
