@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import random
 import zipfile
 from contextlib import suppress
@@ -39,7 +40,8 @@ def date(seconds):
     return f"{START + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S.%f}0"
 
 
-AZURE = table("TIMESTAMP,ContextTokens,GeneratedTokens", date)
+HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
+AZURE = table(HEADER, date)
 
 
 def parquet():
@@ -94,6 +96,8 @@ SAVED = {
     "python's log": table(
         "time;input_tokens;output_tokens", lambda t: date(t).replace(".", ","), ";"
     ),
+    "joined tables": AZURE.replace("\n2026-01-05 09:00:5", f"\n\ufeff{HEADER}\n2026-01-05 09:00:5"),
+    "bigquery": table("time,input_tokens,output_tokens", lambda t: f"{date(t)} UTC"),
     "unix s": unix(1),
     "unix ms": unix(1000),
     "unix ns": unix(10**9),
@@ -132,16 +136,85 @@ def test_every_form_gives_the_same_requests(tmp_path, name):
         (table("time,input_tokens,other", str), "neither text nor a reply's length"),
         (gzip.compress(AZURE.encode())[:-20], "cannot be read: Compressed file ended"),
         (parquet()[:-9], "cannot be read"),
-        (AZURE.encode() + b"\xe9", "not UTF-8"),
+        (AZURE.encode() + b"\xe9\n", "not UTF-8"),
         ("\n\n", "is empty"),
         ("Monday's log\n" + AZURE, ":1: has fewer cells than the rows below it"),
         ("time,input_tokens,output_tokens\n", "has no requests"),
         ("[" * 100_000, "not valid JSON"),
+        (
+            AZURE + f"TIMESTAMP,GeneratedTokens,ContextTokens\n{date(80)},5,900\n",
+            ":152: repeats the header with its columns in another order",
+        ),
+        (
+            table("time_ms,input_tokens,output_tokens", lambda t: f'"{t * 4000:,.0f}"'),
+            "times such as 3,000, whose comma may part thousands",
+        ),
+        (AZURE + "a,b,c,d\n", "Expected 3 fields in line 152"),
+        (AZURE + '"2026', "ends inside quotes. If it is cut off"),
+        ("a," * 1000 + "a\n1", ":1: has over 1,000 columns"),
     ],
-    ids=range(16),
+    ids=range(21),
 )
 def test_a_trace_that_cannot_be_read_gets_the_cause(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        mooncake(ROWS[:21])[:-9],
+        "\n".join(AZURE.split("\n")[:22])[:-2],
+        "\n".join(AZURE.split("\n")[:22])[:-12],
+        mooncake(ROWS[:20]).encode() + '{"prompt": "空'.encode()[:-1],
+        mooncake(ROWS[:21]).encode("utf-16")[:-9],
+    ],
+    ids=["json", "last cell", "first cell", "utf-8 character", "utf-16 character"],
+)
+def test_the_unfinished_last_row_of_a_short_log_is_left_out(tmp_path, content):
+    requests, pinned, warnings = read(tmp_path, content, window_s=100)
+    assert requests == [pytest.approx(row, abs=1e-5) for row in ROWS[:20]]
+    assert pinned.left_out == {"cannot be read": 1}
+    assert "the log may be cut off" in warnings[0]
+
+
+def test_json_lines_may_start_in_the_middle_of_a_request(tmp_path):
+    requests, _, warnings = read(tmp_path, 'length": 7, "a": 1}\n' + mooncake())
+    assert sorted(requests) == sorted(ROWS)
+    assert "log:1: is not valid JSON" in warnings[0]
+
+
+def test_a_repeated_header_leaves_the_other_cells_their_types(tmp_path):
+    part = ',time_s,prompt,temperature\n0,{},"a\nprompt",0.5\n'.format
+    (path := tmp_path / "log").write_text(f"{part(0)}\ufeff{part(1)}")
+    bodies = [request.body for request in replayed(path)[0].requests]
+    assert bodies == [{"prompt": "a\nprompt", "temperature": 0.5}] * 2
+
+
+def test_a_folder_or_a_pipe_is_named(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path, message in ((tmp_path, "is a folder"), (tmp_path / "pipe", "is a pipe")):
+        with pytest.raises(BadInput, match=message):
+            replayed(path)
+
+
+@pytest.mark.parametrize("content", [AZURE, mooncake()], ids=["csv", "json"])
+def test_the_limits_hold_for_what_is_unpacked(tmp_path, monkeypatch, content):
+    monkeypatch.setattr(files, "_BATCH_CHARS", 100)
+    monkeypatch.setattr(files, "_MAX_LINE_CHARS", 500)
+    with pytest.raises(BadInput, match="has a line of over"):
+        read(tmp_path, gzip.compress((content + "1" * 700).encode()))
+    packed = gzip.compress(content.encode())
+    assert len(read(tmp_path, packed)[0]) == len(ROWS)
+    monkeypatch.setattr(files, "MAX_BYTES", len(packed))
+    with pytest.raises(BadInput, match="over the limit"):
+        read(tmp_path, packed)
+
+
+def test_the_limit_holds_for_what_parquet_unpacks_to(tmp_path, monkeypatch):
+    content = pd.DataFrame({"time": [0, 1], "prompt": "word " * 100_000}).to_parquet()
+    monkeypatch.setattr(files, "MAX_BYTES", len(content))
+    with pytest.raises(BadInput, match="over the limit"):
         read(tmp_path, content)
 
 

@@ -6,6 +6,7 @@ import csv
 import functools
 import gzip
 import io
+import itertools
 import json
 import lzma
 import re
@@ -21,12 +22,14 @@ from typing import IO, Any
 
 import msgspec
 
+from enginesweep.core import wrong_files
 from enginesweep.core.errors import BadInput
 from enginesweep.host import input_limits
 
 MAX_BYTES = 4 << 30
 """Also once it is unpacked."""
 MAX_ROWS = 20_000_000
+MAX_COLUMNS = 1000
 _MAX_LINE_CHARS = 16 << 20
 _MAX_DOCUMENT_CHARS = 256 << 20
 _BATCH_CHARS = 2 << 20
@@ -34,6 +37,8 @@ _BATCH_ROWS = 50_000
 _ROWS_WITH_TEXT = 2000
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
+_CUT_CHARACTER = "enginesweep.cut_character"
+_ENDS_TOO_SOON = ("unexpected end of data", "truncated data")
 
 Column = Any
 """A list, or a pandas series."""
@@ -91,6 +96,13 @@ def _too_long(path: Path) -> BadInput:
     return BadInput(f"{path}: is over the limit of {limits}. Keep only its busiest day.")
 
 
+def _require_file(path: Path) -> None:
+    if path.is_dir():
+        raise BadInput(f"{path}: is a folder. Name one log, or join its logs into one file.")
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path}: is a pipe or a device, and a log is read twice. Save it first.")
+
+
 def _require_few_lines(path: Path) -> None:
     """Counting is quick, so that a log that is too long is refused before any of it is parsed."""
     if (size := path.stat().st_size) > MAX_BYTES:
@@ -105,6 +117,7 @@ def _require_few_lines(path: Path) -> None:
 def batches(path: Path) -> Iterator[Batch]:
     """Yields the same batches each time. Raises BadInput for a file that cannot be read."""
     try:
+        _require_file(path)
         _require_few_lines(path)
         with ExitStack() as opened:
             rows = 0
@@ -119,6 +132,16 @@ def batches(path: Path) -> Iterator[Batch]:
         raise BadInput(f"{path}: cannot be read: {why.rstrip('.')}.") from None
 
 
+def _replace_cut_character(error: UnicodeError) -> tuple[str, int]:
+    """A log that is still being written may end within a character. Any other error stands."""
+    if isinstance(error, UnicodeDecodeError) and error.reason in _ENDS_TOO_SOON:
+        return "\N{REPLACEMENT CHARACTER}", error.end
+    raise error
+
+
+codecs.register_error(_CUT_CHARACTER, _replace_cut_character)
+
+
 def _by_content(file: Any, path: Path, opened: ExitStack) -> Iterator[Batch]:
     """A name says little: people rename files, and browsers unpack them as they download."""
     for magic, unpack in _UNPACKERS.items():
@@ -126,17 +149,37 @@ def _by_content(file: Any, path: Path, opened: ExitStack) -> Iterator[Batch]:
             file = opened.enter_context(io.BufferedReader(unpack(file)))
     if (start := file.peek(8)).startswith(b"PAR1"):
         return _parquet(file, path)
+    wrong_files.refuse_packed(start, path)
     is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = opened.enter_context(io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig"))
-    lines = enumerate(iter(functools.partial(text.readline, _MAX_LINE_CHARS), ""), 1)
-    number, first = next(((n, line) for n, line in lines if line.strip()), (1, ""))
-    if not first or "\0" in first:
-        raise BadInput(f"{path}: {'is not UTF-8 text' if first else 'is empty'}. Check the file.")
+    encoding = "utf-16" if is_wide else "utf-8-sig"
+    text = opened.enter_context(io.TextIOWrapper(file, encoding, _CUT_CHARACTER))
+    read = text.read(_BATCH_CHARS)
+    opening = read[read.rfind("\n", 0, len(read) - len(read.lstrip())) + 1 :]
+    number = read.count("\n", 0, len(read) - len(opening)) + 1
+    first, second, *_ = [*opening.split("\n", 2), ""]
+    if not first.strip() or "\0" in first:
+        problem = "is not UTF-8 text" if first.strip() else "is empty"
+        raise BadInput(f"{path}: {problem}. Check the file.")
+    wrong_files.refuse_failed_download(opening, path)
     if first.strip() == "{" or first.lstrip().startswith("["):
-        return _document(first + text.read(_MAX_DOCUMENT_CHARS), path)
-    if first.lstrip().startswith("{"):
-        return _json_lines(text, first, number, path)
-    return _csv(text, first, number, path)
+        return _document(opening + text.read(_MAX_DOCUMENT_CHARS), path)
+    chunks = _whole_lines(text, opening, path)
+    # The first line may be a banner, or what `tail -c` has left of a request.
+    if first.lstrip().startswith("{") or re.fullmatch(r'\{ *".*\} *', second):
+        return (_lines_batch(chunk, number) for chunk in chunks)
+    return _csv(chunks, number, path)
+
+
+def _whole_lines(text: IO[str], opening: str, path: Path) -> Iterator[str]:
+    """Yields the text in chunks, and holds it to the limits as it is unpacked."""
+    chars = 0
+    for chunk in itertools.chain([opening], iter(functools.partial(text.read, _BATCH_CHARS), "")):
+        if len(end := text.readline(_MAX_LINE_CHARS)) == _MAX_LINE_CHARS:
+            limit = f"{_MAX_LINE_CHARS >> 20} MiB"
+            raise BadInput(f"{path}: has a line of over {limit}. Write one request on each line.")
+        if (chars := chars + len(chunk) + len(end)) > MAX_BYTES:
+            raise _too_long(path)
+        yield chunk + end
 
 
 def _decode(line: str) -> object:
@@ -171,18 +214,6 @@ def _lines_batch(chunk: str, first_line: int) -> Batch:
     return Batch(size, lambda position: _decode(lines("\n")[position]), columns, first_line)
 
 
-def _json_lines(text: IO[str], first: str, first_line: int, path: Path) -> Iterator[Batch]:
-    chars = 0
-    while chunk := first + text.read(_BATCH_CHARS):
-        first, end = "", text.readline(_MAX_LINE_CHARS)
-        if len(end) == _MAX_LINE_CHARS:
-            limit = f"{_MAX_LINE_CHARS >> 20} MiB"
-            raise BadInput(f"{path}: has a line of over {limit}. Write one request on each line.")
-        if (chars := chars + len(chunk) + len(end)) > MAX_BYTES:
-            raise _too_long(path)
-        yield _lines_batch(chunk + end, first_line)
-
-
 def _document(content: str, path: Path) -> Iterator[Batch]:
     input_limits.require_size(len(content), f"{path}, as one JSON list", _MAX_DOCUMENT_CHARS)
     try:
@@ -195,30 +226,76 @@ def _document(content: str, path: Path) -> Iterator[Batch]:
     yield Batch(len(rows), rows.__getitem__)
 
 
-def _csv(text: IO[str], header: str, header_line: int, path: Path) -> Iterator[Batch]:
+class _Chunks(io.TextIOBase):
+    """Gives pandas the chunks as a file."""
+
+    def __init__(self, chunks: Iterable[str]) -> None:
+        self._chunks, self._chunk = map(io.StringIO, filter(None, chunks)), io.StringIO()
+
+    def read(self, size: int | None = None, /) -> str:
+        if not (piece := self._chunk.read(size)):
+            self._chunk = next(self._chunks, self._chunk)
+        return piece or self._chunk.read(size)
+
+
+def _frames(text: Any, names: Sequence[str], separator: str) -> Iterator[Any]:
+    """Whole numbers are read as such. The rest stays as it was typed, even "NA" or "1,5"."""
     import pandas as pd
 
+    return pd.read_csv(
+        text,
+        sep=separator,
+        names=[name or f"column {number}" for number, name in enumerate(names, 1)],
+        index_col=False,
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        low_memory=False,
+        chunksize=_BATCH_ROWS,
+    )
+
+
+def _without_headers(frame: Any, names: Sequence[str], path: Path, first_line: int) -> Any:
+    """Empties the rows that repeat the header, as each of several joined logs does."""
+    wanted = [name.lower() for name in names]
+    last = max((at for at, name in enumerate(names) if name), default=0)
+    if (column := frame.iloc[:, last]).dtype.kind != "O":
+        return frame
+    edges, headers = f'{_BYTE_ORDER_MARK} "', []
+    is_a_name = column.astype(str).str.strip(edges).str.lower().isin(list(filter(None, wanted)))
+    for row, *cells in frame[is_a_name].fillna("").itertuples():
+        found = [str(cell).strip(edges).lower() for cell in cells]
+        if found == wanted:
+            headers.append(row)
+        elif sorted(found) == sorted(wanted):
+            raise BadInput(
+                f"{path}:{first_line + row}: repeats the header with its columns in another "
+                "order. Give the logs that were joined here the same order."
+            )
+    if not headers:
+        return frame
+    # A header has made text of its columns' numbers, so the rest is parsed again.
+    rest = frame.drop(headers).reindex(frame.index).to_csv(header=False, index=False)
+    return next(_frames(io.StringIO(rest), names, ","))
+
+
+def _csv(chunks: Iterator[str], header_line: int, path: Path) -> Iterator[Batch]:
+    import pandas as pd
+
+    header, _, rest = next(chunks).partition("\n")
     if re.fullmatch(r"sep=.\s*", header):  # Excel's.
-        header, header_line = text.readline(_MAX_LINE_CHARS), header_line + 1
+        (header, _, rest), header_line = rest.partition("\n"), header_line + 1
     separator = max(",;\t|", key=header.count)
+    if header.count(separator) >= MAX_COLUMNS:
+        raise BadInput(f"{path}:{header_line}: has over {MAX_COLUMNS:,} columns. Keep fewer.")
     try:
         names = [name.strip() for name in next(csv.reader([header], delimiter=separator), [])]
-        # Whole numbers are read as such. The rest stays as it was typed, even "NA" or "1,5".
-        frames = pd.read_csv(
-            text,
-            sep=separator,
-            names=[name or f"column {number}" for number, name in enumerate(names, 1)],
-            index_col=False,
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=_BATCH_ROWS,
-        )
+        frames = _frames(_Chunks(itertools.chain([rest], chunks)), names, separator)
         while True:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
                 if (frame := next(frames, None)) is None:
                     return
+            frame = _without_headers(frame, names, path, header_line + 1)
             yield _frame_batch(frame, header_line + 1)
     except pd.errors.ParserWarning:
         raise BadInput(
@@ -229,7 +306,12 @@ def _csv(text: IO[str], header: str, header_line: int, path: Path) -> Iterator[B
         raise
     except (ValueError, csv.Error) as error:
         why = str(error).strip().removeprefix("Error tokenizing data. C error: ")[:200]
-        raise BadInput(f"{path}: is neither JSON Lines nor valid CSV: {why}.") from None
+        # pandas counts the lines below the header.
+        why = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + header_line), why)
+        remedy = "Put the header first, and give each row as many cells."
+        if "EOF inside string" in why:
+            why, remedy = "it ends inside quotes", "If it is cut off, remove its last row."
+        raise BadInput(f"{path}: is neither JSON Lines nor valid CSV: {why}. {remedy}") from None
 
 
 def _frame_batch(frame: Any, first_line: int) -> Batch:
@@ -258,10 +340,11 @@ def _parquet(file: IO[bytes], path: Path) -> Iterator[Batch]:
 
     try:
         table = arrow.parquet.ParquetFile(file)
-        if (rows := table.metadata.num_rows) > MAX_ROWS:
-            raise _too_long(path)
         groups: Iterable[Any] = map(table.metadata.row_group, range(table.num_row_groups))
-        has_text = sum(group.total_byte_size for group in groups) > 200 * rows
+        rows, size = table.metadata.num_rows, sum(group.total_byte_size for group in groups)
+        if rows > MAX_ROWS or size > MAX_BYTES:
+            raise _too_long(path)
+        has_text = size > 200 * rows
         yield from map(batch, table.iter_batches(_ROWS_WITH_TEXT if has_text else _BATCH_ROWS))
     except arrow.ArrowException as error:
         raise OSError(str(error)) from None

@@ -25,6 +25,7 @@ _FIRST_ROWS = 200
 """They show which fields the log has, and how many tokens a byte of its text makes."""
 _SAMPLE_CHARS = 5000
 _MOST_FAULTY = 0.01
+_TEXTS = {"prompt", "messages", "turns"}
 _COLUMNS = ("time", "input_tokens", "output_tokens")
 _BESIDE_COLUMNS = {*_COLUMNS, "hash_ids", "session", "max_tokens"}
 """With any other field, a row has to be read whole to tell whether it is replayed."""
@@ -50,7 +51,7 @@ class Table:
 
     @property
     def has_text(self) -> bool:
-        return bool(self.reader.paths.keys() & {"prompt", "messages", "turns"})
+        return bool(self.reader.paths.keys() & _TEXTS)
 
     def kept(self, column: NDArray[T]) -> NDArray[T]:
         """Returns a copy of one of its columns, without the rows that are left out."""
@@ -96,10 +97,12 @@ class _Reading:
     requests: int = 0
     faults: int = 0
     first_fault: str = ""
+    last_faulty_row: int = -1
     last_turns: dict[str, float] = field(default_factory=dict)
 
     def fault(self, batch: Batch, position: int, what: object) -> None:
         self.faults += 1
+        self.last_faulty_row = max(self.last_faulty_row, self.rows + position)
         where = f"{self.path}:{batch.first_line + self.rows + position}"
         self.first_fault = self.first_fault or f"{where}: {what}."
 
@@ -174,8 +177,11 @@ class _Reading:
         return np.vstack([times.numbers(columns[0]), lengths]) if is_whole.all() else None
 
     def columns(self, batch: Batch) -> NDArray[np.float64]:
-        if (found := self._at_once(batch)) is None:
-            found = self._singly(batch)
+        try:
+            if (found := self._at_once(batch)) is None:
+                found = self._singly(batch)
+        except BadRow as fault:
+            raise BadInput(f"{self.path}: {fault}.") from None
         is_request = ~np.isnan(found[1])
         found[0, ~np.isfinite(found[0])] = np.nan
         for position in np.flatnonzero(is_request & np.isnan(found[0])).tolist():
@@ -188,13 +194,23 @@ class _Reading:
         return found
 
 
+def _lacks_only_last_output(outputs: Sequence[int], reader: EntryReader) -> bool:
+    """Tells whether a log of lengths ends before its last cell."""
+    if len(outputs) < 2 or outputs[-1] != UNKNOWN or reader.paths.keys() & _TEXTS:
+        return False
+    return int(np.count_nonzero(np.asarray(outputs) == UNKNOWN)) == 1
+
+
 def read(
     path: Path,
     columns: Columns | None = None,
     time_unit: TimeUnit | None = None,
     count: Count = lambda _text: None,
 ) -> Table:
-    """Reads a trace. Up to 1% of its rows may be faulty, and are left out with a warning."""
+    """Reads a trace. Up to 1% of its rows may be faulty, and are left out with a warning.
+
+    So may the last row besides, since a log that is still being written ends anywhere.
+    """
     reading = _Reading(path, reader := EntryReader(columns))
     stamps, inputs, outputs = array.array("d"), array.array("i"), array.array("i")
     for batch in files.batches(path):
@@ -204,7 +220,11 @@ def read(
         stamps.frombytes(found[0].tobytes())
         for column, values in ((inputs, found[1]), (outputs, found[2])):
             column.frombytes(np.nan_to_num(values).astype(np.int32).tobytes())
-    if reading.faults > _MOST_FAULTY * (reading.faults + reading.requests):
+    if _lacks_only_last_output(outputs, reader) and not math.isnan(stamps[-1]):
+        reading.fault(batch, -1, "has no length for its reply")
+        stamps[-1], outputs[-1], reading.requests = math.nan, 0, reading.requests - 1
+    is_cut_off = reading.requests > 1 and reading.last_faulty_row == reading.rows - 1
+    if reading.faults - is_cut_off > _MOST_FAULTY * (reading.faults + reading.requests):
         more = counted(reading.faults - 1, "more row")
         others = f" {more} cannot be read." if reading.faults > 1 else ""
         raise BadInput(reading.first_fault + others)
@@ -218,7 +238,9 @@ def read(
     if odd > _MOST_FAULTY * reading.requests:
         raise BadInput(f"{path}: {odd:,} of its times are 0, or in another unit than the rest.")
     if reading.faults:
-        table.warnings.append(reading.first_fault)
+        is_only_cut = is_cut_off and reading.faults == 1
+        hint = " It is the last row, so the log may be cut off." if is_only_cut else ""
+        table.warnings.append(reading.first_fault + hint)
     counts = {
         "cannot be read": reading.faults,
         "have a time that is 0 or in another unit": odd,

@@ -9,12 +9,23 @@ from numpy.typing import NDArray
 from enginesweep.core.config.traffic import TimeUnit
 from enginesweep.core.errors import BadInput
 from enginesweep.formats.traces import fields
+from enginesweep.formats.traces.files import BadRow
 
 _PER_SECOND: dict[TimeUnit, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _NAMES = {"s": "seconds", "ms": "milliseconds"}
 _UNIX_S = (1.2e9, 4.2e9)
 """From 2008 to 2103. No count from a log's start is likely to stay in this range, in any unit."""
 _SAMPLE = 100_000
+
+
+def _refuse_thousands(texts: Any) -> None:
+    """Raises BadRow if each comma could as well part thousands as begin a fraction."""
+    with_comma = texts[texts.str.contains(",", regex=False, na=False)]
+    if len(with_comma) and with_comma.str.fullmatch(r" *[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)? *").all():
+        raise BadRow(
+            f"has times such as {with_comma.iloc[0].strip()}, whose comma may part thousands. "
+            "Write them without separators, and with a decimal point"
+        )
 
 
 def numbers(values: Any) -> NDArray[np.float64]:
@@ -27,9 +38,11 @@ def numbers(values: Any) -> NDArray[np.float64]:
     found = np.full(len(series), np.nan)
     if not pd.api.types.is_datetime64_any_dtype(series):
         series = series.astype(str)
+        _refuse_thousands(series)
         series = series.str.replace(",", ".")  # For fractions as in Europe, and in Python's logs.
         if not series.head(100).str.match(r" *\d{4}-\d\d-\d\d").any():
             return np.array(pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan))
+        series = series.str.removesuffix(" UTC")  # As BigQuery exports them.
     dates = pd.to_datetime(series, format="ISO8601", utc=True, errors="coerce")
     found[:] = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     return found
