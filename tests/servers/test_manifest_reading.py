@@ -78,6 +78,15 @@ def test_a_script_gives_its_server_with_its_variables_filled_in(script, program,
     assert (line.program, line.arguments) == (program, arguments)
 
 
+@pytest.mark.parametrize(
+    "content", ["#!/bin/sh\na b\nc d", "#!/bin/sh\nA=(a b c d)", workload("args: a b c d")]
+)
+def test_splitting_stops_at_the_limit_on_words(monkeypatch, content):
+    monkeypatch.setattr(shell, "MAX_SCRIPT_WORDS", 3)
+    with pytest.raises(BadInput, match="over 3 words"):
+        find.command_lines(content, script=content.startswith("#!"))
+
+
 def test_documents_are_counted_without_the_empty_ones():
     content = "%YAML 1.2\n---\na: |\n  ---\n---\n# none\n--- {b: 1}\n...\nc: 1\n---\n"
     found = trees.documents(content)
@@ -93,8 +102,9 @@ def test_documents_are_counted_without_the_empty_ones():
         ("#!/bin/sh\nA=aaaa\n" + "A=$A$A\n" * 60 + "vllm serve $A", "variables make a word"),
         ("#!/bin/sh\n" + "vllm serve m\n" * 600, "over 500 command lines"),
         ("#" * (2 << 20), "over the limit"),
+        ("---\na: 1\n" * 2001, "over 2,000 documents"),
     ],
-    ids=["syntax", "template", "doubling", "many", "large"],
+    ids=["syntax", "template", "doubling", "many", "large", "documents"],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(content, message):
     with pytest.raises(BadInput, match=message):

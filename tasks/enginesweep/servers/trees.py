@@ -15,10 +15,16 @@ from enginesweep.core.errors import BadInput
 from enginesweep.host import input_limits
 
 CORE_TAG = "tag:yaml.org,2002:"
+MAX_DOCUMENTS = 2000
 
 # YAML allows tabs anywhere but in indentation, and ruamel almost nowhere.
 _HARMLESS_BLANKS = re.compile(r"(?<=\S)[ \t]++|^[ \t]++(?=#|\r?$)", re.M)
-_FALSE_BLANK = re.compile(r"^[^#\"'\n]*\N{NO-BREAK SPACE}", re.M)
+_SLIPS = {
+    r"^[^#\"'\n]*\N{NO-BREAK SPACE}": "Replace the no-break space in line {} by a plain one.",
+    r"^<{7} ": "Resolve the merge conflict in line {}.",
+    r"^\N{BYTE ORDER MARK}": "Remove the byte-order mark in line {}, where files were joined.",
+    r"^ *+\t": "Indent line {} with spaces, and not with a tab.",
+}
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|[\[\]{}]|[^\s,:"\[\]{}]+')
 _TOO_DEEP = f"it is nested more than {input_limits.MAX_DEPTH} deep. Flatten it."
 _DOCUMENT_EDGE = re.compile(r"^(?=---(?:\s|\Z))|^\.\.\.(?:[ \t][^\n]*+)?\r?\n", re.M)
@@ -34,6 +40,10 @@ class Document:
     text: str
     start: int
     first_line: int
+
+    def line_at(self, index: int) -> int:
+        """Returns the file's line for a position in this document's text."""
+        return self.first_line + self.text.count("\n", 0, index)
 
     def put_into(self, content: str, text: str) -> str:
         """Returns the file's content with another text for this document."""
@@ -65,6 +75,8 @@ def documents(content: str) -> list[Document]:
         has_content = _CONTENT.search(content, searched, end)
         if has_content:
             found.append(Document(len(found) + 1, content[start:end], start, line))
+        if len(found) > MAX_DOCUMENTS:
+            raise BadInput(f"it has over {MAX_DOCUMENTS:,} documents. Split it.")
         if has_content or content.startswith("---", searched):
             start, line = end, line + content.count("\n", start, end)
         searched = end
@@ -119,17 +131,20 @@ def _cause(error: Exception, first_line: int = 1) -> str:
     return f"line {mark.line + first_line}: {_unquoted(said)}"
 
 
+def _remedy(content: str, first_line: int) -> str:
+    for pattern, remedy in _SLIPS.items():
+        if found := re.search(pattern, content, re.MULTILINE):
+            return remedy.format(content.count("\n", 0, found.end()) + first_line)
+    return "Correct it."
+
+
 def _compose_yaml(content: str, loader: YAML, first_line: int = 1) -> Node | None:
     content = _HARMLESS_BLANKS.sub(lambda blanks: " " * len(blanks[0]), content)
     input_limits.require_bounded(content)
     try:
         root: Node | None = loader.compose(content)
     except (ValueError, OverflowError, AssertionError, YAMLError) as error:  # All are ruamel's.
-        remedy = "Correct it."
-        if found := _FALSE_BLANK.search(content):
-            line = content.count("\n", 0, found.end()) + first_line
-            remedy = f"Replace the no-break space in line {line} by a plain one."
-        cause = _cause(error, first_line)
+        cause, remedy = _cause(error, first_line), _remedy(content, first_line)
         raise BadInput(f"it is not one valid YAML document: {cause}. {remedy}") from None
     return root
 

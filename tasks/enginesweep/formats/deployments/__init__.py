@@ -24,13 +24,15 @@ from enginesweep.formats.deployments import (
 from enginesweep.formats.deployments.deployment import Deployment, Launch, refusal
 from enginesweep.formats.document import Document
 from enginesweep.host import input_limits
+from enginesweep.servers.manifest import find
 
 _Found = tuple[Launch, Callable[[], Deployment]]
 
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 _IS_MANIFEST = re.compile(
     r"""^[ \t{-]*"?(apiVersion|services|servingEngineSpec|command|args|extraArgs)"?\s*:"""
-    r"|[{,] *(command|args|extraArgs): *\[",
+    r"|[{,] *(command|args|extraArgs): *\["
+    r'|[{,] *"(apiVersion|services|servingEngineSpec)" *:',
     re.MULTILINE,
 )
 _ONLY_IN = {
@@ -87,8 +89,8 @@ def _servers(
     path: Path, backend: str | None, variables: Mapping[str, str], *, trust: bool
 ) -> Sequence[_Found]:
     content = re.sub("\r\n?", "\n", text.decode(input_limits.read_bytes(path), path))
-    is_script = content.startswith("#!") or path.suffix.lower() in (".sh", ".bash")
-    is_yaml = path.suffix.lower() in _YAML_SUFFIXES
+    is_script = find.is_script(path.name, content)
+    is_yaml = not is_script and path.suffix.lower() in _YAML_SUFFIXES
     if not is_script and _IS_MANIFEST.search(content):
         launches = manifests.launches(content, path, variables, backend)
     elif is_yaml:

@@ -45,6 +45,16 @@ def blaming(place: str) -> Iterator[None]:
         raise refusal(place, str(error)) from None
 
 
+@contextmanager
+def blaming_line(path: Path) -> Iterator[None]:
+    """Gives the block's errors the file, and the line that they name."""
+    try:
+        yield
+    except BadInput as error:
+        line = re.search(r"\bline (\d+)", str(error))
+        raise refusal(f"{path}:{line[1] if line else 1}", str(error)) from None
+
+
 def require_few(count: int, place: str) -> None:
     if count > MAX_WORDS:
         raise refusal(place, f"it has over {MAX_WORDS:,} commands, words or keys. Shorten it.")
@@ -54,6 +64,8 @@ def require_known(words: Iterable[Word]) -> None:
     for word in words:
         if re.search(r"\{\{-? *(\.|include )", word.text):
             raise refusal(word.place, "is a Helm template. Give what 'helm template' makes of it.")
+        if re.fullmatch(r"(-[\w.-]+=)?\{\{[^{}]*\}\}", word.text):
+            raise refusal(word.place, "is a template. Give the file that is rendered from it.")
         if (name := unknown_in(word.text)) is None:
             continue
         if not name.isidentifier() and not name.isdecimal():

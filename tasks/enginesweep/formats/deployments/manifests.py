@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from enginesweep.core import text
-from enginesweep.core.errors import BadInput
 from enginesweep.formats.deployments import scripts
-from enginesweep.formats.deployments.deployment import Launch, Word, blaming, refusal, unknown
+from enginesweep.formats.deployments.deployment import (
+    Launch,
+    Word,
+    blaming,
+    blaming_line,
+    refusal,
+    unknown,
+)
 from enginesweep.formats.deployments.variables import Variables
 from enginesweep.formats.document import value_at
 from enginesweep.host import input_limits
@@ -39,10 +45,11 @@ def _config_maps(content: str) -> dict[str, _Texts]:
     found = {}
     for document in trees.documents(content):
         root = trees.parse_document(document) if "ConfigMap" in document.text else None
-        if nodes.text(nodes.at(root, "kind")) == "ConfigMap":
-            entries = nodes.entries(nodes.at(root, "data")).items()
-            name = nodes.text(nodes.at(root, "metadata", "name")) or ""
-            found[name] = {key: nodes.text(value) or "" for key, value in entries}
+        for one in [root, *nodes.items(nodes.at(root, "items"))]:  # `kubectl get` gives a List.
+            if nodes.text(nodes.at(one, "kind")) == "ConfigMap":
+                entries = nodes.entries(nodes.at(one, "data")).items()
+                name = nodes.text(nodes.at(one, "metadata", "name")) or ""
+                found[name] = {key: nodes.text(value) or "" for key, value in entries}
     return found
 
 
@@ -134,7 +141,7 @@ def _launch(line: CommandLine, path: Path, maps: dict[str, _Texts], given: _Text
     container, folder, place = line.container, path.parent, f"{path}:{line.line}"
 
     def place_of(index: int) -> str:
-        return f"{path}:{line.document.first_line + line.document.text.count(chr(10), 0, index)}"
+        return f"{path}:{line.document.line_at(index)}"
 
     def of_template(word: str) -> str:
         """Kubernetes leaves `${NAME}` alone, so a tool such as envsubst fills it in."""
@@ -201,11 +208,10 @@ def launches(
     content: str, path: Path, given: Mapping[str, str], backend: str | None
 ) -> list[Launch]:
     """`backend` names the entrypoint of an image whose own name does not tell it."""
-    try:
+    with blaming_line(path):
         lines, maps = find.command_lines(content), _config_maps(content)
-    except BadInput as error:
-        line_number = re.search(r"\bline (\d+)", str(error))
-        raise refusal(f"{path}:{line_number[1] if line_number else 1}", str(error)) from None
+        for line in find.servers(lines):
+            line.require_intact()
     servers = [line for line in lines if line.program]
     if not servers and backend in ("vllm", "sglang"):
         servers = [replace(one, program=backend) for one in find.servers(lines) if not one.start]

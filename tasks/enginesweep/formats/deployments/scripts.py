@@ -9,7 +9,14 @@ from typing import Any
 
 from enginesweep.formats.deployments import screening
 from enginesweep.formats.deployments.branches import KEYWORDS, Branches, outcome
-from enginesweep.formats.deployments.deployment import Launch, Word, blaming, require_few, unknown
+from enginesweep.formats.deployments.deployment import (
+    Launch,
+    Word,
+    blaming,
+    blaming_line,
+    require_few,
+    unknown,
+)
 from enginesweep.formats.deployments.variables import Variables
 from enginesweep.servers.manifest import find, programs, shell
 from enginesweep.servers.manifest.words import ShellWord
@@ -22,6 +29,7 @@ _HERE_DOCUMENT = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _SERVICE_KEY = re.compile(r"^(?:(ExecStart=)-?|Environment=)", re.MULTILINE)
+_SERVICE_COMMENTS = re.compile(r"(?<=\\\n)(?:[ \t]*+[#;].*+\n)++")
 _MAX_SHELLS = 3
 
 
@@ -194,14 +202,19 @@ def launches(content: str, path: Path, given: Mapping[str, str]) -> list[Launch]
     text = content
     if re.search(r"^\[Service\]", content, re.MULTILINE):
         text = _SERVICE_KEY.sub(lambda key: "" if key[1] else "export ", content)
+        # Unlike a shell, systemd continues a line across comments.
+        text = _SERVICE_COMMENTS.sub(lambda lines: "\\\n" * lines[0].count("\n"), text)
 
     def place(position: int) -> str:
         return f"{path}:{text.count(chr(10), 0, position) + 1}"
 
     variables, editable = Variables(given), {}
+    with blaming_line(path):
+        lines = find.servers(find.command_lines(text, script=True))
+        for each in lines:
+            each.require_intact()
     if find.is_script(path.name, content):
-        with blaming(str(path)):
-            lines = [one for one in find.command_lines(content, script=True) if one.program]
+        lines = [one for one in lines if one.program]
         editable = {w.span[0]: one for one in lines if isinstance(w := one.start[-1], ShellWord)}
     found = []
     for number, one in enumerate(servers(Script(text, path.parent, place, variables)), 1):

@@ -30,7 +30,7 @@ class Editor:
     """Holds a command line as it is now."""
 
     def __init__(self, line: CommandLine) -> None:
-        nodes.refuse_repeated_keys(line.container.node)
+        line.require_intact()
         self.original = self.line = line
         self.others: list[Container] = []
         """The other containers that may change with it."""

@@ -11,12 +11,17 @@ from enginesweep.host import input_limits
 from enginesweep.servers import trees
 from enginesweep.servers.manifest import containers, nodes, production_stack, programs, shell, words
 from enginesweep.servers.manifest.containers import Container
+from enginesweep.servers.manifest.slips import slips
 from enginesweep.servers.manifest.words import ShellWord, Word
 
 MAX_COMMAND_LINES = 500
 MAX_WORDS = 2000
 """Of one command line, and also the most variables that it may have."""
 _MAX_SHELLS = 3
+_TEMPLATE = (
+    "it is a Helm template or a similar one, and not YAML. Name the chart's values, or what is "
+    "rendered from it."
+)
 _KUBERNETES_VARIABLE = re.compile(r"\$\$|\$\(([\w.-]++)\)")
 _SETS_VARIABLES = ("export", "declare", "local", "readonly")
 _TEXTS = ("entrypoint", "command", "args", "extraArgs", "vllmConfig")
@@ -56,7 +61,7 @@ class CommandLine:
             index = first.span[0]
         else:
             index = first.node.start_mark.index if first else node.start_mark.index if node else 0
-        return self.document.first_line + self.document.text.count("\n", 0, index)
+        return self.document.line_at(index)
 
     @property
     def title(self) -> str:
@@ -102,6 +107,12 @@ class CommandLine:
             found += [one.text for one in shell.split(text)] if is_bare else [text]
         return found
 
+    def require_intact(self) -> None:
+        """Raises BadInput for a slip that makes the server get other flags than it seems to."""
+        nodes.refuse_repeated_keys(self.container.node)
+        for index, problem in slips((*self.start, *self.words)):
+            raise BadInput(f"line {self.document.line_at(index)} {problem}")
+
     def filled_words(self) -> list[str]:
         """Returns each of `words` with the variables that the file defines filled in."""
         env = self.env
@@ -146,7 +157,9 @@ def command_lines(content: str, *, script: bool = False) -> list[CommandLine]:
     input_limits.require_size(len(content), "the file")
     found: list[CommandLine] = []
     for document in [trees.Document(1, content, 0, 1)] if script else trees.documents(content):
-        for line in in_document(document, script=script):
+        root = None if script else _parse(document)
+        _require_one_object(document, root)
+        for line in _in_root(document, root, script):
             found.append(line)
             if len(found) > MAX_COMMAND_LINES:
                 raise BadInput(f"it has over {MAX_COMMAND_LINES} command lines. Split it.")
@@ -172,7 +185,11 @@ def _select(line: CommandLine, places: list[tuple[dict[str, str], str | None]]) 
 
 
 def in_document(document: trees.Document, *, script: bool = False) -> Iterator[CommandLine]:
-    root, size = None if script else _parse(document), 0
+    return _in_root(document, None if script else _parse(document), script)
+
+
+def _in_root(document: trees.Document, root: Node | None, script: bool) -> Iterator[CommandLine]:
+    size = 0
     for container in [Container("script")] if script else containers.containers(root):
         empty = CommandLine(document, root, container)
         # Aliases could make one long script that of every container.
@@ -189,9 +206,20 @@ def _parse(document: trees.Document) -> Node | None:
     try:
         return trees.parse_document(document)
     except BadInput:
-        if re.search(r"\{\{-? *(\.|if |include |range |with )", document.text):
-            raise BadInput(words.HELM_TEMPLATE) from None
+        if re.search(r"\{\{(-| *([.$]|/\*|(if|include|range|with) ))|^ *\{%", document.text, re.M):
+            raise BadInput(_TEMPLATE) from None
         raise
+
+
+def _require_one_object(document: trees.Document, root: Node | None) -> None:
+    """A template, or two files without `---` between them, may still be valid YAML."""
+    if nodes.has_template(root):
+        raise BadInput(_TEMPLATE)
+    if key := nodes.repeated_key(root):
+        raise BadInput(
+            f"line {document.line_at(key.start_mark.index)} has the key '{nodes.text(key)}' for "
+            "the second time. Remove one, or put '---' between files that were joined."
+        )
 
 
 def _in_keys(empty: CommandLine) -> list[CommandLine]:

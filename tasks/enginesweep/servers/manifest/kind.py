@@ -65,6 +65,8 @@ def _choose(lines: Sequence[CommandLine], select: Select, settings: Settings) ->
         names = set(map(Syntax().option, settings.flags))
         found = [one for one in found if names & flags.options(one, Syntax()).keys()] or found
     if len(found) > 1:
+        for line in found:  # A broken continuation makes several of one.
+            line.require_intact()
         choices = _choices(found)
         raise BadInput(f"it has {len(found)} command lines. Set 'select' to one of: {choices}.")
     return found[0]

@@ -1,6 +1,6 @@
 """Reads YAML nodes through aliases and merge keys. Every scalar is the text that is written."""
 
-from typing import Any
+from typing import Any, cast
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -62,14 +62,29 @@ def size(node: Node | None) -> int:
     return len(text(node) or "") + sum(map(size, [*items(node), *entries(node).values()]))
 
 
+def has_template(node: Node | None) -> bool:
+    """Tells whether a value is a bare `{{ ... }}`, which YAML reads as a mapping within a key."""
+    if isinstance(node, MappingNode):
+        return any(isinstance(k, MappingNode) or has_template(v) for k, v in node.value)
+    return isinstance(node, SequenceNode) and any(map(has_template, node.value))
+
+
+def repeated_key(node: Node | None) -> Node | None:
+    """Returns the first key that a mapping has for the second time."""
+    seen = set()
+    for key, _ in node.value if isinstance(node, MappingNode) else ():
+        if (name := text(key)) in seen and name != "<<":
+            return cast(Node, key)
+        seen.add(name)
+    return None
+
+
 def refuse_repeated_keys(node: Node | None) -> None:
     """Raises BadInput for a key that is twice in a mapping, here or below."""
+    if key := repeated_key(node):
+        raise BadInput(f"it has the key '{text(key)}' twice. Remove one.")
     if isinstance(node, MappingNode):
-        seen = set()
-        for key, value in node.value:
-            if (name := text(key)) in seen and name != "<<":
-                raise BadInput(f"it has the key '{name}' twice. Remove one.")
-            seen.add(name)
+        for _, value in node.value:
             refuse_repeated_keys(value)
     elif isinstance(node, SequenceNode):
         for item in node.value:

@@ -11,6 +11,7 @@ from enginesweep.core.errors import BadInput
 
 Span = tuple[int, int]
 
+MAX_SCRIPT_WORDS = 50_000
 _MAX_EXPANDED = 1 << 14
 _SUBSTITUTION = r"""
     \$\( (?: [^()]++ | \( (?: [^()]++ | \([^()]*+\) )*+ \) )*+ \)
@@ -53,10 +54,15 @@ class Statement:
     end: int = 0
 
 
+def _require_few(words: int) -> None:
+    if words > MAX_SCRIPT_WORDS:
+        raise BadInput(f"its script has over {MAX_SCRIPT_WORDS:,} words. Shorten it.")
+
+
 def statements(script: str) -> list[Statement]:
     found = [Statement()]
     here_documents: list[str] = []
-    position, redirection = 0, ""
+    position, redirection, words = 0, "", 0
     while position < len(script):
         if between := _BETWEEN.match(script, position):
             position, redirection = between.end(), between["redirection"] or redirection
@@ -77,6 +83,7 @@ def statements(script: str) -> list[Statement]:
                 last.items, position = _array(script, position + 1)
                 found.append(Statement())
             last.end = position
+        _require_few(words := words + 1 + len(last.items or ()))
         redirection = ""
     return [statement for statement in found if statement.words]
 
@@ -109,6 +116,7 @@ def _array(script: str, position: int) -> tuple[list[Word], int]:
         else:
             items.append(_word(script, position, _IN_SCRIPT))
             position = items[-1].end
+            _require_few(len(items))
     return items, position + 1
 
 
@@ -119,6 +127,7 @@ def split(line: str) -> list[Word]:
     while (blanks := _BLANKS.match(line, position)) and blanks.end() < len(line):
         words.append(_word(line, blanks.end(), _IN_LINE))
         position = words[-1].end
+        _require_few(len(words))
     return words
 
 

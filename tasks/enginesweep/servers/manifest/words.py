@@ -15,7 +15,6 @@ from enginesweep.core.errors import BadInput
 from enginesweep.servers.manifest import nodes, shell
 from enginesweep.servers.manifest.shell import Span
 
-HELM_TEMPLATE = "it is a Helm template, not YAML. Name the chart's values."
 _PROPERTIES = r"(?:[!&]\S*\s+)*"
 _OPENING = re.compile(rf"""{_PROPERTIES}(?:["']|[|>][^\n]*)?""")
 _BLANKS = " \t\r\n"
@@ -78,8 +77,6 @@ Word = Item | ShellWord
 def of_value(content: str, node: Node | None) -> list[Word]:
     """Returns the words of a `command` or `args`: a list's items, or a string split at blanks."""
     if isinstance(found := nodes.resolved(node), SequenceNode):
-        if any(content.startswith("{{", item.start_mark.index) for item in found.value):
-            raise BadInput(HELM_TEMPLATE)  # YAML reads such an item as a mapping.
         return [Item(nodes.text(item) or "", item, found) for item in found.value]
     if isinstance(found, ScalarNode) and nodes.text(found):
         script = _of_scalar(content, found)
@@ -126,6 +123,11 @@ def _of_scalar(content: str, node: ScalarNode) -> Script:
     def escape(text: str) -> str:
         if node.style == '"':
             return json.dumps(text, ensure_ascii=False)[1:-1]
+        if node.style and re.search(r"[\t\r\n]", text):  # A plain one is put in double quotes.
+            raise BadInput(
+                "a value with a tab or a line break cannot go into this string. Write the command "
+                "as a list, or in double quotes."
+            )
         return text.replace("'", "''") if node.style == "'" else text
 
     return Script(node.value, list(_spans(content, node)), escape, node)
