@@ -36,7 +36,8 @@ class Settings(Section):
     """This section says which of several YAML documents is edited. Default: for each key, the only
     document that has it or its parent."""
     format: Format | None = None
-    """The file has this format. Default: by its name, or else by its lines."""
+    """The file has this format. `env` quotes values as a shell needs them, and in `properties` a
+    value runs to the end of its line. Default: by its name, or else by its lines."""
 
 
 def unfilled(deployable: DeployableCandidate, *templates: Scalar) -> str | None:
@@ -92,7 +93,7 @@ def _document(content: str, key: str, select: DocumentSelect) -> trees.Document:
 
 
 def _missing_parts(document: trees.Document, key: str) -> int:
-    """A document in which not even the key's first part is found comes last."""
+    """Counts the key's parts that a document lacks. One that has none of them ranks last."""
     try:
         missing = key_paths.missing_parts(document.text, key)
     except BadInput:
@@ -158,7 +159,7 @@ def _quoted_like(old: str, text: str) -> str:
 
 
 def _for_its_place(content: str, key: str, value: Scalar, *, is_json: bool = False) -> Scalar:
-    """Kubernetes takes only text for a variable's new `value`, and none beside `valueFrom`."""
+    """Makes text of a variable's new `value`, as Kubernetes demands. Refuses `valueFrom`."""
     if not re.search(r"(^|\.)env\..+\.value$", key) or not content.strip():
         return value
     path, trail = key_paths.follow(trees.parse(content, is_json), key)

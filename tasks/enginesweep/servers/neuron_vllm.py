@@ -24,7 +24,8 @@ _IN_AWS_TAG = re.compile(rf"optimum({_VERSION})")
 class Settings(Section):
     image_variable: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] = "OPTIMUM_NEURON_VERSION"
     """This variable holds the image's version. It may hold a whole image name, of which the tag
-    then changes."""
+    then changes. One of AWS's tags for another optimum-neuron stops the promotion, because the
+    other versions in it cannot be guessed."""
 
 
 def variables(deployable: DeployableCandidate, model: Path | None) -> dict[str, str]:
@@ -58,7 +59,7 @@ def _image(old: str, version: str) -> str:
 
 
 def _cautions(target: Target, files: Files, deployable: DeployableCandidate) -> list[str]:
-    """Before the trials, the engine's version can only be presumed."""
+    """Warns if the image cannot take the version that an engine is presumed to get."""
     if deployable.settings.get("optimum_neuron_version"):
         return []
     variable = Settings(**target.server.settings).image_variable

@@ -54,7 +54,8 @@ class Settings(Section):
     """The endpoint is in this region. Default: the worker's."""
     aws_conn_id: Name | None = None
     """AWS is reached through this Airflow connection, which is read from `AIRFLOW_CONN_<ID>`.
-    Default: the worker's credentials."""
+    Name one if the store is on another S3 service, as under Compose, because the worker's keys are
+    then the store's. Default: the worker's credentials."""
     model_data: Annotated[str, Field(pattern=r"^s3://[^/\s]+(/\S*)?$")] | None = None
     """Engines are uploaded under this `s3://` prefix. The container finds its engine in
     `/opt/ml/model`."""

@@ -45,10 +45,11 @@ class Server(Section):
     `ENGINESWEEP_HOME`. A missing config is created, except a `manifest`, and `plan` warns of a
     missing folder."""
     reload: Arguments | None = None
-    """This command makes the server read its config again. What it starts is left running."""
+    """This command makes the server read its config again. It runs in the sweep file's folder,
+    without a shell. What it starts is left running."""
     check: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
     """After the reload, the server at this address must answer a completion, and show that it is
-    not the old one."""
+    not the old one. A `user:password@` in the address is sent as basic authentication."""
     api_key_env: VariableName | None = Field(default=None, exclude_if=lambda name: name is None)
     """The variable of this name holds the API key for `check`."""
     served_model: _Text | None = Field(default=None, exclude_if=lambda name: name is None)
@@ -57,7 +58,7 @@ class Server(Section):
     """This section tells the new server from the old, in place of what the kind would ask."""
     runtime: _Text | None = None
     """The server has this version, such as `0.18.2` or `0.18.2 with TensorRT 10.9.0.34`. An engine
-    of another version cannot win."""
+    of another version cannot win. The server is never asked, so state this and `device`."""
     device: _Text | None = None
     """The server has this hardware: a name from the catalogue, or an architecture such as
     `sm_89`."""

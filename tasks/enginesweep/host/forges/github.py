@@ -1,4 +1,10 @@
-"""GitHub's REST API for pull requests, and Gitea's, which resembles it."""
+"""GitHub's REST API for pull requests, and Gitea's, which resembles it.
+
+The routes and fields of GitHub's API version 2022-11-28 follow `octokit/go-sdk` of December 2024,
+which is generated from its OpenAPI description, and `docs/pulls/update.md` in
+`octokit/plugin-rest-endpoint-methods.js`. Paging and rate limits follow "Using pagination in the
+REST API" and "Rate limits for the REST API" in `github/docs`.
+"""
 
 from datetime import datetime
 from urllib.parse import urlsplit

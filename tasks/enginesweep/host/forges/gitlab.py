@@ -1,4 +1,8 @@
-"""GitLab's REST API for merge requests."""
+"""GitLab's REST API for merge requests.
+
+It follows API v4 as `gitlabhq/gitlabhq` describes it, in `doc/api/merge_requests.md`,
+`doc/api/rest/` and "User and IP rate limits".
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -26,7 +30,7 @@ class GitLab(Forge):
         return self._one("PUT", f"/{number}", body)
 
     def _address(self) -> str:
-        """Groups nest, so only `api` can tell that GitLab itself lies under a path."""
+        """Takes GitLab's own path from `api`. Groups nest, so `url` cannot tell it."""
         site = urlsplit(self.git.url)
         api = self.git.api or f"{site.scheme}://{site.netloc}/api/v4"
         root = urlsplit(api).path.removesuffix("api/v4").lstrip("/")

@@ -28,11 +28,11 @@ _CLOCK_SKEW = timedelta(days=1)
 
 
 class RateLimited(Unavailable):
-    """Asking again before the limit has ended can get the token banned."""
+    """The forge's rate limit outlasts our wait. Asking again too soon can get the token banned."""
 
 
 class NotFound(BadInput):
-    """A forge says the same of what is gone and of what the token may not see."""
+    """HTTP 404, which a forge gives both for what is gone and for what the token may not see."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ class Seen:
 
 @dataclass(frozen=True)
 class Forge(ABC):
-    """Its methods raise Unavailable for an outage, and BadInput for a refusal.
+    """A client for one repository's pull requests.
 
-    After Unavailable the forge may have done what it was asked, so look before asking again.
+    Its methods raise Unavailable for an outage, and BadInput for a refusal. After Unavailable the
+    forge may have done what it was asked, so look before asking again.
     """
 
     git: Git
@@ -68,7 +69,7 @@ class Forge(ABC):
 
     @abstractmethod
     def _address(self) -> str:
-        """Of the repository's list of requests."""
+        """Returns the URL of the repository's list of requests."""
 
     @abstractmethod
     def _headers(self) -> dict[str, str]: ...
