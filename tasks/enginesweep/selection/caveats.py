@@ -58,7 +58,7 @@ def _gaps(ranking: Ranking) -> list[str]:
 
 
 def _load_warnings(ranking: Ranking) -> list[str]:
-    """Latency is best where the load is lightest, which may be a load that nobody runs."""
+    """Warns if the best latency is at a light load, which may be one that nobody runs."""
     if not ranking.goal.metric.startswith(LATENCIES) or not (winner := ranking.winner):
         return []
     for name in ("concurrency", "request_rate"):
@@ -133,7 +133,7 @@ def _repeat_warnings(ranking: Ranking) -> list[str]:
 
 
 def _twin_warnings(ranking: Ranking) -> list[str]:
-    """Two files may be repeats, or differ in what only their names tell."""
+    """Warns if another file has the winner's setup and load. The two may be repeats."""
     if not ranking.winner or (best := ranking.winner.row).setup.origin != "imported":
         return []
     others = (ranked.row.setup for ranked in ranking.leaders[1:])

@@ -118,7 +118,7 @@ def _fault(trial: Trial, *, after_a_change: bool) -> str | None:
 
 
 def _breakdown(last: Measured, since: Sequence[Measured], goal: Goal) -> Move | None:
-    """`since` are the runs in which it had no figures. Only the first with a fault tells it."""
+    """Reports a new failure of what is live. `since` are the runs in which it had no figures."""
 
     def fault(one: Measured) -> str | None:
         is_changed = bool(differences(last, one))

@@ -42,7 +42,7 @@ def _lengths(levels: Sequence[Measurement]) -> _Lengths:
 def _pairs(
     ours: Sequence[Trial], theirs: Sequence[Trial]
 ) -> Iterator[tuple[str, _Lengths, _Lengths]]:
-    """By workload and not by level, since two candidates need have no level in common."""
+    """Yields both sides' lengths by workload, since two candidates may share no level."""
     sides = [[m for t in s for m in t.measurements if m.output_tokens_mean] for s in (ours, theirs)]
     for workload in dict.fromkeys(level.workload for level in sides[0]):
         own, other = ([m for m in side if m.workload == workload] for side in sides)

@@ -127,7 +127,7 @@ def _trend(old: Side, new: Side, values: _Table) -> tuple[_Table, _Table, _Table
 
 
 def _without_outliers(changes: _Table) -> _Table:
-    """One burst can make a slice many times slower, under any engine."""
+    """Clips the changes around their median. A burst can slow a slice under any engine."""
     middle = np.median(changes)
     reach = 1.5 * np.median(np.abs(changes - middle))
     clipped: _Table = changes.clip(middle - reach, middle + reach)

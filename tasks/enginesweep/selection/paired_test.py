@@ -18,7 +18,7 @@ from enginesweep.selection.ranking import gain
 MAX_CHALLENGERS = 2
 FEWEST_ROUNDS = 2
 ASSURED_ROUNDS = 3
-"""No budget denies so many to a run's leader. Most clear gains need no more."""
+"""A run's leader gets this many rounds whatever the budget. Most clear gains need no more."""
 CLEAR_MISS = 1.2
 """A figure that is this many times its limit has not missed it by chance."""
 

@@ -62,7 +62,7 @@ def badness(metrics: Metrics, goal: Goal) -> tuple[float, float]:
 
 
 def _level_badness(level: Measurement, goal: Goal) -> tuple[float, float]:
-    """To fall behind is a miss too, by the ratio of the offered requests to the served ones."""
+    """Returns a level's `badness`. An overloaded one misses by the ratio of offered to served."""
     excess, value = badness(level.metrics, goal)
     if level.is_overloaded:
         behind = (level.request_rate or 0) / (level.metrics.get("requests_per_s") or math.inf)
@@ -120,7 +120,7 @@ def mean_over_workloads(levels: Sequence[Measurement], sweep: Sweep, metric: str
 
 
 def _pool(first: ScoredTrial, repeats: Sequence[ScoredTrial]) -> ScoredTrial:
-    """All of a candidate's samples count, so that one lucky score does not stay on top."""
+    """Scores a trial together with its repeats, so that one lucky score does not stay on top."""
     if missed := next((repeat for repeat in repeats if repeat.score is None), None):
         why = f"when measured again: {missed.why_not}"
         return replace(first, score=None, why_not=why, excess=missed.excess)

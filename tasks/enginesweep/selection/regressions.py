@@ -26,7 +26,7 @@ _Level = tuple[str, str]
 
 
 def _level(measurement: Measurement) -> _Level:
-    """Searches for the capacity have no rate in common, so the levels of one count together."""
+    """Returns a level's key. A capacity search has only one, since no two share their rates."""
     return measurement.workload, "its capacity" if measurement.is_auto else measurement.level
 
 
@@ -116,7 +116,7 @@ def _is_more_common(ours: Sequence[bool], theirs: Sequence[bool]) -> bool:
 
 
 def _is_poorer(variety: float, usual: float) -> bool:
-    """A loop of one word is no worse than the rival's loop of three."""
+    """Tells whether a reply is far less varied than usual. Two kinds of loop count as equal."""
     return variety < min(0.7 * usual, usual - 0.2)
 
 
@@ -159,7 +159,7 @@ def concern(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> str
 
 
 def _loads_not_held(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[str]:
-    """A lighter level may have given it its score."""
+    """Yields the loads at which only the candidate falls behind. Its score may hide them."""
 
     def falls_behind(measurements: Sequence[Measurement]) -> bool:
         return 2 * sum(m.is_overloaded for m in measurements) > len(measurements)
@@ -257,7 +257,7 @@ def _slowdowns(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> 
 
 
 def _slow_answers(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[str]:
-    """The gate's probes are the only requests that may stop by themselves, as real ones do."""
+    """Yields a concern if the gate's probes were slow. Only they stop as real requests do."""
     own_ms, rival_ms = (_median(trial.probe_itl_ms for trial in side) for side in (ours, theirs))
     loaded_ms = _metric((m for trial in ours for m in trial.measurements), "itl_p50_ms")
     if loaded_ms and own_ms > max(3 * loaded_ms, loaded_ms + 10, 1.2 * rival_ms):

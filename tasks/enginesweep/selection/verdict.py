@@ -60,7 +60,7 @@ class Evidence:
         return bool(self.plan.sweep.quality and (trial.number in self.reused or trial.cut_short))
 
     def _so_far(self, trial: Trial) -> list[Trial]:
-        """Without this run's rounds, so that the order of challengers holds while they play."""
+        """Returns the trial and its earlier rounds. This run's would reorder the challengers."""
         own = (again for again in self.earlier_repeats if again.number == trial.number)
         return [trial, *(again for again in own if again.status == "ok")]
 
@@ -171,7 +171,7 @@ def _without_rival(
     claim: Callable[[str], str],
     doubt: str | None = None,
 ) -> Selection:
-    """There is nothing to confirm against. But an old leader must show that it still works."""
+    """Picks a winner when there is no rival. An old leader must still show that it works."""
     plan, lost = evidence.plan, dict[int, str]()
     for leader in contenders:
         trial = leader.trial
@@ -219,7 +219,7 @@ def _lead(plan: Plan, scored: ScoredTrial, to_beat: float | None) -> float | Non
 def _challenge(
     evidence: Evidence, contenders: Sequence[ScoredTrial], live: ScoredTrial
 ) -> Selection:
-    """The leader gets the first chance. If it was only lucky, the runner-up may be the best."""
+    """Tries the challengers against what is live, best first. The leader may have been lucky."""
     plan, needed = evidence.plan, evidence.plan.sweep.promote.min_gain
     rival, to_beat = f"{evidence.title} ({live.trial.label})", live.score
     reasons: dict[int, str] = {}
@@ -302,7 +302,7 @@ def _change(
 
 
 def _only_built(trials: Sequence[Trial]) -> str | None:
-    """Compiling for another machine is a job of its own, and well done with no winner."""
+    """Says that the run only built engines, if so. Such a run succeeds without a winner."""
     if not trials or any(trial.status != "built" for trial in trials):
         return None
     why = f" {trials[0].label}: {trials[0].reason}" if trials[0].reason else ""

@@ -23,7 +23,7 @@ _GROSS = 0.5
 @dataclass(frozen=True)
 class Terms:
     limits: Mapping[str, float]
-    """The goal's."""
+    """The goal's limits, by metric."""
     tolerance: float
     foreseen: Mapping[str, float]
     """How many times as long each latency was in the run. A winner may have traded one away."""
@@ -44,7 +44,7 @@ def _describe(signal: str, found: Comparison, terms: Terms) -> str:
 
 
 def _is_worse(signal: str, found: Comparison, terms: Terms, *, is_final: bool) -> bool | None:
-    """None if it looks worse, but chance could explain that."""
+    """Tells whether a signal is worse. None if it looks so, but chance could explain that."""
     if signal in LATENCY_SIGNALS:
         breaks_limit = found.after > terms.limits.get(f"{signal}_mean_ms", float("inf"))
         usual = 1 if breaks_limit else max(1, terms.foreseen.get(signal, 1))
@@ -62,7 +62,7 @@ def _is_worse(signal: str, found: Comparison, terms: Terms, *, is_final: bool) -
 
 
 def _broken_limits(after: Sequence[Slice], terms: Terms) -> Iterator[str]:
-    """Over all traffic, whatever its load. The promotion need not be the cause."""
+    """Yields the limits that all traffic together breaks. The promotion need not be the cause."""
     for name, limit in terms.limits.items():
         signal = name.removesuffix("_mean_ms")
         if known := [one.signals[signal] for one in after[LEAD_IN:] if signal in one.signals]:

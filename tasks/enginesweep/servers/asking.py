@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class NoAnswer(EnginesweepError):
-    """It may pass, since the server may still be loading."""
+    """The server gave no usable answer. It may still be loading, so ask again."""
 
 
 class NoSuchPage(NoAnswer):

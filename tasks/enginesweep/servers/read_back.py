@@ -24,7 +24,7 @@ def _view(target: Target) -> ServerView:
 
 
 def _start(view: ServerView) -> str | None:
-    """vLLM tells when its process began, and SGLang how long each phase of its start took."""
+    """Returns what tells one start from another: vLLM's start time, or SGLang's start phases."""
     if began := re.search(r"^process_start_time_seconds (\S+)", view.get("/metrics") or "", re.M):
         return began[1]
     with suppress(ValueError, AttributeError):

@@ -249,7 +249,7 @@ def _complete(target: Target) -> None:
 
 
 def _staleness(target: Target, files: Files) -> str | None:
-    """`grpst start` copies the configs, and the server shows its copies."""
+    """Says how the config that GRPS shows differs from ours. `grpst start` gives it a copy."""
 
     def identity(content: str) -> dict[str, Any]:
         entry = _entry(target, trees.read(content))[1]
@@ -260,7 +260,7 @@ def _staleness(target: Target, files: Files) -> str | None:
 
 
 def _admit(target: Target) -> None:
-    """Until then its readiness probe answers 503, and a load balancer sends it nothing."""
+    """Tells GRPS to go online. Until then its readiness probe answers 503."""
     asking.page(target, "/grps/v1/health/online")
     asking.page(target, "/grps/v1/health/ready")
 

@@ -133,7 +133,7 @@ def with_option(
 
 
 def loadable(content: str) -> str:
-    """vLLM fails on a file that has no mapping in it."""
+    """Adds `{}` to a config without keys, because vLLM fails on a file that has no mapping."""
     if trees.read(content) is not None:
         return content
     newline = line_end(content)

@@ -82,7 +82,7 @@ def standings(run: Run, evidence: Evidence) -> dict[int, RoundsSoFar]:
 
 
 def _score_in_rounds(evidence: Evidence, trial: Trial) -> float | None:
-    """Without its trial, whose luck would pass for a change."""
+    """Returns the score of its earlier rounds alone. Its trial's luck would pass for a change."""
     own = [again for again in evidence.earlier_repeats if again.number == trial.number]
     return rank(own[:1], evidence.plan.sweep, own[1:])[0].score if own else None
 

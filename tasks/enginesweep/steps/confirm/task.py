@@ -252,7 +252,7 @@ def _digests(trial: Trial) -> dict[str, str]:
 def _measure_round(
     run: Run, number: int, challenger: Trial, rival: Trial | None, last_try: bool, gate: bool
 ) -> Round:
-    """Each goes first in turn, so that a machine which warms up or slows down favours neither."""
+    """Measures and stores a round. Each goes first in turn, so that drift favours neither."""
     order = [trial for trial in (challenger, rival) if trial][:: 1 if number % 2 else -1]
     repeat = f"round {number} of trial {challenger.number}"
     again: dict[int, Trial] = {}

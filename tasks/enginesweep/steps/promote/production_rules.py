@@ -75,7 +75,7 @@ def _lines(content: bytes | None) -> Counter[str]:
 
 
 def _others_work(run: Run, ledger: Ledger, change: FileChange) -> Iterator[str]:
-    """What is live may then be something that this run has not measured."""
+    """Yields how the change would overwrite a hand edit or another sweep's promotion."""
     before, after, began = _lines(change.before), _lines(change.after), run.plan.created_at
     for other in other_ledgers(ledger):
         if (entry := other.champion()) and (theirs := entry.change_of(change.path)):

@@ -28,7 +28,7 @@ def _was_live(then: Plan, today: Plan, live: Candidate) -> set[str]:
 
 
 def _earlier(run: Run, live: Candidate, champion: Promotion | None) -> list[Measured]:
-    """Oldest first. Another model's runs count only where this one has none."""
+    """Returns earlier measurements, oldest first. Another model's count only if this has none."""
     keys = {live.key, *([champion.trial.candidate.key] if champion else [])}
     found = []
     for past in reversed(history.load(run)):

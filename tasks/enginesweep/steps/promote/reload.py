@@ -80,7 +80,7 @@ def require_passwords(plan: Plan) -> None:
 
 
 def _output_file() -> IO[bytes]:
-    """A full disk may cost the command's output, but not a rollback its reload."""
+    """Returns a file for the command's output, or the null device if the disk is full."""
     try:
         return tempfile.TemporaryFile()
     except OSError:
@@ -180,7 +180,7 @@ class _Stale(Exception):
 
 
 def _is_proven(target: Target, evidence: ReloadEvidence) -> bool:
-    """Raises _Stale or NoAnswer while it is not the new server. False if nothing can tell."""
+    """Tells whether anything proves it the new server. Raises _Stale or NoAnswer if it is not."""
     own, expect, now = kind_of(target).check, target.server.expect, listeners(target)
     if expect and evidence.expected:
         found = mentions(evidence.expected, asking.page(target, expect.path))

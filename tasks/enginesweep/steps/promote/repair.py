@@ -148,7 +148,7 @@ def _shows_here(plan: Plan, entry: Promotion) -> bool:
 
 
 def _can_settle_here(ledger: Ledger, entry: Promotion) -> bool:
-    """Another host's entry can be, if it has touched no file, or if what it wrote shows here."""
+    """Tells whether the entry is this host's, has touched no file, or wrote what shows here."""
     is_untouched = not entry.files or not (entry.undoes or ledger.stages_begun(entry.number))
     is_own = entry.host == socket.gethostname()
     return is_own or is_untouched or _shows_here(plan_of(ledger, entry), entry)

@@ -22,7 +22,7 @@ from enginesweep.store.pull_requests import RequestLog
 
 _CHANGED = "The champion has just changed. See 'enginesweep history'."
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
-"""It means the same in every format, with quotes or without."""
+"""A path that means the same in every format, with quotes or without."""
 
 
 def roll_back(
@@ -155,7 +155,7 @@ def _reverse(
 
 
 def _in_todays_home(plan: Plan, change: FileChange) -> FileChange:
-    """A config under `{home}` has moved with the home."""
+    """Returns the change with today's path, since a config under `{home}` moves with the home."""
     targets, home = render.written_to(plan).values(), settings.home()
     paths = [path for target in targets for path in render.paths(target)]
     if change.path not in map(str, paths):

@@ -45,7 +45,7 @@ def _apply(
     reason: str,
     by: str | None = None,
 ) -> tuple[str, ...]:
-    """Call it inside `repair.exclusive`. Returns notes for the report."""
+    """Promotes the trial, and returns notes for the report. Call it inside `repair.exclusive`."""
     ledger = Ledger(run.store, run.sweep)
     reload.require_passwords(run.plan)
     promotion, notes = entries.prepare(run, trial, changes, endpoints, reason)
@@ -60,7 +60,7 @@ def _noting(outcome: Outcome, *notes: str) -> Outcome:
 
 
 def _done_meanwhile(run: Run) -> list[str]:
-    """A run's figures say nothing of what has been done to production since it began."""
+    """Returns a note for each change to production since the run began, which it never measured."""
     endpoints = {}
     with contextlib.suppress(PromotionError):
         endpoints = render.live_endpoints(run.plan)
@@ -127,7 +127,7 @@ def _live_trial(run: Run) -> Trial | None:
 
 
 def _stale_configs(run: Run) -> tuple[str, ...]:
-    """Keeping the champion means little if the configs do not name it as it was measured."""
+    """Returns a note for each config that does not name the champion as it was measured."""
     trial = _live_trial(run)
     return tuple(
         f"{change.path} does not hold the champion's settings and engine as they were measured. "

@@ -56,7 +56,7 @@ def _evidence(
     other: Promotion | None,
     replaced: Mapping[str, bytes | None],
 ) -> reload.ReloadEvidence:
-    """`replaced` has what each config held before the server was to read it again."""
+    """Returns what would prove the reload. `replaced` has what each config held before it."""
     by_real_path = {os.path.realpath(path): content for path, content in replaced.items()}
     old_files = {
         path: by_real_path[real]
@@ -106,7 +106,7 @@ def commit(ledger: Ledger, plan: Plan, entry: Promotion) -> list[str]:
 
 
 def _switch_in_turn(ledger: Ledger, plan: Plan, entry: Promotion) -> Iterator[str]:
-    """One server at a time, so that a bad engine takes down no more than one."""
+    """Writes, reloads and checks one server at a time, so a bad engine takes down only one."""
     changed = {os.path.realpath(c.path) for c in entry.files if c.before != c.after}
     for stage, (position, target) in enumerate(render.written_to(plan).items()):
         evidence = _evidence(target, entry, ledger.champion(), _before(entry))
@@ -156,7 +156,7 @@ def _remedy(ledger: Ledger) -> str:
 
 
 def _settle_if_possible(ledger: Ledger, entry: Promotion, settlement: Settlement) -> bool:
-    """The configs are right by now, whether or not the store takes the news."""
+    """Records how the entry ended, or returns False. The configs are right either way."""
     try:
         ledger.settle(entry.number, settlement)
     except CANNOT_WRITE as error:

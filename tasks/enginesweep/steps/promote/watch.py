@@ -33,7 +33,7 @@ _REPLACED = "the champion changed before its end"
 _OUTAGE_LASTS = timedelta(hours=24)
 _ROLLOUT_LASTS = timedelta(hours=24)
 _ACTS_WITHIN = timedelta(days=3)
-"""After that the team has lived with the champion, and a rollback would be a surprise."""
+"""The watch rolls back only this long after its end. Later, that would be a surprise."""
 
 
 def _settings(entry: Promotion) -> Watch | None:
@@ -116,7 +116,7 @@ def _no_verdict(why: str) -> WatchVerdict:
 
 
 def _verdict(ledger: Ledger, entry: Promotion) -> WatchVerdict | None:
-    """Returns None while the watch goes on. Raises if Prometheus may yet answer."""
+    """Returns the verdict, or None while the watch goes on. Raises if Prometheus may yet answer."""
     if not (watch := _settings(entry)) or not (times := window(ledger, entry)):
         return None
     later = list(itertools.takewhile(lambda e: e.number > entry.number, ledger.committed()))

@@ -68,7 +68,7 @@ def deployable_with(
 
 
 def _runtime(deployable: DeployableCandidate) -> str | None:
-    """The toolchain's version names all its parts, such as TensorRT beside TensorRT-LLM."""
+    """Returns the toolchain's version, which names all its parts, or else the stated one."""
     probed = deployable.toolchain.version.strip() if deployable.toolchain else ""
     backend = BACKENDS.get(deployable.backend)
     stated = deployable.settings.get(backend.version_setting or "") if backend else None

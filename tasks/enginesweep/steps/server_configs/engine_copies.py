@@ -58,7 +58,7 @@ def of_tokenizer(target: Target, model: Model) -> Placement:
 
 
 def is_named(placement: Placement, config: str) -> bool:
-    """Goes by the end of its path, since a config may have escaped or quoted the rest."""
+    """Tells whether a config has the end of its path. The rest may be escaped or quoted."""
     return "/".join(Path(placement.seen_as).parts[-1 if placement.is_copy else -3 :]) in config
 
 

@@ -30,7 +30,7 @@ def take(plan: Plan) -> ProductionSnapshot:
 
 
 def _was_touched(path: Path, plan: Plan) -> bool:
-    """By the inode's time, since `mv`, `cp -p` and rsync keep the time of the content."""
+    """Tells whether its inode changed during the run. `mv`, `cp -p` and rsync keep the mtime."""
     began = plan.created_at.timestamp()
     return path.exists() and max(path.stat().st_ctime, path.lstat().st_ctime) > began
 
