@@ -3,6 +3,9 @@
 Each queue's true capacity comes from runs of 40,000 Poisson arrivals. The search then goes through
 the product's own lengths, arrivals, metrics, doubts and ranking, with simulated times in place of
 sockets. It exits with 1 unless 9 runs of 10 are within 10%.
+
+The seeds are not those that the search was tuned with, but the queues are. A single slot is
+hardest, since its latency rises so gently with the load that a little noise moves the crossing far.
 """
 
 import argparse

@@ -3,6 +3,20 @@
 Its figures are set against a scripted server's own clock, and against NVIDIA's AIPerf on the real
 llama-server. Then the two clients' CPU time is compared. Run it on an idle machine; it takes
 about ten minutes.
+
+Accuracy has two references. The script is what users would see who lose no time between requests,
+so it shows the client's own pauses. The server's clock is its notes of when each request arrived
+and each reply was sent. Throughput falls a little short of the script, since one core starts the
+users one after another. `--only accuracy` needs no AIPerf.
+
+Agreement takes the clients' runs in pairs whose order alternates. Noise is the standard deviation
+of AIPerf's runs over their mean. Where it is above 5%, two perfect clients would miss a row about
+one time in twenty. The rows "% of the server's own" are the sharper test, since they divide by
+llama-server's logged time for the very same requests. That log leaves out queueing, so it has no
+TTFT to compare at four streams.
+
+Cost counts the user and system time of all a client's processes. "While streaming" runs from the
+first measured request to the last token, so that AIPerf's longer start does not count against it.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 It runs the real command line against the tests' scripted server, which reports its own CPU time so
 that this can be subtracted. Beside each figure stands its ratio to importing Airflow and MLflow in
 the same run, which says more than seconds do about another machine.
+
+The cost of a further trial is the difference between a run of many trials and a run of one. The
+figures need compiled bytecode, without which a warm run takes about three times as long.
 """
 
 import json

@@ -3,6 +3,10 @@
 Each trial is the product's own, with the quality gate, against the scripted engine of
 tests/standins/noisy_server.py. It is held against one sound trial of the same workload. That is
 stricter than a run, where a winner is judged by the median of its trial and its rounds.
+
+A cut prompt, a backlog, a slowdown or a late break should keep a bad engine from winning. A freeze,
+or slowness on real text, should make it need approval. The thresholds were chosen on other seeds
+than the manual's figures.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""What `enginesweep plan` takes on 10^12 points, with rules that leave many or few of them."""
+"""What `enginesweep plan` takes on 10^12 points, with rules that leave many or few of them.
+
+Each figure is the least CPU time of three, beside its ratio to a small space in the same run.
+"""
 
 import json
 import os

@@ -3,6 +3,8 @@
 It starts the stack of docker-compose.yaml as processes, as the deployment test does. A trial does
 all that a real one does (pick, lease, serve, measure, store, log to MLflow) against the tests'
 scripted server, whose own CPU time is subtracted.
+
+The total for each trial grows a little with the sweep, and the growth is in Airflow's scheduler.
 """
 
 import argparse

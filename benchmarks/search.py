@@ -2,6 +2,11 @@
 
 It is asked through the interface that sweeps use, and sees only the rows that it has tried.
 A task is solved by a trial that meets the limits and is within 2% of the table's best.
+
+With `--ladder`, a trial climbs its load levels up to the first that breaks a limit. Without it, a
+trial reveals one row, and concurrency is an option. Device-trials add up each trial's GPUs. Every
+strategy knows which rows exist. Argonne's table omits failed runs, so there no strategy pays for a
+row that does not fit. Optuna's strategies and the plot need `make .venv/.group-benchmark`.
 """
 
 import os

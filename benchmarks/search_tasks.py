@@ -1,4 +1,19 @@
-"""Turns a task on a table of results into a sweep, and the table's rows into trials."""
+"""Turns a task on a table of results into a sweep, and the table's rows into trials.
+
+The file of tasks is a JSON list of `{id, kind, file, filter, model, knobs, objective: {maximize,
+divided_by}, constraint: {at_most}}`. Beside it lie `models.json`, `hardware.json` and the tables,
+which are CSV files with these columns:
+
+- `hardware`, `num_gpus`, `concurrency`, `isl` and `osl` are required. The workload is the median
+  of `isl` and `osl` over the task's rows.
+- `backend`, `status` and `server_kv_capacity_tokens` are optional. Only a row whose status is `ok`
+  can solve a task.
+- `maximize` names the column of output tokens a second. `divided_by` is `num_gpus`,
+  `usd_per_hour` or absent.
+- A limit is on `ttft_ms`, `itl_ms`, `tpot_ms`, `e2e_ms`, `e2e_per_token_ms`, or a statistic such
+  as `itl_p99_ms`.
+- Any column can be a knob.
+"""
 
 import csv
 import functools

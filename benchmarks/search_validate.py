@@ -2,6 +2,17 @@
 
 It replays the measured tasks with constants that were fitted without the task's landscape, or
 without its whole table, and replays landscapes of the same tables that no task uses.
+
+The fits start from neutral values and cover the roofline's constants. The widths of the belief stay
+as shipped. The unused landscapes share their table's hardware and servers, so the fit without the
+table is the stricter test.
+
+The shipped constants are round figures that were chosen beside the first set of tables, and none
+belongs to a task, a model or a device. The first guesses for speculation, CUDA graphs, Neuron,
+switches and threads were written after reading the second set, and give much of the result on
+engine options. The stopping rule and a few widths were chosen with both sets in view. The strategy
+is weakest on LLM-Pilot, whose 2023 server has far more overhead than the model expects. No table
+has a reported cache size.
 """
 
 import os

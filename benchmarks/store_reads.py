@@ -3,6 +3,9 @@
 It runs one real night and promotes its winner. Then it copies that night into a history of 36 and
 of 365 nights, with a promotion every seventh, and counts each `get` and each listing that `plan`,
 `run`, `status` and `rollback` make there, in all their processes. On S3 each is one request.
+
+A listing takes another request for every 1,000 names. Reads do grow with the number of holds, and
+of promotions that have been rolled back since the champion went live.
 """
 
 import json

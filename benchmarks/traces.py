@@ -2,6 +2,9 @@
 
 It times requests by a scripted server's clock, beside NVIDIA's AIPerf, counts a scripted prefix
 cache's hits on Mooncake's trace, and plans ten million requests. Run it on an idle machine.
+
+A request's error is its arrival by the server's clock, less its time in the trace and the median
+of that difference. The cache has no bounds, and sees only the tokens that are sent.
 """
 
 import argparse

@@ -28,7 +28,10 @@ class JobStatus:
 
 
 class Launcher(Protocol):
-    """Each method raises BadInput if the provider refuses, and Unavailable if a retry may help."""
+    """Submits, follows and ends jobs. Successive calls may come from different workers.
+
+    Each method raises BadInput if the provider refuses, and Unavailable if a retry may help.
+    """
 
     def find_or_submit(self, name: str, arguments: Sequence[str]) -> str:
         """Returns the id of the job of this name, which is submitted only if there is none."""
