@@ -145,7 +145,10 @@ def _window(config: Config) -> int | None:
 
 
 def _attention_in(config: Config, kind: str) -> Attention:
-    """Layers with a window and those without may have heads of their own."""
+    """Returns the attention of a kind of layer.
+
+    Layers with a window and those without may have heads of their own.
+    """
     if kind in _WINDOWED:
         own = {key.removeprefix("swa_"): v for key, v in config.items() if key.startswith("swa_")}
         return replace(attention_of({**config, **own}), window=_window(config))

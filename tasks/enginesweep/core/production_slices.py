@@ -12,7 +12,7 @@ LEAD_IN = 5
 
 @dataclass(frozen=True)
 class Slice:
-    """Without traffic it is empty."""
+    """A stretch of production's load and signals. Without traffic it is empty."""
 
     load: dict[str, float] = field(default_factory=dict)
     """Of one replica: `requests`, `prompt_tokens`, `output_tokens` and `burst`, where known."""

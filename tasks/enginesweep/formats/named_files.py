@@ -30,7 +30,7 @@ def _sweep_in(path: Path) -> dict[str, Any] | None:
 
 
 def _named_in(sweep: dict[str, Any], folder: Path) -> Iterator[Path]:
-    """A path may also be a word of a command, as in `--config=server.yaml`."""
+    """Yields the paths that a sweep may name, also as in `--config=server.yaml`."""
     for text in _texts({key: value for key, value in sweep.items() if key != "name"}):
         for word in filter(None, {text, *re.split(r"""[\s="']+""", text)}):
             with suppress(ValueError):  # It has a NUL.

@@ -102,7 +102,10 @@ def translate(source: Document, name: str) -> list[Translation]:
 
 
 def _sweep_name(file_name: str, model: str) -> str:
-    """It depends on no other model, so that a sweep keeps its history when the file grows."""
+    """Names a model's sweep after the file and the model.
+
+    It depends on no other model, so that a sweep keeps its history when the file grows.
+    """
     name = re.sub(r"[^A-Za-z0-9_.-]+", "--", f"{file_name}.{model.strip('./')}").lstrip("_.-")
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{digest(name)[:8]}"
 
@@ -155,7 +158,7 @@ def _sweep(source: Document, model: str, name: str) -> Translation:
 
 
 def _options(source: Document, model: str, index: int, warnings: list[str]) -> Options:
-    """In today's spelling and the backend's order."""
+    """Returns an entry's options, in today's spelling and the backend's order."""
     written = {k: v for k, v in source.data[model][index].items() if v is not None}
     chosen: Options = {}
     for key, value in written.items():
@@ -223,7 +226,10 @@ def _family(written: object) -> str:
 
 
 def _is_of(instance: str, family: str) -> bool:
-    """trn1n has one size only, so any Trainium instance stands for it."""
+    """Tells whether the instance has the family's chip.
+
+    trn1n has one size only, so any Trainium instance stands for it.
+    """
     return instances.chip_of(catalogue.entries()[instance]) == instances.BY_FAMILY[family]
 
 

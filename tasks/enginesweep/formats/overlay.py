@@ -36,7 +36,7 @@ def _amended(translation: Translation, amendment: dict[str, Any]) -> list[int]:
 
 
 def _fit(space: dict[str, Any], baseline: Any) -> int:
-    """Only one space can have the baseline: the one that lists the most of its values."""
+    """Counts the baseline's values that the space lists. The best fit gets the baseline."""
     values = baseline.items() if isinstance(baseline, dict) else ()
     return sum(value in listed(space.get("options", {}).get(name, ())) for name, value in values)
 

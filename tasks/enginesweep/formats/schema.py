@@ -37,7 +37,10 @@ class _ForEditors(GenerateJsonSchema):
 
 
 def _docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """Of its fields. pydantic can find them too, but at import: a tenth of every command's time."""
+    """Returns the docstrings of the model's fields.
+
+    pydantic can find them too, but at import, which costs a tenth of every command's time.
+    """
     found = {}
     for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
         try:

@@ -46,7 +46,10 @@ def parse(content: str, path: Path, lines: dict[KeyPath, int]) -> Any:
 
 
 def _compose(content: str, path: Path, is_json: bool) -> Node:
-    """libyaml is ten times as fast. ruamel reads all of JSON, and has the better errors."""
+    """Parses the content into nodes, with libyaml or else with ruamel.
+
+    libyaml is ten times as fast. ruamel reads all of JSON, and has the better errors.
+    """
     if not re.search("[\x85\u2028\u2029]", content):  # libyaml would break lines at these.
         with suppress(yaml.YAMLError, AttributeError):  # PyYAML may be built without libyaml.
             return yaml.compose(content, yaml.CSafeLoader)
@@ -71,7 +74,10 @@ def _compose(content: str, path: Path, is_json: bool) -> Node:
 
 
 def _remedy(rows: list[str], first: int, last: int, is_json: bool) -> str:
-    """A parser often stumbles only on the line after the slip."""
+    """Returns advice for a syntax error, from the lines around it.
+
+    A parser often stumbles only on the line after the slip.
+    """
     # It takes a foreign comment for text, which may run on for any number of lines.
     comments = [n for n, row in enumerate(rows[:last]) if is_json and _COMMENT.match(row)]
     for index in dict.fromkeys(n for n in (*comments, last, last - 1, first) if 0 <= n < len(rows)):
@@ -113,7 +119,10 @@ def _convert_each(
 
 
 def _refuse_split_numbers(nodes: list[Node], place: KeyPath, *, in_mapping: bool = False) -> None:
-    """`[512, 1,024]` would be 512, 1 and 24. `[8,128]` is as likely to be two numbers."""
+    """Raises Problem for a number that a comma would split into two entries.
+
+    `[512, 1,024]` would be 512, 1 and 24. `[8,128]` is as likely to be two numbers.
+    """
     rest = "[0-9]+" if in_mapping else "0[0-9][0-9]"
     for left, right in itertools.pairwise(nodes):
         if right.start_mark.index == left.end_mark.index + 1 and left.id == right.id == "scalar":
@@ -171,7 +180,10 @@ def _text(node: Node, place: KeyPath) -> str:
 
 
 def _scalar(node: Node, place: KeyPath, is_json: bool) -> Any:
-    """Only what is plainly a number or a boolean is one. `on`, `no`, `010` and dates stay text."""
+    """Returns a scalar's value.
+
+    Only what is plainly a number or a boolean is one. `on`, `no`, `010` and dates stay text.
+    """
     word = _text(node, place)
     if node.style:
         return word

@@ -98,7 +98,10 @@ def _checkpoints(build: Any, notes: _Notes) -> list[Grid]:
 
 
 def _space_name(grid: Grid, grids: Sequence[Grid]) -> str:
-    """From what sets it apart. The options that it sweeps are in each candidate's label."""
+    """Names a space by the fixed values that set it apart from the others.
+
+    The options that it sweeps are in each candidate's label.
+    """
     prefixes = {"qformat": "", "kv_cache_dtype": "kv_", "awq_block_size": "block"}
     words = [
         prefixes.get(name, name[:2]) + as_text(values[0])

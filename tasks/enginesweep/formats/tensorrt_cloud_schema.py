@@ -121,7 +121,7 @@ class MultiDevice(Section):
 
 
 def _module_lists(value: Any) -> Any:
-    """A flat list of modules is one value."""
+    """Returns a list of module lists. A flat list of modules is one value."""
     is_flat = isinstance(value, list) and all(isinstance(item, str) for item in value)
     return [value] if is_flat else listed(value)
 

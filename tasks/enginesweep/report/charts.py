@@ -28,7 +28,7 @@ _MOST_BARS = 15
 
 
 def _text(text: str, width: int = 48) -> str:
-    """Plotly reads tags such as <a href> in any text."""
+    """Escapes and wraps a label, since Plotly reads tags such as <a href> in any text."""
     if len(text) <= width:
         return html.escape(text, quote=False)
     lines = textwrap.wrap(text, width, max_lines=4, placeholder="…", break_on_hyphens=False)

@@ -36,7 +36,10 @@ def _is_secret(name: str) -> bool:
 
 
 def _secrets_in_command(words: Iterable[object]) -> Iterator[str]:
-    """As in `--api-key X`, `-e HF_TOKEN=X` and `-H "Authorization: Bearer X"`."""
+    """Yields the secrets that a command spells out.
+
+    They are written as in `--api-key X`, `-e HF_TOKEN=X` and `-H "Authorization: Bearer X"`.
+    """
     parts = [part.strip("'\"") for word in words for part in str(word).split()]
     parts = [part for part in parts if part.lower() not in _SCHEMES]
     for part, following in itertools.zip_longest(parts, parts[1:], fillvalue=""):

@@ -203,7 +203,7 @@ def as_frame(comparison: Comparison) -> "pandas.DataFrame":
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run a text that starts like a formula.
+    """Escapes a cell that a spreadsheet would run as a formula.
 
     Where the comma is the decimal mark, Excel starts a new cell at each semicolon.
     """
@@ -235,7 +235,7 @@ def as_csv(comparison: Comparison) -> str:
 
 
 def _literal(text: str) -> str:
-    """Markdown shows it as it is. An underscore inside a word needs no help."""
+    """Escapes text for Markdown. An underscore inside a word needs no escape."""
     escaped = re.sub(r"[\\`*\[\]|~$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
     return re.sub("<(?!= )", "&lt;", escaped.replace("&", "&amp;"))
 

@@ -63,7 +63,10 @@ class RunDetails:
 
 @functools.cache
 def _plotly() -> str:
-    """Packed to a third of its size, since every run stores a copy. Plotly is not imported."""
+    """Returns Plotly's script, gzipped and in base64, without importing Plotly.
+
+    That is a third of its size, which matters since every run stores a copy.
+    """
     package = importlib.util.find_spec("plotly")
     script = Path(str(package and package.origin)).with_name("package_data") / "plotly.min.js"
     return base64.b64encode(gzip.compress(script.read_bytes(), 3, mtime=0)).decode()

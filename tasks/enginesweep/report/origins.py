@@ -48,7 +48,10 @@ def of(plan: Plan, candidate: Candidate) -> dict[str, Origin]:
 
 
 def _phrases(plan: Plan, candidate: Candidate) -> Iterable[str]:
-    """Those of `auto` and of a formula have no value, so that candidates can share them."""
+    """Yields a phrase for each origin of the candidate's values.
+
+    Those of `auto` and of a formula have no value, so that candidates can share them.
+    """
     written = plan.sweep.spaces[candidate.space].grid.written(candidate.options)
     by_origin: dict[Origin, list[str]] = {}
     for name, origin in of(plan, candidate).items():

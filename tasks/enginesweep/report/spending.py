@@ -49,7 +49,10 @@ class Spending:
 
 
 def _devices(plan: Plan, trial: Trial) -> int:
-    """A stored run's plugin may be gone, or no longer know its options. Its figures still tell."""
+    """Returns how many devices the trial took, by its backend or else by its figures.
+
+    A stored run's plugin may be gone, or no longer know its options.
+    """
     if trial.candidate.backend in backends.BACKENDS:
         with suppress(EnginesweepError, OSError, ValidationError):
             return backends.devices_of(plan, trial)

@@ -10,7 +10,7 @@ _parsed: dict[tuple[str, str], tuple[bytes, Record]] = {}
 
 
 def read(store: Store, key: str, kind: type[R]) -> R:
-    """Returns an empty one, with no warning, for one that is missing, damaged or too new."""
+    """Returns the record, or silently an empty one if it is missing, damaged or too new."""
     content, place = store.get(key) or b"", (store.location, key)
     if (known := _parsed.get(place)) and known[0] == content and isinstance(known[1], kind):
         return known[1]

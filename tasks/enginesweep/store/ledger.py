@@ -44,7 +44,10 @@ class Ledger:
         return f"sweeps/{self.sweep}/ledger/{number:06}/{name}"
 
     def _numbers(self) -> list[int]:
-        """Newest first. A folder is listed before its intent is there, and may be a stray."""
+        """Returns the numbers of the ledger's folders, newest first.
+
+        A folder is listed before its intent is there, and may be a stray.
+        """
         return self.store.numbers(f"sweeps/{self.sweep}/ledger")[::-1]
 
     def entry(self, number: int) -> Promotion | None:

@@ -205,7 +205,10 @@ class Store:
             folder.write(self.path(key), content, replace=True)
 
     def _children(self, prefix: str) -> dict[str, bool]:
-        """Hidden names are those of drafts, and of what other programs have left."""
+        """Returns the visible names under a prefix, each with whether it is a folder.
+
+        Hidden names are those of drafts, and of what other programs have left.
+        """
         if self.is_remote:
             entries, folders = self.ask(partial(listing.of_bucket, prefix=prefix, deep=False))
             keys = {entry.key: False for entry in entries} | dict.fromkeys(folders, True)

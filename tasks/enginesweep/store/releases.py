@@ -27,7 +27,7 @@ class SeenCommit(Record):
 
     @property
     def dag_run_id(self) -> str:
-        """Airflow refuses a second run with the same id, which is what makes it exactly one."""
+        """Names the release's run. Airflow refuses a second with this id, so it runs once."""
         return f"{RUN_ID_PREFIX}{self.model.replace('/', '--')[:170]}__{self.commit}"
 
 

@@ -217,7 +217,10 @@ def sweep_names(store: Store) -> list[str]:
 
 
 def _folders(store: Store, sweep: str) -> list[str]:
-    """An id starts with a digit, and has neither spaces nor brackets, as the name of a copy has."""
+    """Returns the folders that are named like a run.
+
+    An id starts with a digit, and has neither spaces nor brackets, as the name of a copy has.
+    """
     return [name for name in store.folders(f"sweeps/{sweep}/runs") if _ID.fullmatch(name)]
 
 
@@ -231,7 +234,10 @@ def is_a_copy(store: Store, sweep: str) -> bool:
 
 
 def _places(store: Store, sweep: str) -> dict[str, int]:
-    """Each run leaves an empty file `<place>=<id>` as it begins, so one listing has them all."""
+    """Returns each run's place in the order in which the runs began.
+
+    Each run leaves an empty file `<place>=<id>` as it begins, so one listing has them all.
+    """
     found = filter(None, map(_PLACE.fullmatch, store.names(f"sweeps/{sweep}/order")))
     return {match[2]: int(match[1]) for match in found}
 

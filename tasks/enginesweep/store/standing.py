@@ -39,7 +39,7 @@ class Standing:
 
     @property
     def stamp(self) -> str:
-        """Changes with all that it tells, and is empty while nothing has happened."""
+        """Returns a digest of the standing, which is empty while nothing has happened."""
         return digest(self.state, self.since, self.incumbent_is_live) if self.since else ""
 
 

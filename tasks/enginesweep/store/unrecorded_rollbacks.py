@@ -12,7 +12,10 @@ from enginesweep.store.objects import Store
 
 
 def _folders(store: Store, sweep: str) -> list[Path]:
-    """The home outlasts a reboot, but often shares the store's disk."""
+    """Returns the folders that may keep rollbacks: in the home, and in the runtime folder.
+
+    The home outlasts a reboot, but often shares the store's disk.
+    """
     roots = [settings.home()]
     with suppress(EnginesweepError, OSError):
         roots.append(settings.runtime())

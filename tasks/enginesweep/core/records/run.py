@@ -134,7 +134,7 @@ class Plan(Record):
         return hardware
 
     def holds(self, candidate: Candidate) -> bool:
-        """Tells whether it was rolled back, even if its space has gained or lost an option."""
+        """Tells whether a rollback has banned it, even if its space gained or lost an option."""
 
         def matches(held: Candidate) -> bool:
             fewer, more = sorted((held.options.items(), candidate.options.items()), key=len)
@@ -235,7 +235,10 @@ class Slowdown(Part):
 
     @property
     def _severity(self) -> float:
-        """The two parts of a request's time vary more than their sum, so they count for less."""
+        """Returns the worst of the three factors, with TTFT and TPOT discounted.
+
+        The two parts of a request's time vary more than their sum, so they count for less.
+        """
         return float(max(self.e2e, self.tpot ** (2 / 3), self.ttft ** (1 / 3)))
 
     def exceeds(self, factor: float) -> bool:

@@ -20,7 +20,10 @@ def terms_of(sweep: Sweep) -> str:
 
 
 def _figures(starts: Sequence[Trial], sweep: Sweep, *, is_reused: bool) -> Figures | None:
-    """One that breaks the limits has its nearest miss, since a slow champion must stay in sight."""
+    """Pools a candidate's measurements, or returns None if it has none.
+
+    One that breaks the limits has its nearest miss, since a slow champion must stay in sight.
+    """
     measured = [scored for start in starts if (scored := score_trial(start, sweep)).levels]
     if not (counting := [scored for scored in measured if scored.score] or measured):
         return None

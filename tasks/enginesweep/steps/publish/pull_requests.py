@@ -224,7 +224,10 @@ def _is_deployed(requests: RequestLog, entry: Promotion) -> bool:
 
 
 def _merged(requests: RequestLog, request: PullRequest, seen: Seen, by: str) -> PullRequest:
-    """Goes by the files, since a squash or a rebase leaves none of our commits in the branch."""
+    """Records a merge, and which of the request's steps it deployed.
+
+    It goes by the files, since a squash or a rebase leaves none of our commits in the branch.
+    """
     Repository(request.git).fetch()
     steps = list(requests.steps(request.serial)) if seen.base == request.git.branch else []
     deployed = (step for step in steps if _is_deployed(requests, step.entry))

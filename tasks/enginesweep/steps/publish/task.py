@@ -29,7 +29,10 @@ _MOST_NIGHTS = 30
 
 
 def _nights(run: Run, known: tuple[Night, ...]) -> list[Night]:
-    """Scored by this run's goal. Under other workloads a score would mean something else."""
+    """Returns the recent runs with this run's workloads, scored by this run's goal.
+
+    Under other workloads a score would mean something else.
+    """
     ids, sweep = run_ids(run.store, run.sweep), run.plan.sweep
     terms, found = terms_of(sweep), []
     alike = {night.run: night for night in known if night.terms == terms}
