@@ -29,6 +29,9 @@ nav:
   - Guides:
       - guides/getting-started.md
       - guides/tune-a-deployment.md
+      - guides/replay-your-traffic.md
+      - guides/read-a-result.md
+      - guides/why-a-trial-failed.md
       - guides/deployment.md
       - guides/releases.md
       - guides/kubernetes.md

@@ -238,7 +238,7 @@ def test_a_request_with_text_stays_as_it_was(tmp_path, form):
 
 
 def test_the_documented_trace(tmp_path):
-    (path := tmp_path / "log").write_text(pages.example("traffic.md", '"usage"'))
+    (path := tmp_path / "log").write_text(pages.example("replay-your-traffic.md", '"usage"'))
     log, _, warnings = replayed(path)
     assert [(r.at_s, r.output_tokens, r.conversation) for r in log.requests] == [
         (0, 9, 0),

@@ -200,7 +200,7 @@ def test_a_workload_that_is_not_private_keeps_the_servers_log(project):
 
 def test_the_documented_sweep(project):
     (project.folder / "monday.jsonl").write_text(traces.json_lines(lengths()))
-    keys = yaml.safe_load(pages.example("traffic.md", "speed: auto"))
+    keys = yaml.safe_load(pages.example("replay-your-traffic.md", "speed: auto"))
     plan = project.write(**keys).preview().plan
     assert (plan.sweep.workloads[0].request_rate, plan.warnings) == ("auto", ())
 
