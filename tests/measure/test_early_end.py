@@ -14,9 +14,9 @@ STEADY = early_end.Rules(steady_from=5)
 
 def level(rules, seconds, users=4, planned=40, limits=None, error=None, ttft_s=lambda _: 0):
     """Returns how many requests were sent, and why no more. `seconds` takes their position."""
-    watch = early_end.Watch(rules, Goal(limits=limits or {}), users, planned, metrics.derive)
+    monitor = early_end.Monitor(rules, Goal(limits=limits or {}), users, planned, metrics.derive)
     free_at, flying, sent = [0.0] * users, {}, 0
-    for position, _ in enumerate(watch.while_needed(range(planned))):
+    for position, _ in enumerate(monitor.while_needed(range(planned))):
         start_s = free_at.pop(free_at.index(min(free_at)))
         free_at.append(end_s := start_s + seconds(position))
         first_s = start_s + ttft_s(position)
@@ -24,9 +24,9 @@ def level(rules, seconds, users=4, planned=40, limits=None, error=None, ttft_s=l
         flying[position] = Sample(8, 11, **times, ended_s=end_s, events=11, output_tokens=11)
         flying[position].error = error
         for ended in [p for p, sample in flying.items() if sample.ended_s <= min(free_at)]:
-            watch.finish(ended, flying.pop(ended))
+            monitor.finish(ended, flying.pop(ended))
         sent += 1
-    return sent, watch.reason
+    return sent, monitor.reason
 
 
 def test_steady_figures_end_it_after_a_whole_wave():

@@ -75,7 +75,7 @@ def _send(
     text_of_every: int = 1,
     *,
     reads_counters: bool = False,
-    watch: early_end.Watch | None = None,
+    monitor: early_end.Monitor | None = None,
 ) -> Load:
     uncounted: deque[tuple[Sample, str]] = deque()
     uncounted_chars = 0
@@ -100,8 +100,8 @@ def _send(
                 uncounted_chars -= count_oldest()
         if position % text_of_every:
             sample.pieces.clear()
-        if watch:
-            watch.finish(position, sample)
+        if monitor:
+            monitor.finish(position, sample)
 
     dialect, load = traffic.dialect, None
     for is_primer, some in itertools.groupby(requests, lambda request: request.is_primer):
@@ -110,7 +110,7 @@ def _send(
             continue
         with ExitStack() as watched:
             said = watched.enter_context(counters.watching(dialect)) if reads_counters else {}
-            needed = watch.while_needed(some) if watch else some  # noqa: B031
+            needed = monitor.while_needed(some) if monitor else some  # noqa: B031
             load = generate(dialect, needed, pace, bench.timeouts, bench.require_alive, finish)
     assert load
     while uncounted:
@@ -156,11 +156,11 @@ def measure(
     if adapted := reply_length.adapted(traffic, warm_up.samples, try_out):
         return measure(bench, adapted, level, may_end)
     every = math.ceil(level.requests / reply_text.MOST_REPLIES)
-    watch = None
+    monitor = None
     if may_end and rate is None:
-        watch = early_end.Watch(may_end, bench.goal, users, level.requests, bench.derive)
+        monitor = early_end.Monitor(may_end, bench.goal, users, level.requests, bench.derive)
     requests = traffic.measured(level)
-    load = _send(bench, traffic, pace, requests, every, reads_counters=True, watch=watch)
+    load = _send(bench, traffic, pace, requests, every, reads_counters=True, monitor=monitor)
     if adapted := reply_length.adapted(traffic, load.samples, try_out):
         return measure(bench, adapted, level, may_end)
     load = replace(load, offered_s=level.requests / rate if rate else 0)
@@ -169,7 +169,7 @@ def measure(
     first = load.samples[: max(users, replay.FEWEST_REQUESTS)]
     opening_pace = pace if isinstance(pace, int) else pace[: len(first)]
     again = Replay(traffic, level, first, partial(_send, bench, traffic, opening_pace))
-    return _judge(bench, again, warm_up, load, watch.reason if watch else None)
+    return _judge(bench, again, warm_up, load, monitor.reason if monitor else None)
 
 
 def _judge(

@@ -66,7 +66,10 @@ def about_pace(load: Load, level: Level, *, is_trace: bool) -> Doubt | None:
 
 
 def about_shedding(load: Load, level: Level) -> Doubt | None:
-    """A search overloads the server on purpose, so a full queue's refusals are only a miss."""
+    """Returns the doubt `overloaded` if a capacity search's only errors are HTTP 429 or 503.
+
+    The search overloads the server on purpose, so a full queue's refusals are only a miss.
+    """
     failed = [sample for sample in load.samples if sample.error]
     if not level.is_auto or len(failed) in (0, len(load.samples)):
         return None
@@ -149,7 +152,10 @@ def _wrong_outputs(samples: Sequence[Sample]) -> str | None:
 
 
 def _undelivered(samples: Sequence[Sample]) -> str | None:
-    """A token takes at least an event or a byte, so usage figures beyond both are not true."""
+    """Says that most replies have less text than their usage figures claim, if they do.
+
+    A token takes at least an event or a byte.
+    """
     hollow = [s for s in samples if max(s.events, s.text_bytes) < 0.9 * (s.output_tokens or 0) - 1]
     if len(hollow) <= len(samples) / 2:
         return None

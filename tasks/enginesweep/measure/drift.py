@@ -91,8 +91,10 @@ def _positions(prompts: Sequence[str], samples: Sequence[Sample]) -> list[Positi
 
 
 def _sound(logprobs: Mapping[str, float] | None) -> dict[str, float] | None:
-    """None unless they are log-probabilities. An engine that overflows gives NaN, and no KL
-    divergence from that is above any limit."""
+    """Returns the finite log-probabilities, or None if any value is no log-probability.
+
+    An engine that overflows gives NaN, and a KL divergence of NaN would pass any limit.
+    """
     values = (logprobs or {}).values()
     if not all(isinstance(value, int | float) and value <= _ROUNDING for value in values):
         return None

@@ -84,8 +84,8 @@ def _uncertainty(load: Load, users: int) -> float:
 
 
 @dataclass
-class Watch:
-    """Follows one level."""
+class Monitor:
+    """Follows one level's requests, and stops giving them out once the level may end."""
 
     rules: Rules
     goal: Goal

@@ -64,7 +64,10 @@ class LoggedTraffic(Traffic):
         return rate * span_s / len(self.log.requests) if span_s and rate else None
 
     def _places(self, level: Level) -> list[_Place]:
-        """At a rate, each conversation is spread over the level, so that its turns seldom wait."""
+        """Returns the places in the log of a level's requests, in the order of sending.
+
+        At a rate, each conversation is spread over the level, so that its turns seldom wait.
+        """
         requests = self.log.requests
         places = [_Place(*divmod(number, len(requests))) for number in range(level.requests)]
         if self.log.span_s or level.concurrency or all(r.conversation is None for r in requests):

@@ -1,5 +1,7 @@
-"""Questions with short answers, asked with normal stopping. A fixed-length benchmark hides what
-they show."""
+"""Asks questions with short answers, with normal stopping.
+
+They show defects that a forced length hides, such as a model that never stops.
+"""
 
 import itertools
 import time
@@ -12,6 +14,7 @@ from enginesweep.measure.bench import Bench
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.lexicon import Lexicon
 from enginesweep.measure.load import generate
+from enginesweep.measure.prose import TOKENS_A_WORD
 from enginesweep.measure.requests import Request
 from enginesweep.measure.stream import EMPTY, Sample
 
@@ -34,7 +37,7 @@ def padded(question: str, tokens: int, lexicon: Lexicon) -> str:
     """The question after enough plain sentences to come close to the length, and not exceed it."""
 
     def count(text: str) -> int:
-        return lexicon.count(text) or round(1.25 * len(text.split()))
+        return lexicon.count(text) or round(TOKENS_A_WORD * len(text.split()))
 
     parts = zip(*map(itertools.cycle, (_WHO, _DID, _WHAT, _WHEN)), strict=False)
     words: list[str] = []
@@ -47,7 +50,7 @@ def padded(question: str, tokens: int, lexicon: Lexicon) -> str:
 
 
 def _has_stopped(sample: Sample) -> bool:
-    """Also by the count, since a server may give no finish reason, or the same for every reply."""
+    """Tells whether the reply ended before its cap. Not every server's finish reason shows it."""
     tokens = sample.output_tokens or len(sample.pieces)
     return sample.finish_reason != "length" and tokens < sample.requested_output_tokens
 

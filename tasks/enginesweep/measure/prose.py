@@ -31,7 +31,7 @@ _SENTENCES = (
     "The museum bought the painting long before anyone knew who had made it.",
     "They agreed to share the work, but they never agreed on what it was.",
 )
-_TOKENS_A_WORD = 1.25
+TOKENS_A_WORD = 1.25
 """Without a tokenizer. It errs towards a text that is too short, which still fits."""
 
 
@@ -46,7 +46,7 @@ class Prose:
         """As they stand within a text, where a tokenizer may split them otherwise than alone."""
         after, before = self._lexicon.count(f"a {words}"), self._lexicon.count("a")
         if after is None or before is None:
-            return _TOKENS_A_WORD * len(words.split())
+            return TOKENS_A_WORD * len(words.split())
         return max(1, after - before)
 
     def write(self, tokens: int, generator: random.Random) -> str:

@@ -107,8 +107,11 @@ class Traffic:
         return list(map(self._synthetic, itertools.cycle(inputs), outputs))
 
     def _warm_up_outputs(self, level: Level, users: int, shapes: int) -> list[int]:
-        """The first `users` requests fill the batch and end one after another, which walks it
-        through the smaller sizes. Further ones are there for their prompt, so they end early."""
+        """Returns the reply lengths of the warm-up.
+
+        The first `users` requests fill the batch and end one after another, which walks it through
+        the smaller sizes. Further ones are there for their prompt, so they end early.
+        """
         longest = self.workload.output_tokens.spread(level.requests)[-1]
         wave = [math.ceil(longest * (1 - user / users / 2)) for user in range(users)]
         return wave + [min(longest, 2)] * (shapes - users)

@@ -33,7 +33,7 @@ def texts(values: dict[str, object]) -> dict[str, str]:
 
 
 def _name(name: str) -> str:
-    """MLflow also refuses a name that, read as a path, is not in its shortest form."""
+    """Returns a name that MLflow accepts. Read as a path, it must also be in its shortest form."""
     return re.sub(r"[^\w. /-]|^[./]|/$|/(?=[./])", "_", name[:250]) or "_"
 
 

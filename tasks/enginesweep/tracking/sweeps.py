@@ -82,7 +82,10 @@ def _log_reused(experiment: Experiment, run: Run, parent: str) -> None:
 
 
 def log_stopped(experiment: Experiment, run: Run) -> None:
-    """No note says that it has ended, so that it gets its outcome if it is resumed."""
+    """Ends a stopped run in MLflow, as KILLED unless it has an outcome.
+
+    No note marks a killed run as done, so that it gets its outcome if it is resumed.
+    """
     if run.outcome():
         catch_up(experiment, run.id)
     elif experiment.open_since(parent := log_trials(experiment, run, run.trials())):
@@ -115,7 +118,10 @@ def _log_outcome(experiment: Experiment, run: Run, parent: str, outcome: Outcome
 
 
 def _log_report(experiment: Experiment, run: Run) -> None:
-    """It has a note of its own: `promote` may bring MLflow up to date before it is written."""
+    """Logs the run's report once.
+
+    It has a note of its own, since `promote` may bring MLflow up to date before it is written.
+    """
     if experiment.is_done(f"{run.id}/report") or not (page := reports.read(run)):
         return
     if not experiment.is_deleted(parent := _parent(experiment, run)):
@@ -230,7 +236,10 @@ def _version_of(experiment: Experiment, entry: Promotion) -> str:
 
 
 def _register_champions(experiment: Experiment) -> None:
-    """Aliases have no compare-and-set, so the alias is only ever a copy of the ledger."""
+    """Registers each new promotion as a version, and points the alias at the champion.
+
+    Aliases have no compare-and-set, so the alias is only ever a copy of the ledger.
+    """
     client, ledger = experiment.client, Ledger(experiment.store, experiment.name)
     head = ledger.head()
     last = max(experiment.store.numbers(f"{experiment.prefix}/versions"), default=0)
@@ -260,7 +269,10 @@ def _unless_deleted() -> Iterator[None]:
 
 
 def _is_version_of(experiment: Experiment, version: str, promotion: Promotion) -> bool:
-    """A user may have deleted it. If that was with its model, another may now have its number."""
+    """Tells whether the model version still exists and is this promotion's.
+
+    A user may have deleted it. If that was with its model, another may now have its number.
+    """
     with _unless_deleted():
         tags = experiment.client.get_model_version(experiment.name, version).tags
         return bool(tags.get("ledger_entry") == str(promotion.number))

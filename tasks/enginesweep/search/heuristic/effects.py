@@ -115,7 +115,10 @@ def _of_trait(trait: Trait, spreads: Mapping[str, float], sizes: Sizes) -> Effec
 
 
 def _on_terms(layout: Layout, known: Evidence) -> Iterator[Effect]:
-    """So that one slow trial can mean "this server's overhead is high", at any batch size."""
+    """Yields the effects on the roofline's terms.
+
+    With them, one slow trial can mean that a server's overhead is high at any batch size.
+    """
     is_plain = layout.shape.is_cache_sure and not any(c.window for c in layout.shape.cache_layers)
     counting = {"cache_tokens": 0 if is_plain else _COUNTED_OTHERWISE}
     counting["reserve"] = _RESERVE * (CACHE in known.metrics)

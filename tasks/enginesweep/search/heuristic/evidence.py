@@ -75,7 +75,7 @@ def _has(measurement: Measurement, metric: str) -> bool:
 
 
 def _limits(layout: Layout) -> dict[str, float]:
-    """A capacity is inside the limits on latency by its definition, so those need no forecast."""
+    """Returns the limits that need a forecast. A capacity meets those on latency already."""
     is_auto = all(workload.is_auto for workload in layout.sweep.workloads)
     limits = layout.sweep.goal.limits.items()
     return {n: v for n, v in limits if n != "error_rate" and (n == _COST or not is_auto)}
@@ -176,7 +176,10 @@ def gather(
 
 
 def _keep_one_cache_size(layout: Layout, points: Points, sizes: Floats) -> None:
-    """Every level of a start repeats it. Without the device's memory, it cannot be placed."""
+    """Blanks all but the first reported cache size of each start, since its levels repeat it.
+
+    Without the device's memory, a size cannot be placed, and none is kept.
+    """
     has_memory = np.array([bool(hardware.memory_gib) for hardware in layout.hardware])
     stated = np.flatnonzero(~np.isnan(sizes) & has_memory[points.rows[:, 0]])
     firsts = stated[np.unique(points.starts[stated], return_index=True)[1]]

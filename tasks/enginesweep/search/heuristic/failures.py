@@ -50,7 +50,10 @@ def _below(margin: Floats) -> Floats:
 
 
 def _has_failed(layout: Layout, trial: Trial) -> bool:
-    """Too many errors count only at the lightest load. Above it, they may mean only overload."""
+    """Tells whether the trial failed, was rejected, or had too many errors at its lightest load.
+
+    Above that load, errors may mean only overload.
+    """
     allowed = layout.sweep.goal.limits.get("error_rate", 1)
     rates = [level.metrics.get("error_rate") or 0 for level in trial.measurements]
     if trial.status in ("failed", "rejected") or min(rates, default=0) <= allowed:
@@ -129,7 +132,7 @@ class SuccessChance:
         ]
 
     def _with_further_values(self, trait: Trait, broken: Floats) -> Floats:
-        """If 64 works and 128 does not, 256 is unlikely to."""
+        """Extends each broken value's hazard beyond it: if 64 works and 128 fails, 256 may too."""
         if not len(self._good):
             return broken
         failed, sound = np.flatnonzero(broken.any(axis=0)), trait.numbers[trait.codes(self._good)]

@@ -74,7 +74,10 @@ def traits_of(coding: Coding) -> dict[str, Trait]:
 
 
 def _hunch(name: str, role: str | None, texts: Sequence[str], numbers: Floats) -> Floats:
-    """Most switches that anyone sweeps turn an optimization on, and more threads do more."""
+    """Guesses which of an option's values are faster, from -1 for faster to 1 for slower.
+
+    Most switches that anyone sweeps turn an optimization on, and more threads do more.
+    """
     if role == Role.THREADS:
         counts = np.where([bool(number(text)) for text in texts], numbers, np.nan)
         hunch: Floats = np.nan_to_num(1 - counts)

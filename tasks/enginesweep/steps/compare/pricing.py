@@ -42,7 +42,7 @@ def _counts_machines(option: str) -> bool:
 
 
 def _several_machines(setup: Setup) -> str | None:
-    """The option that says so."""
+    """Returns the option by which a setup takes several machines, if it has one."""
     return next((n for n, v in setup.options.items() if _counts_machines(n) and v != 1), None)
 
 

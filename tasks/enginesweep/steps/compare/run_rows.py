@@ -25,7 +25,7 @@ class RunRows:
 
 
 def _rows(plan: Plan, setup: Setup, trial: Trial) -> list[Row]:
-    """A trial that measured nothing is one row with no figures, so that it is not lost."""
+    """Returns a row for each level, or one without figures if the trial measured nothing."""
     fault = None if trial.status == "ok" else f"{trial.status}: {trial.reason or 'not served here'}"
     workloads = {workload.name: workload for workload in plan.sweep.workloads}
     rows = []

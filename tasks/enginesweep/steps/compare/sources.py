@@ -21,7 +21,10 @@ class Sources:
 
 
 def _latest(store: Store, sweep: str) -> Run:
-    """Its reused trials are all that earlier runs found and that still holds."""
+    """Returns the sweep's last finished run with trials, or else its last with any.
+
+    That run's reused trials are all that earlier runs found and that still holds.
+    """
     runs = runs_of(store, sweep)[::-1]
     finished = (run for run in runs if run.outcome() and run.all_trials())
     if not (run := next(finished, None) or next((r for r in runs if r.all_trials()), None)):

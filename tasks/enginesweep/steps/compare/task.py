@@ -115,7 +115,7 @@ def _kept(rows: list[Row], where: Mapping[str, Sequence[str]]) -> list[Row]:
 
 
 def _by_model(rows: Sequence[Row], groups: Mapping[str, Sequence[str]]) -> dict[str, list[Row]]:
-    """The Hub's ids ignore case, and so does this."""
+    """Groups the rows by model or by `--group`, ignoring letter case as the Hub does."""
     spellings: dict[str, str] = {}
     names = {}
     for model in dict.fromkeys(row.setup.model for row in rows):
@@ -139,7 +139,7 @@ def _endings(paths: set[str]) -> dict[str, str]:
 
 
 def _tell_apart(rows: Sequence[Row]) -> None:
-    """Labels are made within a source. Where two of a ranking clash, they get what differs."""
+    """Adds the source or the model to labels that clash within a ranking."""
     namesakes: dict[str, list[Setup]] = {}
     for setup in dict.fromkeys(row.setup for row in rows):
         namesakes.setdefault(setup.label, []).append(setup)

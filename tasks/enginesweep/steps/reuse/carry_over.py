@@ -163,7 +163,7 @@ def _contenders(plan: Plan, reused: Sequence[Reused]) -> list[ScoredTrial]:
 
 
 def _with_a_leader_in_store(run: Run, reused: list[Reused]) -> list[Reused]:
-    """A leader whose engine has been pruned could not be promoted, so it is tried again."""
+    """Leaves out leaders whose engines are gone, so that they are built and tried again."""
     contenders = [s for s in _contenders(run.plan, reused) if render.can_serve(run, s.trial)]
     for scored in shortlist.eligible(contenders, run.plan, shortlist_rank):
         if not is_gone(run, scored.trial):

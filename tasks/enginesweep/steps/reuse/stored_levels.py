@@ -25,7 +25,10 @@ def _stands_for(found: Measurement, level: Level, goal: Goal) -> bool:
 
 
 def _is_long_enough(found: Measurement, sweep: Sweep, is_same_goal: bool) -> bool:
-    """A level that ended early was sure enough for its own goal, and need not be for another."""
+    """Tells whether a stored level had enough requests for today's goal.
+
+    One that ended early was sure enough for its own goal, and need not be for another.
+    """
     if not found.ended_early or is_exhaustive(sweep):
         return not found.ended_early
     if found.ended_early == "missed":

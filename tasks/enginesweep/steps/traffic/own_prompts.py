@@ -57,7 +57,7 @@ def read(path: Path, workload: Workload, context: Context) -> tuple[RequestLog, 
 
 
 def _fitting(entries: Sequence[Entry], workload: Workload, context: Context) -> list[LoggedRequest]:
-    """The turns of each conversation come one after the other."""
+    """Returns the requests that fit the context, with each conversation's turns together."""
     made, numbers = requests.of_entries(entries, workload, context), requests.conversations(entries)
     order = sorted(range(len(made)), key=lambda at: at if numbers[at] is None else numbers[at] or 0)
     return [replace(one, conversation=numbers[at], delay_s=0) for at in order if (one := made[at])]

@@ -56,7 +56,7 @@ def prompt_tokens(request: LoggedRequest) -> int:
 
 
 def _ends_by_itself(body: Body) -> bool:
-    """A grammar, a tool call or a stop word ends a reply, and a server may fail if forced on."""
+    """Tells whether a grammar, a tool or a stop word ends the reply. Forcing it on may fail."""
     shape = body.get("response_format")
     has_grammar = shape and shape != {"type": "text"}
     return bool(has_grammar or any(map(body.get, ("tools", "functions", "stop", *fields.GRAMMARS))))
@@ -87,7 +87,7 @@ def longest_reply(request: LoggedRequest, workload: Workload) -> int:
 
 
 def in_one_form(requests: Sequence[LoggedRequest]) -> list[LoggedRequest]:
-    """If any is a chat, all are: a level is sent to one route."""
+    """Returns the requests, all as chats if any is one, since a level is sent to one route."""
 
     def chat(body: Body) -> dict[str, object]:
         rest = {name: value for name, value in body.items() if name not in ("prompt", "logprobs")}

@@ -49,7 +49,10 @@ def _stated_context(space: Space) -> int | None:
 
 
 def _context(sweep: Sweep, model: Model) -> Context:
-    """A deployment that serves less than the model's context would refuse longer requests."""
+    """Returns the model's context, or the longest that the spaces state if that is shorter.
+
+    A deployment that serves less than the model's context would refuse longer requests.
+    """
     stated = list(map(_stated_context, sweep.spaces))
     limits = (model.context_tokens, max(filter(None, stated)) if all(stated) else None)
     return Context(lexicon_of(model), min(filter(None, limits), default=None))

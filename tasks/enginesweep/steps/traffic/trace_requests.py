@@ -31,7 +31,10 @@ def _replay_times_s(trace: Trace, rows: NDArray[np.int64]) -> Floats:
 def _timed(
     made: Sequence[LoggedRequest], times_s: Floats, conversations: Sequence[int | None]
 ) -> Iterator[LoggedRequest]:
-    """A turn's delay is no longer than its distance from the last, which a window may shorten."""
+    """Yields the requests with their times and conversations.
+
+    A turn's delay is no longer than its distance from the last, which a window may shorten.
+    """
     last_s: dict[int | None, float] = {}
     for one, at_s, number in zip(made, times_s.round(6).tolist(), conversations, strict=True):
         delay_s = 0 if number is None else min(one.delay_s, at_s - last_s.get(number, at_s))
@@ -40,7 +43,7 @@ def _timed(
 
 
 def _as_primer(request: LoggedRequest) -> LoggedRequest:
-    """Without text, only its prefix has to be sent."""
+    """Returns a request that only warms the cache. Without text, its prefix is enough."""
     needed = sum(tokens for _, tokens in request.prefix) + _TEMPLATE_ROOM
     tokens = request.input_tokens if request.body else min(request.input_tokens or 1, needed)
     return LoggedRequest(request.body, tokens, 1, request.may_stop, request.prefix)

@@ -109,7 +109,7 @@ def _obtain(running: RunningTrial, stages: Sequence[Stage]) -> tuple[Engine, boo
 
 
 def _expected_bytes(stage: Stage, context: CommandContext) -> int:
-    """A build writes about as much as it reads."""
+    """Returns the expected size of a stage's output, which is about that of its input."""
     if context.input_dir != CommandContext().input_dir:
         return disk.folder_bytes(Path(context.input_dir))
     files = (Path(context.model_dir, name) for name in stage.model_files)
@@ -117,9 +117,10 @@ def _expected_bytes(stage: Stage, context: CommandContext) -> int:
 
 
 def _refuse_to_fail_again(running: RunningTrial, stages: Sequence[Stage]) -> None:
-    """Within one run only: by the next night the cause may have been mended.
+    """Raises the failure of an earlier trial of this run whose build needed the same stage.
 
-    The last of these stages is not in the store, so a failed build that needed it got no further.
+    The stage is not in the store, so that build got no further. Earlier runs do not count, since
+    the cause may have been mended overnight.
     """
     key = engine_key(running.run.plan.model, running.trial, stages)
     for earlier in running.run.trials():
@@ -140,7 +141,10 @@ def _stage_keys(plan: Plan, earlier: Trial) -> Sequence[str | None]:
 
 
 def _may_have_more_memory(running: RunningTrial, earlier: Trial) -> bool:
-    """One checkpoint suits several parallel sizes and devices, and is made on the trial's own."""
+    """Tells whether the trial has more or larger devices than the earlier one.
+
+    One checkpoint suits several parallel sizes and devices, and is made on the trial's own.
+    """
     pair = (running.trial, earlier)
     ours, theirs = (recipes.recipe(running.run.plan, one.candidate).devices for one in pair)
     sizes = [(one.device and one.device.memory_gib) or 0 for one in pair]

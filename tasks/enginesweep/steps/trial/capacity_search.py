@@ -91,7 +91,10 @@ def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
 
 
 def _up(held: Sequence[Measurement], goal: Goal, estimate: float | None) -> float:
-    """An overshoot costs no more than a level that holds, and tells more."""
+    """Returns the next rate while none has missed.
+
+    It aims high: an overshoot costs no more than a level that holds, and tells more.
+    """
     top, rate = held[-1], _rate(held[-1])
     if estimate and capacity.pressure(top, goal) > _AT_LIMIT:
         return max(1.05 * estimate, rate * 1.1 ** len(held) ** 2)

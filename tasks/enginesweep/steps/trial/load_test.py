@@ -68,7 +68,10 @@ class RunningServer:
 
 
 def _start_deadline_s(running: RunningTrial, recipe: Recipe, context: CommandContext) -> float:
-    """It grows with the weights, so that a small model that hangs does not hold a device long."""
+    """Returns the seconds that the server has for its first completion.
+
+    They grow with the weights, so that a small model that hangs does not hold a device long.
+    """
     plan, engine = running.run.plan, running.trial.engine
     if plan.sweep.timeouts.start_s:
         return plan.sweep.timeouts.start_s
@@ -166,14 +169,17 @@ def _forms(log: RequestLog) -> Sequence[Form]:
 
 
 def _keep_private(served: RunningServer, logs: Sequence[RequestLog]) -> None:
-    """From now on the server may print or quote the user's text."""
+    """Keeps the user's text out of the server's errors and stored log from here on."""
     if texts := [text for log in logs for text in log.texts() if text]:
         served.bench = replace(served.bench, scrub=privacy.scrubber(texts))
         served.public_log = served.server.child.output()
 
 
 def _end_tokens(model: Model) -> tuple[int, ...]:
-    """They matter only to a server that stops at them, so a file out of reach costs no trial."""
+    """Returns the ids at which the model ends a reply, or none if its config is out of reach.
+
+    They matter only to a server that stops at them, so a missing file costs no trial.
+    """
     with suppress(EnginesweepError):
         named = listed(resolve.read_json(model, "generation_config.json").get("eos_token_id"))
         return tuple(token for token in named if isinstance(token, int))

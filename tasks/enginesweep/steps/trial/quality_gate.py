@@ -42,7 +42,10 @@ _ONLY_AGREEMENT = (
 
 
 def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
-    """Only a chat model that gets its template, and does not think first, answers briefly."""
+    """Tells whether the probes' answers must end by themselves.
+
+    Only a chat model that gets its template, and does not think first, answers briefly.
+    """
     if quality.chat_model is not None:
         return quality.chat_model
     if dialect.form != "chat":
@@ -58,7 +61,10 @@ def _must_stop(quality: Quality, model: Model, dialect: Dialect) -> bool:
 
 
 def _probe_tokens(plan: Plan) -> dict[str, int]:
-    """Real traffic has a few very long prompts, and a whole batch of those is not its load."""
+    """Returns each workload's prompt length for the loaded probes.
+
+    For real traffic it is the mean, since a whole batch of its longest prompts is not its load.
+    """
     means = {str(w.name): w.input_tokens.mean for w in plan.sweep.workloads if w.input_tokens}
     return plan.prompt_tokens | {name: means[name] for name in plan.traffic}
 

@@ -41,7 +41,10 @@ def is_exhaustive(sweep: Sweep) -> bool:
 
 
 def may_cut_short(sweep: Sweep, candidate: Candidate, settings: Options) -> bool:
-    """A shortlist has the best of each group under each workload, and so has no one leader."""
+    """Tells whether the candidate's trial may end once it cannot catch the leader.
+
+    A shortlist has the best of each group under each workload, and so has no one leader.
+    """
     return not (is_exhaustive(sweep) or shortlist_rank(sweep, candidate, settings))
 
 
@@ -50,7 +53,10 @@ def _loads(scored: ScoredTrial | None) -> dict[str, float]:
 
 
 def _middle_loads(sweep: Sweep, trial: Trial) -> dict[str, float]:
-    """The lightest levels take longest, and can end early once a heavier one has scored."""
+    """Returns the middle load of each ladder of four or more numbers of users, to begin with.
+
+    The lightest levels take longest, and can end early once a heavier one has scored.
+    """
     ladders = {
         str(w.name): sweep.levels(w, trial.settings) for w in sweep.workloads if w.concurrency
     }

@@ -249,7 +249,7 @@ def _built(running: RunningTrial, job: Job, *, to_serve: bool = True) -> Iterato
 
 
 def _upload(running: RunningTrial, command: Command) -> str:
-    """One at a time over all workers, since uploads to one repository would clash."""
+    """Runs an upload, one at a time over all workers, since uploads to one repository clash."""
     with claims.turn(running.run.store, "publish", running.run.plan.sweep.timeouts.build_s):
         return running.runner("publish.log")(command)
 
@@ -274,7 +274,10 @@ def _record(
 
 
 def _obtain_reference(source: quality_reference.ReferenceSource, job: Job) -> Reference | None:
-    """In an attempt of its own, so that its engine and logs are not taken for the trial's."""
+    """Returns the quality reference, which it records first if the store lacks it.
+
+    That is an attempt of its own, so that its engine and logs are not taken for the trial's.
+    """
     owner, job = source.running, replace(job, options=source.candidate.options)
 
     def record() -> Reference:
