@@ -29,6 +29,8 @@ nav:
   - Guides:
       - guides/getting-started.md
       - guides/tune-a-deployment.md
+      - guides/sweep-tensorrt-llm.md
+      - guides/fill-a-neuron-cache.md
       - guides/deployment.md
       - guides/releases.md
       - guides/kubernetes.md
