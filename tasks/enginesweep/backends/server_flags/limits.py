@@ -1,5 +1,7 @@
 """What the model, the workloads and the devices rule out, whichever server it is."""
 
+from collections.abc import Iterator
+
 from enginesweep.backends.server_flags.server import Case
 from enginesweep.core.model import bits_in_name
 
@@ -21,6 +23,18 @@ def is_dense(case: Case) -> bool:
     """Tells whether the model is known to have no experts."""
     shape = case.job.checkpoint.shape
     return bool(shape and shape.is_params_sure and shape.experts == 1)
+
+
+def wrong_checkpoint_format(case: Case, need_a_checkpoint: tuple[str, ...]) -> Iterator[str]:
+    """Says why the checkpoint does not suit `quantization`.
+
+    The server cannot apply the methods in `need_a_checkpoint` itself as it loads the weights.
+    """
+    method, model = case.text("quantization"), case.job.checkpoint
+    if method.startswith(need_a_checkpoint) and model.commit and not model.is_quantized:
+        yield f"quantization {method} needs a checkpoint in that format. Name one as 'model'"
+    if method == "fp8" and (model.weight_bits or 8) < 8:
+        yield f"quantization fp8 is not the format of {model.id}"
 
 
 def is_older_than(case: Case, compute_capability: int) -> bool:

@@ -18,7 +18,7 @@ def devices(case: Case) -> int:
 
 
 def _attention_ranks(case: Case) -> int:
-    """`--dp-size N --enable-dp-attention` is the older form of `--attn-dp-size N`."""
+    """Returns `--attn-dp-size N`, whose older form is `--dp-size N --enable-dp-attention`."""
     ranks = case.count("attn_dp_size", 1)
     is_old_form = ranks == 1 and case.flags.get("enable_dp_attention")
     return case.count("dp_size", 1) if is_old_form else ranks
@@ -104,11 +104,7 @@ def _speculation(case: Case) -> Iterator[str]:
 
 
 def _precision(case: Case) -> Iterator[str]:
-    method, model = case.text("quantization"), case.job.checkpoint
-    if method.startswith(_NEED_A_CHECKPOINT) and model.commit and not model.is_quantized:
-        yield f"quantization {method} needs a checkpoint in that format. Name one as 'model'"
-    if method == "fp8" and (model.weight_bits or 8) < 8:
-        yield f"quantization fp8 is not the format of {model.id}"
+    yield from limits.wrong_checkpoint_format(case, _NEED_A_CHECKPOINT)
     kernel = case.text("attention_backend")
     if kernel == "trtllm_mha" and limits.is_older_than(case, 90):
         yield f"attention_backend trtllm_mha needs a newer GPU than {case.job.space.hardware}"
@@ -118,7 +114,10 @@ def _precision(case: Case) -> Iterator[str]:
 
 
 def _memory(case: Case) -> str | None:
-    """Unlike vLLM, SGLang starts with a cache that is shorter than the model's context."""
+    """Says why the weights and the longest request do not fit, if they do not.
+
+    Unlike vLLM, SGLang starts with a cache that is shorter than the model's context.
+    """
     ranks, stages = case.count("tp_size", 1), case.count("pp_size", 1)
     tokens, parts = case.job.longest_request_tokens, stages * case.count("dcp_size", 1)
     cache = limits.cache_bytes(case, tokens, max(1, ranks // _attention_ranks(case)), parts)

@@ -57,11 +57,8 @@ def _parallelism(case: Case) -> Iterator[str | None]:
 
 
 def _precision(case: Case) -> Iterator[str]:
-    method, model = case.text("quantization"), case.job.checkpoint
-    if method.startswith(_NEED_A_CHECKPOINT) and model.commit and not model.is_quantized:
-        yield f"quantization {method} needs a checkpoint in that format. Name one as 'model'"
-    if method == "fp8" and (model.weight_bits or 8) < 8:
-        yield f"quantization fp8 is not the format of {model.id}"
+    yield from limits.wrong_checkpoint_format(case, _NEED_A_CHECKPOINT)
+    method = case.text("quantization")
     if limits.is_older_than(case, _OLDEST_GPU.get(method, 0)):
         yield f"quantization {method} needs a newer GPU than {case.job.space.hardware}"
     if case.text("dtype") == "bfloat16" and limits.is_older_than(case, 80):
@@ -73,7 +70,7 @@ def _precision(case: Case) -> Iterator[str]:
 
 
 def _memory(case: Case) -> str | None:
-    """vLLM starts only if its cache holds one request of the full context."""
+    """Says why the weights and one request of the full context do not fit, as vLLM demands."""
     ranks, stages = case.count("tensor_parallel_size", 1), case.count("pipeline_parallel_size", 1)
     tokens = _context_tokens(case) or case.job.longest_request_tokens
     parts = stages * case.count("decode_context_parallel_size", 1)
