@@ -108,7 +108,7 @@ def objection(job: Job) -> str | None:
 
 
 def _model_files(model: Model, templates: Sequence[str]) -> list[str]:
-    """All files, but not the same weights again in other formats, as Hub repos often have them."""
+    """Returns the files that the commands need, without the same weights in other formats."""
     if "model_dir" not in names_in(*templates):
         return []
     top_level = [name for name in model.files if "/" not in name]

@@ -11,7 +11,7 @@ from enginesweep.core.rules.grid import grid_of
 
 
 def _without_rules(space: Space, base: Options) -> Space:
-    """The space as plain lists, each starting with the value of `base`."""
+    """Returns the space as plain lists, each starting with the value of `base`."""
     options = {
         name: tuple(dict.fromkeys((base[name], *values)))
         for name, values in space.grid.values.items()

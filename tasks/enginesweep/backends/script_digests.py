@@ -33,7 +33,7 @@ def installed(program: str, search_path: str | None, folder: Path) -> list[str]:
 
 
 def _content(path: Path) -> str:
-    """Empty for a word that is no file that can be read here."""
+    """Returns the file's digest, or an empty text if it cannot be read here."""
     try:
         status = path.stat()
         return _sha256(path, status.st_size, status.st_ctime_ns) if path.is_file() else ""
@@ -43,5 +43,8 @@ def _content(path: Path) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _sha256(path: Path, _size_bytes: int, _changed_ns: int) -> str:
-    """A pick asks about the same files for each of hundreds of earlier trials."""
+    """Returns the file's digest.
+
+    It is cached, because a pick asks about the same files for hundreds of earlier trials.
+    """
     return file_sha256(path)

@@ -87,7 +87,10 @@ class Hardware(Section):
         return self.usd_per_hour and self.usd_per_hour / max(1, self.devices // devices)
 
     def answers_to(self, device_name: str) -> bool:
-        """Whether a device of this name is its accelerator. An L4 is neither an L40 nor an L40S."""
+        """Tells whether a device of this name is its accelerator.
+
+        An L4 is neither an L40 nor an L40S.
+        """
         if self.reported_as:
             return _words(device_name) in map(_words, self.reported_as)
         return not self.accelerator or f" {_words(self.accelerator)} " in f" {_words(device_name)} "

@@ -29,7 +29,10 @@ class Listing:
 
 
 def _stored_bytes(model: Model, listing: Listing, read_json: Callable[[str], Config]) -> int:
-    """Files come first, because an index may have been copied from another precision's."""
+    """Returns the size of the weight files, or else what their index states, or 0.
+
+    Files come first, because an index may have been copied from another precision's.
+    """
     numbered = [found for name in model.files if (found := _SHARD.fullmatch(name))]
     sizes = [listing.file_bytes.get(found[0], 0) for found in numbered]
     # One whole set of shards needs no index, which takes tens of megabytes for many experts.

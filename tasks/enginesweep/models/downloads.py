@@ -46,7 +46,7 @@ def _home(model_id: str, access: Access) -> Path:
 
 @contextmanager
 def _draft(home: Path, what: str) -> Iterator[Path]:
-    """An empty folder, for one process at a time. What a killed one left is removed."""
+    """Yields an empty folder, for one process at a time. What a killed one left is removed."""
     with locked(home / "lock", waiting_for=f"the download of {what}", timeout_s=_WAIT_S):
         draft = home / "draft"
         shutil.rmtree(draft, ignore_errors=True)
@@ -58,7 +58,10 @@ def _draft(home: Path, what: str) -> Iterator[Path]:
 
 
 def _publish(files: Path, folder: Path, what: str) -> None:
-    """The model may lie within folders of the packer's own."""
+    """Moves the model among these files to `folder`.
+
+    An archive may have wrapped it in other folders.
+    """
     roots = {path.parent for name in _LANDMARKS for path in files.rglob(name)}
     depth = min((len(root.parts) for root in roots), default=0)
     nearest = sorted(root for root in roots if len(root.parts) == depth)

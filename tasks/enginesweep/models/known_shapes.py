@@ -47,7 +47,10 @@ def names() -> list[str]:
 
 
 def entry_for(model_id: str) -> str | None:
-    """The entry that a Hub id is a spelling of. Another owner's model is never guessed at."""
+    """Returns the entry that a Hub id is a spelling of.
+
+    Another owner's model is never guessed at.
+    """
     if model_id.lower() in _table():
         return model_id.lower()
     return next((name for name in _table() if _stem(name) == _stem(model_id)), None)

@@ -88,7 +88,10 @@ def with_version(artifact: Artifact, access: Access) -> Artifact:
 
 
 def _require_completed(artifact: Artifact, output: str) -> None:
-    """Older releases end well after a transfer that has failed."""
+    """Raises Unavailable if the output reports a failed transfer.
+
+    Older releases exit with 0 after one.
+    """
     status = re.search(r"(?:Download|Upload|Transfer) status: *(.+)", output, re.I)
     if status and status[1].strip().lower() != "completed":
         raise Unavailable(f"The transfer of {artifact} ended as '{status[1].strip()}'.")

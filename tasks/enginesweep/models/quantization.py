@@ -14,7 +14,7 @@ _NOT_OF_WEIGHTS = ("activation", "input", "output", "kv_cache", "scale")
 
 
 def _widths(section: Config) -> Iterator[float]:
-    """Every width that is stated for some weights, at any depth: by layer, by group or for all."""
+    """Yields every width in bits that is stated for some weights: by layer, by group or for all."""
     for key, value in section.items():
         if isinstance(value, Mapping):
             if "." in key or not any(word in key for word in _NOT_OF_WEIGHTS):

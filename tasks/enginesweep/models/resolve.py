@@ -223,7 +223,7 @@ def quantization_in(folder: Path) -> str | None:
 
 
 def _describe_copy(model: Model) -> Model:
-    """For a model whose files are all on this host."""
+    """Describes a model whose files are all on this host."""
     folder = _fetch_own(model, ())
     return _describe(model, Listing({name: (folder / name).stat().st_size for name in model.files}))
 

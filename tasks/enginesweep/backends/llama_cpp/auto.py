@@ -25,7 +25,7 @@ def _can_have(job: Job, quantization: str) -> bool:
 
 
 def _formats(job: Job) -> list[Scalar]:
-    """One type for each number of bits. Below four, few models pass the quality gate."""
+    """Returns the types to try, from 16 bits to 4. Below that, few models pass the quality gate."""
     shape = job.model.shape
     groups = [["F16", "BF16"], ["Q8_0"], ["Q5_K_M", "Q6_K", "Q5_0"], ["Q4_K_M", "IQ4_XS"], ["Q4_0"]]
     if shape and shape.hidden % _K_BLOCK and not sources.ggufs(job.model):

@@ -79,7 +79,7 @@ def objection(job: Job) -> str | None:
 
 
 def _engine_file(folder: str, shards: int) -> str:
-    """llama.cpp is given the first shard, and finds the others by their names."""
+    """Returns the GGUF's path, or its first shard's. llama.cpp finds the others by their names."""
     return f"{folder}/{ENGINE_FILE if shards < 2 else f'model-00001-of-{shards:05}.gguf'}"
 
 

@@ -26,7 +26,7 @@ class Unsupported(Exception):
 
 
 def rope_of(config: dict[str, Any]) -> dict[str, Any]:
-    """The rotary embedding's parameters, in the layout of transformers 5 or of earlier versions."""
+    """Returns the rotary embedding's parameters, from a config of transformers 5 or earlier."""
     rope = {"rope_theta": config.get("rope_theta", 10000.0)}
     rope |= config.get("rope_parameters") or config.get("rope_scaling") or {}
     return rope | {"rope_type": rope.get("rope_type") or rope.get("type") or "default"}

@@ -2,6 +2,10 @@
 
 Matrices keep their precision, so nothing is lost before llama-quantize. One tensor is in memory at
 a time.
+
+For SmolLM2-135M-Instruct, the 272 tensors and the tokenizer are identical to those that
+`convert_hf_to_gguf.py --outtype bf16` of llama.cpp build 8646 writes. The tokenizers of Llama 2 and
+Llama 3 are tested on small generated checkpoints only.
 """
 
 import json
@@ -33,7 +37,10 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _map_safetensors(path: Path) -> Iterator[tuple[str, tuple[str, NDArray[Any]]]]:
-    """The format is the header's length in 8 bytes, a JSON header, and the tensors' bytes."""
+    """Yields a file's tensors, mapped into memory.
+
+    The format is the header's length in 8 bytes, a JSON header, and the tensors' bytes.
+    """
     content = np.memmap(path, np.uint8, mode="r")
     data_start = 8 + int.from_bytes(content[:8].tobytes(), "little")
     for name, entry in json.loads(content[8:data_start].tobytes()).items():
@@ -54,7 +61,10 @@ def _read_tensors(folder: Path) -> Tensors:
 
 
 def _interleave(values: NDArray[Any], heads: int) -> NDArray[Any]:
-    """transformers rotates each head's first half with its second; llama.cpp rotates neighbours."""
+    """Reorders each head's rows for llama.cpp's rotary embedding.
+
+    transformers rotates a head's first half with its second, and llama.cpp rotates neighbours.
+    """
     halves = values.reshape(heads, 2, -1, *values.shape[1:])
     return halves.swapaxes(1, 2).reshape(values.shape)
 
@@ -93,7 +103,10 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _merge_scores(merges: list[Any], tokens: list[str]) -> list[float]:
-    """SentencePiece joins the pair with the best score; tokenizer.json keeps that as an order."""
+    """Returns each token's score.
+
+    SentencePiece joins the pair with the best score, and tokenizer.json keeps that as an order.
+    """
     scores: dict[str, float] = {}
     for rank, merge in enumerate(merges):
         pair = merge.split(" ") if isinstance(merge, str) else merge

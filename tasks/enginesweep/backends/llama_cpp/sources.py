@@ -42,12 +42,15 @@ def ggufs(model: Model) -> dict[str, tuple[str, ...]]:
 
 
 def safetensors(model: Model) -> list[str]:
-    """The transformers checkpoint, without other copies such as `consolidated.safetensors`."""
+    """Returns the checkpoint's files, without other copies such as `consolidated.safetensors`."""
     return [file for file in model.files if re.fullmatch(r"model[\w.-]*\.safetensors", file)]
 
 
 def _is_convertible(model: Model) -> bool:
-    """A model with no GGUF has passed `review_model`, or could not be looked at."""
+    """Tells whether the converter takes the model.
+
+    One with no GGUF has passed `review_model`, or could not be looked at.
+    """
     is_llama = model.architecture == checkpoint.ARCHITECTURE and "tokenizer.json" in model.files
     return not ggufs(model) or (is_llama and bool(safetensors(model)))
 

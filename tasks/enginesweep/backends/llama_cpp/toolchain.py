@@ -62,7 +62,10 @@ def _probe(found: Toolchain, /, **env: str) -> Toolchain:
 
 
 def _abilities(toolchain: Toolchain, env: dict[str, str]) -> dict[str, object]:
-    """The server lists them at this log level, before it finds that the model does not exist."""
+    """Returns the CPU features that the build uses, and whether it uses GPUs.
+
+    The server lists them at this log level, before it finds that the model does not exist.
+    """
     address = ("--host", LOOPBACK, "--port", str(free_port()))
     arguments = ("-lv", "4", "-m", "/nonexistent.gguf", *address)
     with children.running(command(toolchain, "llama-server", *arguments, **env)) as child:

@@ -16,7 +16,7 @@ _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64)
 
 
 def _sequence_length(job: Job) -> int:
-    """What is deployed keeps its length, unless the workloads or the model need another."""
+    """Returns the deployed length, unless the workloads or the model need another."""
     is_stated = job.space.baseline is not None or "sequence_length" in job.options
     stated = options.export_of(job).sequence_length if is_stated else None
     length = stated or 0
@@ -26,7 +26,7 @@ def _sequence_length(job: Job) -> int:
 
 
 def _chip(job: Job) -> instances.Chip:
-    """For `local` where the worker cannot be seen, the chip that the target is named after."""
+    """Returns the hardware's chip, or else the one that the target is named after."""
     target = job.space.settings.get("target") or "trn1"
     return instances.chip_of(job.hardware) or instances.BY_FAMILY[target]
 
@@ -38,7 +38,7 @@ def _loads(job: Job, cores: int, batch_size: int = 1) -> bool:
 
 
 def _cores(job: Job) -> list[int]:
-    """The sizes that load. On an unknown chip only the smallest, or the one that is deployed."""
+    """Returns the sizes that load. An unknown chip gets only the smallest, or the deployed one."""
     chip = instances.chip_of(job.hardware)
     sizes = _chip(job).tensor_parallel_sizes
     loading = [cores for cores in sizes if _loads(job, cores, 1 if chip else _USEFUL_BATCH)]

@@ -110,13 +110,16 @@ def _variables(job: Job) -> Options:
 
 
 def _for_vllm(export: options.Export) -> list[str]:
-    """The flags that optimum-cli hands on, and does not list in its help."""
+    """Returns the flags that optimum-cli hands on to vLLM, and does not list in its help."""
     budget = options.token_budget(export.sequence_length or 0)
     return ["--max_num_batched_tokens", str(budget), "--host", LOOPBACK]
 
 
 def _serve(job: Job, export: options.Export, context: CommandContext) -> Command:
-    """The exported folder: given a Hub id, the server would load the weights of its head."""
+    """Returns the command that serves the exported folder.
+
+    Given a Hub id, the server would load the weights of its newest commit.
+    """
     values = {"served_model_name": context.served_name}
     values |= {name: str(export.flags[name]) for name in options.SHAPE}
     values |= {"port": context.port}

@@ -35,13 +35,16 @@ def _entries(env: Mapping[str, str]) -> list[Path]:
 
 
 def _compilers() -> list[str]:
-    """The command lines of this host's running compilers."""
+    """Returns the command lines of this host's running compilers."""
     lines = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
     return [" ".join(line) for line in lines if "neuronx-cc" in (Path(w).name for w in line[:3])]
 
 
 def _abandoned_locks(entries: list[Path]) -> set[tuple[Path, int]]:
-    """Each with its time. A compiler's input is named after its entry; if not, it may hold any."""
+    """Returns the locks that no compiler of this host may hold, each with its time.
+
+    A compiler's input is named after its entry. One whose input is not may hold any lock.
+    """
     compilers, found = _compilers(), set()
     for entry in entries:
         if not any(entry.name in line or "MODULE_" not in line for line in compilers):

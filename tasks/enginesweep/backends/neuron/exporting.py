@@ -61,7 +61,7 @@ def command(job: Job, export: Export, target: str, source: str, context: Command
 
 
 def _plain(path: Path, link: Path) -> str:
-    """The folder, or a link to it if a shell would misread its own path."""
+    """Returns the folder, or a link to it if optimum-cli's shell would misread its own path."""
     if PLAIN.fullmatch(str(path)):
         return str(path)
     if not PLAIN.fullmatch(str(link)):
@@ -106,7 +106,10 @@ def _neuron_config(engine_dir: str) -> dict[str, Any]:
 
 
 def read_back(export: Export, context: CommandContext) -> Options:
-    """What the engine can be loaded with. Raises TrialFailure if it is not what was asked for."""
+    """Returns the versions and the target that the engine loads with.
+
+    Raises TrialFailure if it is not what was asked for.
+    """
     assert context.toolchain
     optimum_neuron, compiler = toolchain.versions(context.toolchain)
     versions: Options = {"optimum_neuron_version": optimum_neuron, "neuronxcc_version": compiler}

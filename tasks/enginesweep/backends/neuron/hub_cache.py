@@ -58,7 +58,7 @@ def _files(repo: str, folder: str) -> list[str]:
 
 
 def _read(repo: str, path: str) -> Entry:
-    """Empty if it is damaged, or of a format that is not ours to read."""
+    """Returns a registry entry, which is empty if it is damaged or of an unknown format."""
     from huggingface_hub import hf_hub_download
 
     try:
@@ -69,7 +69,10 @@ def _read(repo: str, path: str) -> Entry:
 
 
 def _same_architecture(entry: Entry, config: Mapping[str, Any]) -> bool:
-    """transformers adds and drops keys that have their defaults, so only shared ones can tell."""
+    """Tells whether the entry is for a model with this config.
+
+    Only shared keys are compared, because transformers adds and drops those with their defaults.
+    """
     dtype = config.get("dtype") or config.get("torch_dtype")
     return (
         entry.get("_task") == DECODER_TASK
@@ -80,7 +83,7 @@ def _same_architecture(entry: Entry, config: Mapping[str, Any]) -> bool:
 
 
 def _entries(repo: str, registry: str, job: Job) -> Iterator[Entry]:
-    """Those of the model first, then those of models with the same config, such as its base."""
+    """Yields the model's entries, then those of models with the same config, such as its base."""
     config = resolve.read_json(job.model, "config.json")
     config = config.get("text_config") or config
     by_name = f"{registry}/{config.get('model_type')}"

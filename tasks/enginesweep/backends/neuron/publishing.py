@@ -64,8 +64,11 @@ def preflight(job: Job) -> Preflight:
 
 
 def _synchronize(upload: Command, run: Runner) -> None:
-    """optimum-neuron 0.4.5 gives up when its commit collides with another. Our workers take
-    turns, but others may write to the repo too."""
+    """Runs the upload, and retries it unless its error is permanent.
+
+    optimum-neuron 0.4.5 gives up when its commit collides with another. Our workers take turns, but
+    others may write to the repo too.
+    """
     for pause_s in (*PAUSES_S, None):
         try:
             run(upload)

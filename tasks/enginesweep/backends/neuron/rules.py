@@ -13,7 +13,7 @@ def _checks(job: Job, rule: str) -> bool:
 
 
 def _possible_chips(job: Job) -> list[Chip]:
-    """One, unless the hardware is `local`."""
+    """Returns the hardware's chip, or for `local` every chip of the target."""
     if named := instances.chip_of(job.hardware):
         return [named]
     return [c for c in instances.CHIPS if job.space.settings.get("target") in (None, c.target)]

@@ -131,7 +131,10 @@ def _toolchain_objection(server: ServerProgram, job: Job, found: Toolchain) -> s
 
 
 def _args_beside_options(server: ServerProgram, case: Case) -> list[str]:
-    """Of `-cc.a 1 --compilation-config.b 2`, vLLM drops the first. So both get the long name."""
+    """Returns `args`, with long names for the dotted flags whose mapping an option also sets.
+
+    Of `-cc.a 1 --compilation-config.b 2`, vLLM would drop the first.
+    """
     words = list(case.job.space.settings.get("args", ()))
     swept = {option.partition(".")[0] for option in case.options}
     for flag in server.flags.syntax.parse(words):
@@ -180,7 +183,10 @@ def _recipe(server: ServerProgram, job: Job) -> Recipe:
 
 
 def _identity(server: ServerProgram, job: Job) -> Options:
-    """A flag that is left out is the same as one with its default."""
+    """Returns the settings that tell candidates apart.
+
+    A parallel size that is left out counts as its default.
+    """
     variables = {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
     checkpoint = {CHECKPOINT_OPTION: f"{job.checkpoint.id}@{job.checkpoint.commit}"}
     sure = {o: v for o, v in server.defaults.items() if _role(server, o) in PARALLEL_SIZES}

@@ -48,7 +48,10 @@ def parse(text: str) -> Help:
 
 
 def _opposite(flag: str, help_: Help) -> str:
-    """`--no-x` may also be a flag of its own. A `--disable-x` of its own means something else."""
+    """Returns the switch with the opposite effect, or an empty text.
+
+    `--no-x` may also be a flag of its own, but a `--disable-x` of its own means something else.
+    """
     stem = re.sub(r"^--(enable|disable)-", "", flag)
     turned = [f"--{verb}-{stem}" for verb in ("disable", "enable")]
     together = [name for name in turned if name != flag and name in help_[flag].names]

@@ -151,7 +151,7 @@ def options_of(flags: Iterable[Flag]) -> Options:
 
 
 def _typed(text: str) -> Scalar:
-    """Only where the number is spelt the same again, so that `007` and `1.10` stay text."""
+    """Returns the number that a word spells. Words such as `007` and `1.10` stay text."""
     if re.fullmatch(r"0|-?[1-9]\d{0,17}", text):
         return int(text)
     is_fraction = re.fullmatch(r"0\.\d+", text) or (

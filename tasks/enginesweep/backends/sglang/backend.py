@@ -17,7 +17,10 @@ _USUAL_MEMORY_SHARE = 0.85
 
 
 def _roles_in(values: Mapping[str, Sequence[Scalar]]) -> dict[str, OptionRole | None]:
-    """With `--enable-dp-attention`, `--dp-size` counts attention ranks and adds no devices."""
+    """Returns the roles that depend on other flags.
+
+    With `--enable-dp-attention`, `--dp-size` counts attention ranks and adds no devices.
+    """
     switched = {bool(value) for value in values.get("enable_dp_attention", [False])}
     if True not in switched:
         return {}

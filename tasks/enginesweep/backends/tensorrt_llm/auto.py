@@ -82,7 +82,7 @@ def _usual(space: Space, chosen: Options) -> Options:
 
 
 def _decided(job: Job) -> Options:
-    """A TensorRT-LLM checkpoint has its parallel sizes and its formats built in."""
+    """Returns the parallel sizes and formats that a TensorRT-LLM checkpoint has built in."""
     return effective.fixed_by(job) if job.model.trtllm_checkpoint else {}
 
 

@@ -190,7 +190,10 @@ def _commands(job: Job, context: CommandContext) -> list[Command]:
 
 
 def _on_this_worker(job: Job, device: Device) -> Job:
-    """`local` has no data sheet, and one name may stand for cards with less memory."""
+    """Returns the job with this worker's GPU as its hardware.
+
+    `local` has no data sheet, and one name may stand for cards with less memory.
+    """
     capability = re.fullmatch(r"sm_(\d+)", device.architecture)
     found = {
         "accelerator": job.hardware.accelerator or device.name,

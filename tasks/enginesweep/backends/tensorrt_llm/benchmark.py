@@ -1,4 +1,7 @@
-"""Measures an engine with gptManagerBenchmark."""
+"""Measures an engine with gptManagerBenchmark.
+
+It warms up on the first prompt, so with KV reuse one measured request hits the cache.
+"""
 
 import json
 import shlex
@@ -27,7 +30,10 @@ def metric_names(*, streaming: bool) -> list[str]:
 
 
 def _dataset(load: Load, level: Level, context: CommandContext) -> str:
-    """Its name tells what is in it, since that is all of it that `plan` shows."""
+    """Returns the path of a level's data set.
+
+    Its name describes it, since `plan` shows only that.
+    """
     workload = load.workload
     parts = [str(workload.name), f"n{level.requests}"]
     for word, lengths in (("in", workload.input_tokens), ("out", workload.output_tokens)):

@@ -23,7 +23,10 @@ _QUANTIZE = "examples/quantization/quantize.py"
 
 
 def _converter(job: Job, case: Case) -> str | None:
-    """None if it takes quantize.py, which has one interface for all models and all sizes."""
+    """Returns the converter's family, or None if the candidate needs quantize.py.
+
+    That script has one interface for all models and all sizes.
+    """
     by_type = next((name for name, own in FAMILIES.items() if job.model.model_type in own), None)
     family = job.space.settings.get("trtllm_model_family") or by_type
     quantizes = case.kv_cache_dtype or (case.qformat != "full_prec" and not job.model.quantization)

@@ -44,14 +44,14 @@ class _Lengths:
 
 
 def _fit(case: Case, prompt: int, reply: int) -> _Lengths:
-    """The scripts refuse to start if their lengths add up to more than the engine's."""
+    """Cuts a check's lengths to the engine's context, beyond which the scripts refuse to start."""
     context = case.max_seq_len or prompt + reply
     reply = max(1, min(reply, context // 2))
     return _Lengths(max(1, min(prompt, context - reply, loads.longest_prompt_allowed(case))), reply)
 
 
 def _runtime(case: Case) -> Options:
-    """The settings that can change the output, in the scripts' spelling."""
+    """Returns the settings that can change the output, in the scripts' spelling."""
     return {
         "kv_cache_free_gpu_memory_fraction": case.kv_cache_free_gpu_mem_fraction,
         "kv_cache_enable_block_reuse": case.enable_kv_cache_reuse,
@@ -78,7 +78,10 @@ def wants(job: Job, key: str) -> bool:
 
 
 def _long_prompt(tokens: int) -> str:
-    """At least that long, and run.py cuts it. No line is like another, so none invites a loop."""
+    """Returns a prompt of at least so many tokens, which run.py cuts.
+
+    Its lines differ, so that none invites a loop.
+    """
     goods = itertools.cycle(("timber", "salt", "wool", "copper", "barley", "rope", "tea"))
     lines = (
         f"On day {day} the harbour took in {day * 37 % 89 + 2} crates of {next(goods)}."
@@ -176,7 +179,11 @@ def _summarize(
 
 
 def _rouge_command(job: Job, all_loads: Sequence[Load], context: CommandContext) -> Command:
-    """In batches, as the workloads are: some engines are right only for one prompt at a time."""
+    """Returns the ROUGE check's command.
+
+    It runs in batches, as the workloads do, because some engines are right only for one prompt at a
+    time.
+    """
     case = _longest(all_loads).case
     users = max(level.concurrency or _MOST_AT_ONCE for load in all_loads for level in load.levels)
     batch = 1 << min(users, case.max_batch_size, _MOST_AT_ONCE).bit_length() - 1
@@ -195,7 +202,10 @@ def _score(bench: BenchmarkContext, command: Command, system: str) -> float:
 
 
 def _reference(job: Job, bench: BenchmarkContext, case: Case) -> float | None:
-    """The same summaries by the model itself. A score is kept for good, a failure for this run."""
+    """Returns the original model's score on the same summaries.
+
+    A score is kept for good, and a failure for this run.
+    """
     if job.model.trtllm_checkpoint is not None:
         return None
     lengths = _fit(case, _ARTICLE_TOKENS, _SUMMARY_TOKENS)

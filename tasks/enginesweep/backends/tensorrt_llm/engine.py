@@ -107,7 +107,7 @@ def _read(folder: Path) -> Options:
 
 
 def foreseen(job: Job, built: Options) -> Options:
-    """What the options should have given. The builder's idea of the model's context counts."""
+    """Returns the settings that the build should give, for the context that the builder found."""
     drafts = int(built.get("max_draft_len") or 0) if built["speculative_decoding_mode"] else 0
     context = {"context_tokens": int(built["max_seq_len"] or 0) - drafts}
     case = effective.case(replace(job, model=job.model.model_copy(update=context)))

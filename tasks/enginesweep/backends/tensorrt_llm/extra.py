@@ -75,7 +75,7 @@ def _setting(flag: str, text: str) -> tuple[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def read(text: str | None) -> tuple[dict[str, Any], str | None]:
-    """What they set, by the option's name or else the flag's, and what is wrong with them."""
+    """Returns what extra arguments set, by option or else by flag, and what is wrong with them."""
     found: dict[str, Any] = {}
     words, known = iter(shlex.split(text or "")), [*_OPTIONS, *_WITHOUT_OPTION]
     try:

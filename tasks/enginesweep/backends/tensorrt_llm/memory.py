@@ -8,7 +8,10 @@ _GIB = 1 << 30
 
 
 def _bits(precision: str | None) -> int | None:
-    """None if it is not quantized. A format that does not name its bits is taken to have four."""
+    """Returns a format's bits, or None if it is not quantized.
+
+    One that names none counts as four.
+    """
     return None if precision in (None, "full_prec") else bits_in_name(str(precision)) or 4
 
 

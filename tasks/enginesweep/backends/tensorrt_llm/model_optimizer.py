@@ -21,7 +21,7 @@ print('model optimizer:', m.version('nvidia-modelopt'), os.path.isdir(sys.argv[1
 
 
 def _python(job: Job, context: CommandContext) -> str:
-    """From 1.3, TensorRT-LLM's own environment has no Model Optimizer."""
+    """Returns the Python that has Model Optimizer. From 1.3, TensorRT-LLM's own lacks it."""
     if context.toolchain is None:
         return "python3"
     setting = job.space.settings.get("quantize_python")

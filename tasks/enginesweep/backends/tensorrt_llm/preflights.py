@@ -82,7 +82,10 @@ def _config(job: Job, context: CommandContext, run: Runner) -> Sequence[str]:
 
 
 def _quantizer(job: Job, context: CommandContext, run: Runner) -> Sequence[str]:
-    """The script's help imports all that it needs, and so shows a checkout of another release."""
+    """Checks that hf_ptq.py starts and can load its calibration data.
+
+    The script's help imports all that it needs, and so fails in a checkout of another release.
+    """
     version = None
     try:
         version, path = model_optimizer.inspect(job, context, run)

@@ -67,7 +67,7 @@ _WHAT_IT_DOES = {
 
 
 def _values(space: Space, name: str) -> list[Scalar]:
-    """Those that the space asks for, apart from nulls."""
+    """Returns the values that the space and its profiles give an option, apart from nulls."""
     profiles = space.settings.get("profiles", {}).values()
     found = [*space.grid.values.get(name, ()), *(profile.get(name) for profile in profiles)]
     return [value for value in found if value is not None]
@@ -215,7 +215,10 @@ def _engine_plan(job: Job, plan: Plan, position: int) -> Iterator[str]:
 
 
 def _require_trust(job: Job, position: int) -> None:
-    """The scripts of 0.17 and 0.18, and the loader of 1.x up to early 1.3, trust every model."""
+    """Raises Problem if the model names Python code that the space does not trust.
+
+    The scripts of 0.17 and 0.18, and the loader of 1.x up to early 1.3, trust every model.
+    """
     if job.space.settings.get("trust_remote_code") or not effective.checks(job, _REMOTE_CODE):
         return
     has_code = any(name.endswith(".py") for name in job.model.files)

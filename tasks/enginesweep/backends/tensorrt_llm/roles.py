@@ -16,7 +16,10 @@ _SERVE = {
 
 
 def _of_key(space: Space, name: str) -> OptionRole | None:
-    """The last word of a key says little: speculative_config.max_batch_size is no batch size."""
+    """Returns the role of a YAML key.
+
+    Its last word says little: speculative_config.max_batch_size is no batch size.
+    """
     usual = yaml_options.usual_name(name)
     if usual != name or name in _SERVE:
         return _SERVE.get(usual) or usual_role(usual)

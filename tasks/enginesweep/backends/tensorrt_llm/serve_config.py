@@ -85,5 +85,5 @@ def mapping(settings: Mapping[str, Scalar]) -> dict[str, Any]:
 
 
 def text(settings: Mapping[str, Scalar]) -> str:
-    """By the library that trtllm-serve reads it with, to which a bare `on` is true."""
+    """Returns the YAML, by the library that trtllm-serve uses, to which a bare `on` is true."""
     return yaml.safe_dump(mapping(settings), sort_keys=False)

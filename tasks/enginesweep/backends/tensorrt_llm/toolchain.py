@@ -42,7 +42,7 @@ def flags(values: Mapping[str, Scalar]) -> list[str]:
 
 
 def _variables(job: Job, suffix: str = "") -> list[str]:
-    """The series' own comes first, so that one worker can have several."""
+    """Returns the variables to read, the release's own first, so that a worker can have several."""
     wanted = str(job.space.settings.get("trtllm_version") or "1")
     series = ["1"]
     if options.recipe_of(job.space) == "engine":
@@ -131,8 +131,8 @@ def _locate(job: Job) -> Toolchain:
     raise _unusable(job, f"{program} is not on PATH")
 
 
-def _suits(job: Job, installed: str) -> str | None:
-    """What is needed, if the installed release is not that."""
+def _needed_release(job: Job, installed: str) -> str | None:
+    """Returns the release that the space needs, or None if the installed one will do."""
     wanted = job.space.settings.get("trtllm_version")
     if wanted:
         return None if re.match(rf"{re.escape(wanted)}(?!\d)", installed) else str(wanted)
@@ -151,7 +151,7 @@ def find(job: Job) -> Toolchain:
         raise _unusable(job, f"the toolchain's python3 has no tensorrt_llm: {failure}") from None
     if not (printed := re.search(r"^versions: (\S+) (\S+)$", output, re.M)):
         raise _unusable(job, f"the toolchain printed no versions: {output[-200:]}")
-    if needed := _suits(job, printed[1]):
+    if needed := _needed_release(job, printed[1]):
         raise _unusable(job, f"the space needs TensorRT-LLM {needed}, and this is {printed[1]}")
     # An engine does not load even in a TensorRT that differs in its last digit.
     versions = [part for part in printed.groups() if part != "-"]

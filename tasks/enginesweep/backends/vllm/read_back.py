@@ -59,7 +59,10 @@ def _from_log(log: str) -> Options:
 
 
 def read_settings(view: ServerView) -> Options:
-    """Later sources overrule earlier ones, since vLLM adjusts its settings as it starts."""
+    """Returns the settings in force.
+
+    Later sources overrule earlier ones, since vLLM adjusts its settings as it starts.
+    """
     found = _from_log(view.log)
     if info := re.search(r"^vllm:cache_config_info\{(.*)\}", view.get("/metrics") or "", re.M):
         labels = dict(re.findall(r'(\w+)="([^"]*)"', info[1]))

@@ -122,7 +122,7 @@ class Diagram:
         rules: Sequence[Rule],
         steps: int,
     ) -> None:
-        """It stops after so many steps, each being one operand or operation."""
+        """Builds the diagram in at most `steps` steps, each being one operand or operation."""
         self.order, self._domains, self._steps = order, domains, steps
         self.is_whole = True
         """False if it ran out of steps. It then lacks some points, but has no wrong ones."""

@@ -37,7 +37,7 @@ def _conditions(tree: ast.expr) -> list[ast.expr]:
 
 
 def _choice(follower: str) -> str:
-    """The name under which rules read which of its listed values a follower takes."""
+    """Returns the name under which rules read which of its listed values a follower takes."""
     return f"{follower}#"
 
 

@@ -98,7 +98,11 @@ def _acquire(
 
 
 def _require_alone(ticket: wait_queue.Ticket, group: Group, vendor: Vendor) -> None:
-    """Only when our children are gone: in containers, process ids cannot tell whose one is."""
+    """Raises Unavailable if a foreign process is on the group.
+
+    Call it only when our children are gone, because in a container a process id does not tell whose
+    it is.
+    """
     deadline = time.monotonic() + 2 * _SETTLE_S
     while True:
         with ticket.turn() as turn:

@@ -69,7 +69,10 @@ def _instance_type(program: str, chip: _Chip) -> str:
 
 
 def _listing(program: str) -> tuple[list[_Chip], str]:
-    """The chips and the instance type. Before SDK 2.28, neuron-ls fails beside another call."""
+    """Returns the chips and the instance type.
+
+    Before SDK 2.28, neuron-ls fails beside another call.
+    """
     pauses_s = list(_PAUSES_S)
     while True:
         try:

@@ -43,8 +43,11 @@ def _query(kind: str, fields: str) -> str:
     return ask("nvidia-smi", *arguments, statuses=_STATUSES)
 
 
-def _divided() -> list[str]:
-    """The indices of GPUs in MIG mode. It is asked apart, so that a refusal costs only this."""
+def _in_mig_mode() -> list[str]:
+    """Returns the indices of GPUs in MIG mode.
+
+    It is a query of its own, since a driver may refuse it.
+    """
     with suppress(NoDevices):
         return re.findall(r"^(\d+), Enabled", _query("gpu", "index,mig.mode.current"), re.M)
     return []
@@ -67,7 +70,7 @@ def _gpu(cells: Sequence[str], divided: Sequence[str]) -> _Gpu:
 
 
 def _all_gpus() -> tuple[list[_Gpu], list[str]]:
-    """The GPUs, and the warnings and errors that are printed among their rows."""
+    """Returns the GPUs, and the warnings and errors that are printed among their rows."""
     output, rows, remarks = _query("gpu", _FIELDS), [], []
     for line in filter(None, map(str.strip, output.splitlines())):
         cells = line.split(", ")
@@ -77,12 +80,15 @@ def _all_gpus() -> tuple[list[_Gpu], list[str]]:
             remarks.append(f"nvidia-smi says: {line[:200]}")
     if not rows:
         raise NoDevices(f"nvidia-smi lists no GPU. It says: {output.strip()[:200] or 'nothing'}")
-    divided = _divided()
+    divided = _in_mig_mode()
     return [_gpu(cells, divided) for cells in rows], remarks
 
 
 def _visible(gpus: Sequence[_Gpu]) -> list[_Gpu]:
-    """nvidia-smi ignores the variable. CUDA reads it up to the first entry that names no GPU."""
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES allows.
+
+    nvidia-smi ignores the variable, and CUDA reads it up to the first entry that names no GPU.
+    """
     setting = os.environ.get(VARIABLE)
     if setting is None:
         return list(gpus)

@@ -76,7 +76,7 @@ def _mutex(folder: Path) -> FileLock:
 
 
 def _living(folder: Path) -> dict[Path, dict[str, Group]]:
-    """The tickets in their order. Those that nobody holds any more are removed."""
+    """Returns the tickets in their order, and removes those that nobody holds any more."""
     tickets = {}
     for path in sorted(folder.glob("*.ticket")):
         with path.open() as file:

@@ -131,7 +131,10 @@ def _step_tokens(s: Situation, offer: Offer, _: _Sizing) -> _Values:
 
 
 def _context(s: Situation, _: Offer, z: _Sizing) -> _Values:
-    """For a server that starts only if its KV cache holds one request of the whole context."""
+    """Suggests a shorter context if the whole one does not fit.
+
+    Some servers start only if their KV cache holds one request of the whole context.
+    """
     weights = max((w for w in z.weights if s.fits(w, z.devices[-1])), default=min(z.weights))
     devices = next((n for n in z.devices if s.fits(weights, n)), z.devices[-1])
     # What is deployed keeps its length wherever that can be served at all.

@@ -41,13 +41,16 @@ def _live(s: Situation, role: Role) -> int:
 
 
 def _is_split_anew(s: Situation, role: Role) -> bool:
-    """A baseline's way of splitting the model is questioned, but not its copies of a dense one."""
+    """Tells whether `auto` chooses this parallel size anew.
+
+    A baseline's copies of a dense model stay.
+    """
     is_split = role != Role.DATA_PARALLEL or _shares_experts(s)
     return is_split and s.is_gpu and s.is_open(role) and s.is_open(Role.TENSOR_PARALLEL)
 
 
 def _stated(s: Situation, role: Role) -> list[int]:
-    """The sizes that the file sets, or the baseline's if that stays."""
+    """Returns the sizes that the file sets, or the baseline's if that stays."""
     values = s.given.get(role) or [1 if _is_split_anew(s, role) else _live(s, role)]
     return [int(meaning.number(value) or 1) for value in values]
 
@@ -69,13 +72,13 @@ def _stages(s: Situation) -> int:
 
 
 def _shares_experts(s: Situation) -> bool:
-    """Without a switch for it, a server's data parallel ranks are how it shares out experts."""
+    """Tells whether data parallel ranks divide the experts, for lack of a switch that does."""
     is_moe = s.model.shape is not None and s.model.shape.experts > 1
     return is_moe and Role.ATTENTION_DATA_PARALLEL not in s.offers
 
 
 def _holders(s: Situation) -> int:
-    """How many groups of tensor parallel ranks share one copy of the weights."""
+    """Returns how many groups of tensor parallel ranks share one copy of the weights."""
     return _stages(s) * (max(_stated(s, Role.DATA_PARALLEL)) if _shares_experts(s) else 1)
 
 
@@ -132,7 +135,7 @@ def _is_busy(s: Situation, ranks: int) -> bool:
 
 
 def _with_data_ranks(s: Situation, tensor: Suggestion, sizes: list[int]) -> Advice | None:
-    """Data parallel ranks in place of tensor parallel ones, or copies that fill the machine."""
+    """Suggests data parallel ranks in place of tensor ones, or copies that fill the machine."""
     if not s.is_open(Role.DATA_PARALLEL) or s.wants_latency:
         return None
     tp, dp, machine = tensor.name, s.offers[Role.DATA_PARALLEL].name, most_devices(s)
@@ -152,7 +155,7 @@ def _with_data_ranks(s: Situation, tensor: Suggestion, sizes: list[int]) -> Advi
 
 
 def _with_stages(s: Situation, tensor: Suggestion, sizes: list[int], least: float) -> Advice | None:
-    """A pipeline, where tensor parallelism alone is too small or has no fast link."""
+    """Suggests a pipeline where tensor parallelism alone is too small or has no fast link."""
     if not s.is_open(Role.PIPELINE_PARALLEL):
         return None
     tp, pp = tensor.name, s.offers[Role.PIPELINE_PARALLEL].name
@@ -191,7 +194,10 @@ def _splits(s: Situation, devices: list[int], weights: Sequence[float]) -> Advic
 
 
 def _switch(s: Situation, role: Role, sizes: Sequence[int], why: str) -> Suggestion:
-    """For a role that needs several tensor parallel ranks. On may be spelt as their number."""
+    """Suggests off and on for a role that needs several tensor parallel ranks.
+
+    On may be spelt as their number.
+    """
     offer, tp = s.offers[role], s.offers[Role.TENSOR_PARALLEL].name
     off, on = offer.values
     if len(sizes) == 1 and on == f"{{{tp}}}":  # The size may be no option, but one of `args`.

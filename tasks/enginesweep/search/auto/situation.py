@@ -102,7 +102,10 @@ class Situation:
         return roofline.Setup(**{n: np.array([float(v)]) for n, v in (known | figures).items()})
 
     def _open_requests(self, workload: Workload) -> int:
-        """By Little's law, on the fewest devices that hold the weights as they come."""
+        """Predicts the most open requests.
+
+        It goes by Little's law, on the fewest devices that hold the weights as they come.
+        """
         heaviest = workload.levels({})[-1]
         rate, most = heaviest.request_rate or 0, heaviest.requests
         tensor = math.ceil(1.25 * self.weight_bytes() / (self.memory_bytes or math.inf)) or 1

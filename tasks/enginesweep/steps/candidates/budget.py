@@ -23,7 +23,7 @@ def _has_budget(run: Run) -> bool:
 
 
 def _to_confirm(run: Run) -> list[Trial]:
-    """What each round would measure again, if the search ended now."""
+    """Returns the trials that each round would measure again, if the search ended now."""
     plan, sweep = run.plan, run.plan.sweep
     scored_trials = rank(run.all_trials(), sweep, run.earlier_repeats())
     live = next((s for s in scored_trials if s.trial.candidate == plan.incumbent), None)
@@ -37,7 +37,10 @@ def _to_confirm(run: Run) -> list[Trial]:
 
 
 def _round_seconds(run: Run, trial: Trial) -> float:
-    """A round builds nothing, and mostly has no gate and only the levels that score."""
+    """Estimates a round of confirmation from the trial.
+
+    A round builds nothing, and mostly has no gate and only the levels that score.
+    """
     sweep, took = run.plan.sweep, device_time.activities(trial)
     scoring = score_trial(trial, sweep).levels
     others = (m for m in trial.measurements if m not in scoring and not m.is_auto)
@@ -50,7 +53,10 @@ def _round_seconds(run: Run, trial: Trial) -> float:
 def _overrun(
     run: Run, spans: Sequence[tuple[Trial, float]], devices_of: DevicesOf, counted: str
 ) -> str | None:
-    """`spans` are trials, each with the seconds for which its devices count."""
+    """Says which budget is spent, if any.
+
+    `spans` are trials, each with the seconds for which its devices count.
+    """
     plan, search = run.plan, run.plan.sweep.search
     cost = device_time.total(
         device_time.Cost.of(seconds, plan.hardware_of(t.candidate, t.device), devices_of(t))

@@ -18,7 +18,7 @@ MAX_EXCLUDED = 20_000
 
 
 def _not_worth_trying(plan: Plan, candidate: Candidate) -> str | None:
-    """An objection, or why the sweep's servers could not run it even if it won."""
+    """Returns an objection, or why the sweep's servers could not run the candidate if it won."""
     reason = objection(plan, candidate)
     if reason or candidate == plan.incumbent or not plan.sweep.promote.servers:
         return reason
@@ -33,7 +33,7 @@ def _identity(plan: Plan, candidate: Candidate) -> str:
 
 
 def first(plan: Plan, queue: str) -> list[Candidate]:
-    """What comes before the strategy's choices: the incumbent, and the user's priorities."""
+    """Returns what comes before the strategy's choices: the incumbent and the priorities."""
     spaces = plan.sweep.spaces
     wanted = [plan.incumbent] if plan.incumbent else []
     for position, space in enumerate(spaces):

@@ -22,7 +22,7 @@ _PATIENCE_S = 10
 
 
 def _own_sweeps() -> tuple[list[SweepFile], list[Check]]:
-    """Those of the user's config folder. The shipped examples say nothing of this worker."""
+    """Loads the sweeps of the user's config folder. The shipped ones say nothing of this worker."""
     files, paths, errors = [], [], {}
     if settings.configs() != settings.bundled("include/configs"):
         for path in (paths := sweep_file.files_in(settings.configs())):
@@ -37,7 +37,7 @@ def _own_sweeps() -> tuple[list[SweepFile], list[Check]]:
 def _work(
     files: Sequence[SweepFile], queue: str | None, programs: Programs, *, deep: bool
 ) -> spaces.Findings:
-    """What needs the toolchains."""
+    """Runs the checks that need the toolchains."""
     own, broken = ([], []) if files else _own_sweeps()
     doctor_file.hide_secrets_in(space for file in (*files, *own) for space in file.sweep.spaces)
     known = {str(space.queue) for file in (*files, *own) for space in file.sweep.spaces}

@@ -56,7 +56,7 @@ def _drift(plan: Plan, trial: Trial) -> Iterator[Check]:
 
 
 def _progress(plan: Plan, trial: Trial) -> Iterator[Check]:
-    """What the trial got through."""
+    """Yields a check for each step that the trial got through."""
     if trial.engine:
         stages = ", ".join(stage.name for stage in recipes.recipe(plan, trial.candidate).stages)
         yield Check("build", "ok", f"Every stage worked ({stages}).")
@@ -80,7 +80,7 @@ def _ending(plan: Plan, trial: Trial) -> Iterator[Check]:
 
 
 def _is_quantized(plan: Plan, candidate: Candidate) -> bool:
-    """Whether its precision is not that of the gate's reference."""
+    """Tells whether the candidate's precision differs from that of the gate's reference."""
     roles = BACKENDS[candidate.backend].roles(plan.sweep.spaces[0])
     own, truest = (
         recipes.recipe(plan, one).settings

@@ -25,7 +25,10 @@ def _is_installed(hints: InstallHints) -> bool:
 
 
 def _releases(backend: str, hints: InstallHints, programs: Programs) -> Iterator[Check]:
-    """One release is enough. The absence of another counts only if its own variable is set."""
+    """Checks a toolchain's releases.
+
+    One is enough, and another may be absent unless its own variable is set.
+    """
     model = known_shapes.complete(Model(id=_SMALL_MODEL))
     hardware = Hardware(family=hints.family or programs.device.family)
     results = {}

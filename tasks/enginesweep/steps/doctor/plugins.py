@@ -10,7 +10,10 @@ from enginesweep.servers import KINDS
 
 
 def check() -> Iterator[Check]:
-    """A broken one is only a warning. A sweep that names it fails its own check."""
+    """Checks each plugin.
+
+    A broken one is only a warning, since a sweep that names it fails anyway.
+    """
     for registry in (BACKENDS, KINDS, LAUNCHER_KINDS, STRATEGIES):
         for plugin in registry.plugins():
             about, subject = f"The {registry.what} '{plugin.name}'", f"Package {plugin.package}"

@@ -37,7 +37,7 @@ def _title(command: Command, toolchain: Toolchain) -> str:
 
 
 def _ask(command: Command) -> tuple[str, str | None]:
-    """The help, and what went wrong, if anything. Some programs end their help with status 1."""
+    """Returns a program's help, and any error. Some programs end their help with status 1."""
     try:
         with children.running(command) as child:
             status = child.wait(_HELP_S)
@@ -50,7 +50,10 @@ def _ask(command: Command) -> tuple[str, str | None]:
 
 
 def _own_programs(job: Job, toolchain: Toolchain) -> Iterator[Check]:
-    """A user's script may take `--help` for an order to start, so it is only looked for."""
+    """Checks that a user's programs exist.
+
+    None is run, since a script may ignore `--help` and start.
+    """
     recipe, context = BACKENDS[job.space.backend].recipe(job), CommandContext(toolchain)
     commands = [stage.command(context) for stage in recipe.stages]
     commands += [recipe.serve(context)] if callable(recipe.serve) else []

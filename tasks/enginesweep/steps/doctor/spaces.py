@@ -61,7 +61,7 @@ def _hardware(space: Space, device: Device) -> Hardware:
 
 
 def _covering(base: Job) -> list[Job]:
-    """Viable candidates that between them have each option value, and so pass each flag."""
+    """Returns viable jobs that between them have each option value, and so pass each flag."""
     space, backend = base.space, BACKENDS[base.space.backend]
     named = [space.point_with(own) for own in (space.baseline or {}, *space.priority)]
     drawn = (candidate.options for candidate in shuffle.draw(0, space, seed=0))
@@ -84,7 +84,7 @@ def _covering(base: Job) -> list[Job]:
 
 
 def _fit(jobs: Sequence[Job], device: Device) -> Iterator[Check]:
-    """As a trial would find it."""
+    """Checks that this worker's devices suit the jobs, as a trial would."""
     unfit = detect.mismatch(jobs[0].hardware, device)
     for job in jobs:
         recipe = BACKENDS[job.space.backend].recipe(job)
@@ -97,7 +97,7 @@ def _fit(jobs: Sequence[Job], device: Device) -> Iterator[Check]:
 
 
 def _model(request: Request, plan: Plan) -> Iterator[Check]:
-    """`plan` makes do without the model's files. A worker cannot."""
+    """Checks that the worker can read the model. `plan` makes do without it, but a trial cannot."""
     if plan.model.commit:
         return
     if (pinned := pin_model.pin(request, need_model=False)).is_refused:
@@ -116,7 +116,10 @@ def _api_key(space: Space) -> Iterator[Check]:
 
 
 def _provider(space: Space) -> Iterator[Check]:
-    """Only a warning, since the image that a Job runs in does without it."""
+    """Warns if Airflow's Kubernetes provider is missing.
+
+    The image that a Job runs in needs none.
+    """
     name = "apache-airflow-providers-cncf-kubernetes"
     if space.kubernetes and not any(importlib.metadata.distributions(name=name)):
         remedy = "To create Jobs from here, install enginesweep[kubernetes]."
@@ -124,7 +127,7 @@ def _provider(space: Space) -> Iterator[Check]:
 
 
 def _note_disk(jobs: Sequence[Job], found: Findings) -> None:
-    """The weights, and as much again for each stage of the build."""
+    """Notes the disk space needed: the weights, and as much again for each stage of the build."""
     if shape := jobs[0].model.shape:
         weights_bytes = jobs[0].model.checkpoint_bytes or 2 * shape.params
         stages = max(len(BACKENDS[job.space.backend].recipe(job).stages) for job in jobs)

@@ -30,7 +30,7 @@ def _has_own_commands(job: Job) -> bool:
 
 
 def _for_any_model(space: Space) -> Space:
-    """Of a deployment's own flags, those such as its length or its adapters suit only its model."""
+    """Drops the flags of `args` that suit only the deployment's model, such as its adapters."""
     backend, args = BACKENDS[space.backend], space.settings.get("args")
     if not (backend.flags and args):
         return space
@@ -39,7 +39,10 @@ def _for_any_model(space: Space) -> Space:
 
 
 def _shrunk(job: Job, ranks: int, *, keep_precision: bool) -> Options:
-    """The options that choose stages and programs. The others may suit only the real model."""
+    """Returns the options that choose stages and programs.
+
+    The others may suit only the real model.
+    """
     backend, kept = BACKENDS[job.space.backend], Options()
     roles = backend.roles(job.space)
     for name, value in job.options.items():
@@ -60,7 +63,7 @@ def _shrunk(job: Job, ranks: int, *, keep_precision: bool) -> Options:
 
 
 def _prompt_tokens(job: Job, model: Model, device: Device) -> int:
-    """As long as the sweep's own, up to a limit. A user's command may allow no longer one."""
+    """Returns the long prompt's length. A user's command may allow no more than the sweep's own."""
     tokens = max(job.plan.prompt_tokens.values()) if job.plan else 0
     if not (_has_own_commands(job) and tokens):
         tokens = max(tokens, _LONG_TOKENS_ON_A_CPU if device.family == "cpu" else _LONG_TOKENS)
@@ -68,7 +71,10 @@ def _prompt_tokens(job: Job, model: Model, device: Device) -> int:
 
 
 def _for_model(job: Job, model: Model, device: Device) -> Job:
-    """The nearest candidate that the tiny model allows. Two ranks prove that ranks can meet."""
+    """Returns the nearest job that the tiny model allows.
+
+    Two ranks prove that ranks can connect.
+    """
     backend = BACKENDS[job.space.backend]
     tokens = _prompt_tokens(job, model, device) + _ROOM_TOKENS
     ranks = (1,) if _has_own_commands(job) else (2, 1)

@@ -25,7 +25,7 @@ def _entry(value: str) -> str | None:
 
 
 def _of_labels(labels: Iterable[tuple[str, str]]) -> str | None:
-    """An instance type tells more than its accelerator does."""
+    """Returns the entry that node labels name, preferring an instance type to an accelerator."""
     named = filter(None, (_entry(value) for key, value in labels if _OF_HARDWARE.search(key)))
     return min(named, key=lambda name: catalogue.entries()[name].open_count, default=None)
 

@@ -105,7 +105,10 @@ def _planned(draft: Draft, path: Path, *, can_get_model: bool) -> Sequence[str]:
 
 
 def _check(draft: Draft, path: Path, *, can_get_model: bool) -> Sequence[str]:
-    """A file that no promotion can edit still gets a sweep, without that server."""
+    """Plans the draft and returns its warnings.
+
+    If no promotion can edit the deployment's file, the draft loses that server.
+    """
     found = draft.deployment
     try:
         return _planned(draft, path, can_get_model=can_get_model)

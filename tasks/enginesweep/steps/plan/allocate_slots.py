@@ -11,7 +11,7 @@ MAX_TRIALS_A_QUEUE = 1024
 
 
 def _count_viable(plan: Plan, queue: str, most: int) -> tuple[int, bool]:
-    """How many candidates the queue has, up to `most`, and whether the search gave up."""
+    """Returns how many candidates the queue has, up to `most`, and whether the search gave up."""
     viable = excluded = 0
     # Any order gives the same count, and these two cost nothing.
     strategy = STRATEGIES["grid" if plan.sweep.search.strategy == "grid" else "random"]

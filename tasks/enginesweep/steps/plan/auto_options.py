@@ -57,7 +57,11 @@ def with_most_users(sweep: Sweep) -> Sweep:
 
 
 def _hardware(plan: Plan, position: int) -> Hardware | None:
-    """`local` is this machine if the run is. A scheduler may be on any other than its workers."""
+    """Returns the space's hardware, or None if it is unknown.
+
+    `local` is this machine only for a run from the command line, since a scheduler cannot see its
+    workers.
+    """
     space = plan.sweep.spaces[position]
     if space.hardware != "local":
         return plan.hardware[position]
@@ -77,7 +81,7 @@ def _hardware(plan: Plan, position: int) -> Hardware | None:
 
 
 def _own_names(space: Space, auto: AutoOptions) -> dict[str, str]:
-    """The file's options, by their usual names."""
+    """Returns the file's names of its options, by their usual names."""
     return {
         usual: name for name in space.options for usual in auto.usual_names(space, {name: None})
     }
@@ -111,7 +115,7 @@ def _in_usual_names(space: Space, auto: AutoOptions) -> Space:
 
 
 def _decided(job: Job, auto: AutoOptions) -> dict[str, list[Scalar]]:
-    """What is not left to `auto`, by usual name: the file's own options, and such as `args`."""
+    """Returns what the file's own options and `args` do not leave to `auto`, by usual name."""
     found = {name: [value] for name, value in auto.decided(job).items()}
     for name, values in job.space.options.items():
         for value in values:
@@ -122,7 +126,7 @@ def _decided(job: Job, auto: AutoOptions) -> dict[str, list[Scalar]]:
 
 
 def _is_among(name: str, others: Iterable[str]) -> bool:
-    """A mapping and its dotted keys set the same thing."""
+    """Tells whether one of the others sets the same thing, as a mapping and its dotted keys do."""
     return any(f"{one}.".startswith(f"{name}.") or name.startswith(f"{one}.") for one in others)
 
 

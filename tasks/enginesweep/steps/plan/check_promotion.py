@@ -62,7 +62,7 @@ def check_watch(plan: Plan) -> list[str]:
 
 
 def _servable(plan: Plan, target: Target) -> Iterator[DeployableCandidate]:
-    """A sample of the candidates that could win, as far as the sweep file tells."""
+    """Yields a sample of the candidates that the server could run, as far as the file tells."""
     for position, space in enumerate(plan.sweep.spaces):
         measured_on = MeasuredOn(plan.hardware[position])
         for candidate in itertools.islice(shuffle.draw(position, space, seed=0), _SAMPLE):
@@ -73,7 +73,10 @@ def _servable(plan: Plan, target: Target) -> Iterator[DeployableCandidate]:
 
 
 def _missing_rights(target: Target) -> Iterator[str]:
-    """Only warnings: the queue's other workers may differ, and the results outlast the run."""
+    """Warns of what a promotion from this worker could not write or start.
+
+    It is no error, since the queue's other workers may differ and the results outlast the run.
+    """
     server = target.server
     folders = {p.resolve().parent for p in ([] if target.repository else render.paths(target))}
     for folder in sorted(folders | ({target.on_host(server.engines)} if server.engines else set())):

@@ -8,7 +8,10 @@ from enginesweep.steps import recipes
 
 
 def warnings(plan: Plan, examples: Sequence[Candidate]) -> Iterator[str]:
-    """`examples` has a candidate of each space that has any."""
+    """Warns of a live candidate or a gate's reference that breaks a rule.
+
+    `examples` has a candidate of each space that has any.
+    """
     spaces, live = plan.sweep.spaces, plan.incumbent
     if live and (why := spaces[live.space].grid.objection(live.options)):
         yield (

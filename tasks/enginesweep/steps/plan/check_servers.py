@@ -95,7 +95,10 @@ def _try(
 def _require_readable_copies(
     target: Target, deployable: DeployableCandidate, place: KeyPath
 ) -> None:
-    """A config in a private home is for a server of that home, such as the quickstart's."""
+    """Refuses a config that would point its server at files in a private home.
+
+    A config inside that home is exempt, since it is for a server such as the quickstart's.
+    """
     server, home = target.server, settings.home()
     is_exempt = server.engines or server.shadow or rollout_of(target).uploads_engine
     if is_exempt or target.path.is_relative_to(home) or not settings.is_home_private():

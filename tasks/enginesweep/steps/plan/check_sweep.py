@@ -34,7 +34,7 @@ def _longest_own_prompt(bodies: Iterable[Body], model: Model) -> int:
 def _longest_request(
     sweep: Sweep, workload: Workload, model: Model, log: RequestLog
 ) -> tuple[int, int]:
-    """The longest prompt, and the most context that a request needs."""
+    """Returns the longest prompt, and the most context that a request needs."""
     counts = {level.requests for level in sweep.levels(workload)}
     outputs = [n for count in counts for n in workload.output_tokens.spread(count)]
     used = log.requests[: None if workload.is_auto else max(counts)]

@@ -27,7 +27,10 @@ def _named(sweep: Sweep) -> Iterator[tuple[str, KeyPath]]:
 
 
 def _require_same_design(checkpoint: Model, model: Model) -> None:
-    """Only the quality gate can tell other weights of the same design from the model's own."""
+    """Raises Problem if the checkpoint has another shape than the model.
+
+    Only the quality gate can tell other weights of the same shape from the model's own.
+    """
     ours, theirs = model.shape, checkpoint.shape
     for size in ("layers", "hidden", "heads", "experts") if ours and theirs else ():
         if getattr(ours, size) != getattr(theirs, size):

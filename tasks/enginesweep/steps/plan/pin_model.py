@@ -32,7 +32,7 @@ def _unchecked(reference: str, inputs: Inputs, why: str) -> Pinned:
 
 
 def _mirrored(reference: str, inputs: Inputs) -> list[str]:
-    """The inputs that only a download can tell anything about."""
+    """Returns the inputs that must be downloaded before anything is known of them."""
     found = []
     for address, place in ((reference, ()), (inputs.tokenizer, ("inputs", "tokenizer"))):
         if address and downloads.is_mirrored(address):

@@ -81,13 +81,13 @@ def preview(request: Request) -> Preview:
 
 
 def _digests(plan: Plan, logs: Mapping[str, RequestLog]) -> dict[str, str]:
-    """Those that a run would store for the workloads that have requests of their own."""
+    """Returns the digests that a run would store for the workloads with requests of their own."""
     names = (str(own.name) for own in plan.sweep.workloads if own.has_own_requests)
     return {name: hashlib.sha256(prompts.dump(logs[name])).hexdigest() for name in names}
 
 
 def _predict(states: Sequence[SearchState], listed: Sequence[Candidate]) -> list[Forecast]:
-    """For what is listed, and for the best of a space that is too large for that."""
+    """Predicts the listed candidates, and the best ones of a space that is too large to list."""
     wanted = {candidate.key: candidate for candidate in listed}
     # The heuristic has listed its best first.
     if len(listed) == MAX_LISTED and states[0].sweep.search.strategy != "heuristic":

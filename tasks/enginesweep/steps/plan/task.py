@@ -53,7 +53,7 @@ def is_run_of(run_id: str, unique: str) -> bool:
 
 
 def _champion_as_candidate(plan: Plan, champion: Promotion) -> Candidate | None:
-    """The champion's options in the space that is today's form of its own, if that is clear."""
+    """Returns the champion as a candidate of today's form of its space, if that space is clear."""
     sweep, live = plan.sweep, champion.trial.candidate
     alike = [
         (position, space)
@@ -93,7 +93,7 @@ def _baseline_key(sweep: Sweep) -> str:
 
 
 def _first_model(store: Store, written: Sweep) -> Model | None:
-    """The model of the first run that had this baseline."""
+    """Returns the model of the first run that had this baseline."""
     if pin := store.read(key := _baseline_key(written), Pin):
         return pin.model
     plans = (run.plan for run in of_format_1(store, written.name))
@@ -101,7 +101,7 @@ def _first_model(store: Store, written: Sweep) -> Model | None:
 
 
 def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
-    """A baseline is taken to serve the file's model, as it was when the baseline was first run."""
+    """Returns the baseline's model, which is the file's as it was when the baseline first ran."""
     written = request.written
     if written.baseline is None:
         return None
@@ -111,7 +111,7 @@ def _baseline_model(request: Request, ledger: Ledger | None) -> Model | None:
 
 
 def _examples(plan: Plan) -> tuple[list[Candidate], list[str]]:
-    """One viable candidate of each space that has one. Raises Problem if none has."""
+    """Returns one viable candidate of each space that has one. Raises Problem if none has."""
     examples, warnings = [], []
     for position, space in enumerate(plan.sweep.spaces):
         drawn = itertools.islice(shuffle.draw(position, space, seed=0), order.MAX_EXCLUDED)
