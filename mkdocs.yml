@@ -29,6 +29,8 @@ nav:
   - Guides:
       - guides/getting-started.md
       - guides/tune-a-deployment.md
+      - guides/sweep-tensorrt-llm.md
+      - guides/fill-a-neuron-cache.md
       - guides/replay-your-traffic.md
       - guides/read-a-result.md
       - guides/why-a-trial-failed.md
