@@ -29,6 +29,7 @@ nav:
   - Guides:
       - guides/getting-started.md
       - guides/tune-a-deployment.md
+      - guides/run-nightly.md
       - guides/deployment.md
       - guides/releases.md
       - guides/kubernetes.md
