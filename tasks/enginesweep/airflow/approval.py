@@ -180,7 +180,7 @@ def _notify(reason: str, promoted: "Run | None" = None) -> None:
 
 @contextmanager
 def _failure_notified() -> Iterator[None]:
-    """Its approver has left the page by now. Of the tries of a task, only the last says so."""
+    """Notifies if the block fails for the last time, since the approver has left the page."""
     try:
         with tasks.step():
             yield
@@ -195,7 +195,7 @@ def _failure_notified() -> Iterator[None]:
 
 @task.branch
 def route() -> str:
-    """Queues are fixed when a DAG is parsed, so each has a task of its own."""
+    """Returns the task that applies on the sweep's queue. Queues are fixed as a DAG is parsed."""
     context = get_current_context()
     with _failure_notified():
         queue = _run(context["params"]).plan.sweep.promote.queue
@@ -206,7 +206,7 @@ def route() -> str:
 
 @task
 def apply(answer: Any) -> str:
-    """Fails if the proposal has become void during the wait, so that its approver sees that."""
+    """Applies the approved proposal. It fails for a void one, so that the approver sees that."""
     from enginesweep.steps.promote import task as promote_task
     from enginesweep.steps.publish import task as publish_task
     from enginesweep.store.ledger import Ledger

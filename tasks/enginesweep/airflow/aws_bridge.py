@@ -112,7 +112,7 @@ class Endpoint:
         return config
 
     def _copies(self, instance_type: str | None) -> tuple[Data, Data, Data]:
-        """The live endpoint config, our variant in it on the wanted instance, and its model."""
+        """Returns the live config, our variant in it on the wanted instance, and its model."""
         config = self.hook.describe_endpoint_config(self.current())
         variant = self._variant(config["ProductionVariants"])
         if instance_type not in (None, live := variant.get("InstanceType")):

@@ -102,7 +102,7 @@ def _load(paths: Iterable[Path], taken: dict[str, Path], *, is_cache: bool = Fal
 
 @functools.cache
 def _read(path: Path, _modified_ns: int) -> list[SweepFile]:
-    """Once, where one process loads several DAG files."""
+    """Loads a file once for each change, since one process may parse several DAG files."""
     return sweep_file.load_all(path)
 
 

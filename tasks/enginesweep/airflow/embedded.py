@@ -104,7 +104,7 @@ def run_dag(file: SweepFile, runs: Mapping[str, str], log_file: Path) -> int:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Closing its input is the signal, since the kernel sends that too if we are killed."""
+    """Stops the child by closing its input, which the kernel also does if we are killed."""
     try:
         process.communicate(timeout=_STOP_DEADLINE_S)
     except subprocess.TimeoutExpired:

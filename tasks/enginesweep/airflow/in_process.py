@@ -28,7 +28,7 @@ class _ToSupervisor(logging.Handler):
 
 
 def _owner() -> str:
-    """In a DAG of several models, which of them a line is about."""
+    """Returns a log line's prefix, which in a DAG of several models names the task's model."""
     from airflow.sdk import get_current_context
 
     with contextlib.suppress(RuntimeError):  # Between tasks, or in another thread.

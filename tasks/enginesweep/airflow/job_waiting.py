@@ -3,7 +3,8 @@
 A task looks at its job, and has Airflow start it again later, which uses up no try and needs no
 triggerer. Airflow does not count such a task as running, and cannot signal it. So the slots keep to
 `parallel` by themselves, and the job of a task that was stopped in between is ended by the queue's
-other slots, or by a teardown.
+other slots, or by a teardown. Short tasks also suit MWAA, which hands a task out again after 12
+hours.
 
 `enginesweep run` has no worker to spare. There a task stays with its job, and a signal ends both.
 """

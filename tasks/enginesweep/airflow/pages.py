@@ -13,7 +13,7 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from fastapi import BackgroundTasks, Depends, FastAPI
 from fastapi.responses import HTMLResponse
-from sqlalchemy import or_, select
+from sqlalchemy import select
 
 from enginesweep import tracking
 from enginesweep.airflow import slots, sweep_access, withdrawal
@@ -39,12 +39,9 @@ app = FastAPI(openapi_url=None)
 
 
 def _runs(dag_id: str, run_id: str) -> dict[str, Run]:
-    """By the task group, with its dot, whose `plan` started each. An approval has one too."""
+    """Returns a DAG run's runs by task group prefix. An approval has its proposal's run."""
     query = select(XComModel.task_id, XComModel.value).where(
-        XComModel.dag_id == dag_id,
-        XComModel.run_id == run_id,
-        XComModel.key == "return_value",
-        or_(XComModel.task_id == "plan", XComModel.task_id.endswith(".plan")),
+        XComModel.dag_id == dag_id, XComModel.run_id == run_id, sweep_access.IS_PLAN_RESULT
     )
     with create_session() as session:
         references: list[Any] = list(session.execute(query).all())

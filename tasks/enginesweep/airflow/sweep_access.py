@@ -9,10 +9,16 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.models.dag import DagModel, DagTag
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from sqlalchemy import or_, select
+from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session
 
 _OWN_DAG = "sweep_"
+
+IS_PLAN_RESULT = and_(
+    XComModel.key == "return_value",
+    or_(XComModel.task_id == "plan", XComModel.task_id.endswith(".plan")),
+)
+"""Selects the XComs in which `plan` tasks, also those of task groups, name their run."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,9 @@ class Access:
 
 
 def _planned_by(session: Session, sweeps: Collection[str]) -> dict[str, set[str]]:
-    """The DAGs of sweeps that have none of their name: releases, cache configs and task groups."""
+    """Returns the DAGs that have planned each sweep, for those without a DAG of their own."""
     name = XComModel.value["sweep"].as_string()
-    query = select(name, XComModel.dag_id).where(
-        XComModel.key == "return_value",
-        or_(XComModel.task_id == "plan", XComModel.task_id.endswith(".plan")),
-    )
+    query = select(name, XComModel.dag_id).where(IS_PLAN_RESULT)
     found: dict[str, set[str]] = {}
     for sweep, dag_id in session.execute(query.distinct()) if sweeps else ():
         if sweep in sweeps:
@@ -38,7 +41,7 @@ def _planned_by(session: Session, sweeps: Collection[str]) -> dict[str, set[str]
 
 
 def of(user: BaseUser, sweeps: Sequence[str]) -> Access:
-    """A sweep that no DAG has run, as from the command line, is for those who may read all DAGs."""
+    """Returns what the user may see. A sweep without any DAG needs the right to read all DAGs."""
     manager = get_auth_manager()
     readable = manager.get_authorized_dag_ids(user=user)
     with create_session() as session:

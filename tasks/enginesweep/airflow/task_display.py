@@ -18,7 +18,7 @@ _LONGEST_OUTCOME = 90
 
 
 class _StagesAsInfo(logging.Handler):
-    """Our DEBUG records say what is going on now, and Airflow's log begins at INFO."""
+    """Passes our DEBUG records on as INFO, where Airflow's log begins. They name the stages."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.INFO:

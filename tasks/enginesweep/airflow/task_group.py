@@ -34,12 +34,12 @@ class SweepTaskGroup(TaskGroup):
     """The run's item of `enginesweep run --json`, without its lists of trials."""
 
     def get_leaves(self) -> Generator[Any, None, None]:
-        """What follows the group waits for the decision alone, since other ends often skip."""
+        """Yields only the decision, so that what follows the group ignores tasks that skip."""
         yield from (operator for operator, _ in self.decision.iter_references())
 
 
 def _plan_task(file: SweepFile, takes_model: bool, max_trials: int | None) -> Any:
-    """The sweep is no argument of the task, for Airflow would render it and show its passwords."""
+    """Returns a `plan` task that encloses the sweep. Airflow would show an argument's passwords."""
 
     @task(multiple_outputs=False)
     def plan(model: Any) -> tasks.Reference:
@@ -62,7 +62,7 @@ def _plan_task(file: SweepFile, takes_model: bool, max_trials: int | None) -> An
 
 @task(task_id="decision", trigger_rule=TriggerRule.ALL_DONE, multiple_outputs=False)
 def _decision(reference: tasks.Reference | None) -> dict[str, Any]:
-    """Succeeds for every run that has decided, also one with no winner."""
+    """Returns the run's JSON. It succeeds for every run that has decided, even with no winner."""
     from enginesweep.report import results
 
     with tasks.step_of(reference) as run:

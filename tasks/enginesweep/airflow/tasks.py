@@ -134,7 +134,7 @@ def _begun(run: "Run") -> Reference:
 
 @contextmanager
 def planning() -> Iterator["Store"]:
-    """Is the step of a `plan` task, whose error is kept for the report."""
+    """Yields the store to a `plan` task, and keeps that task's error in XCom for the report."""
     with step():
         try:
             yield open_store()

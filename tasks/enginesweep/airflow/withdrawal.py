@@ -25,7 +25,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=30), timedelta(minutes=5)
 
 
 def dag_run_id(run: "Run") -> str:
-    """The one run of `promotions` for a proposal, so that a retry asks only once."""
+    """Returns the id of a proposal's run of `promotions`. It is fixed, so a retry asks once."""
     return f"{run.sweep}__{run.id}"
 
 
@@ -62,6 +62,6 @@ def withdraw_earlier(run: "Run") -> None:
 
 
 def next_look(asked_at: datetime) -> datetime:
-    """The looks get rarer, since each takes a worker's core for a second or two."""
+    """Returns when to check again. The pauses grow, since each check takes a core for seconds."""
     now = datetime.now(UTC)
     return now + min(max((now - asked_at) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)

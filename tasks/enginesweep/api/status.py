@@ -15,7 +15,7 @@ from enginesweep.store.runs import sweep_names
 
 
 def existing_store() -> Store:
-    """A mistyped ENGINESWEEP_STORE must not pass for an empty store, or take a freeze."""
+    """Returns the store, or raises BadInput. A mistyped path must not pass for an empty store."""
     if (store := Store.if_present()) is None:
         raise BadInput(
             f"There is no store at {settings.store()}. Run a sweep first, or set "
@@ -40,7 +40,7 @@ def mirrored(ledger: Ledger) -> Ledger:
 
 
 def _names(sweep: sweep_mapping.Source, store: Store | None) -> list[str]:
-    """A text is a sweep's name, unless the store has none of that name and it looks like a file."""
+    """Returns the sweeps' names. A text is one, unless it is unknown and looks like a file."""
     if isinstance(sweep, str) and sweep:
         is_file = os.sep in sweep or Path(sweep).suffix.lower() in sweep_file.SUFFIXES
         if not is_file or (store and sweep in sweep_names(store)):

@@ -17,7 +17,7 @@ _REPORT_FILE = "enginesweep-doctor.json"
 
 
 def _report_path(written: str) -> Path:
-    """Checked first, so that minutes of trials are not lost."""
+    """Returns the report's path, checked early so that minutes of trials are not lost."""
     path = settings.absolute(written, "--report")
     if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise BadInput(f"Cannot write {path}. Name a file in a writable folder with --report.")

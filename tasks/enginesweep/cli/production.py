@@ -121,7 +121,7 @@ def follow(name: str | None, *, as_json: bool) -> int:
 
 
 def _notify(sweeps: Sequence[str]) -> None:
-    """A shell without notifiers leaves the news to the scheduler, which may have some."""
+    """Sends the sweeps' news. A shell without notifiers leaves that to the scheduler."""
     if sweeps and (os.environ.get(WEBHOOK_VARIABLE) or notifiers_file.load(settings.configs())):
         with ownership.scratch() as folder:
             arguments = [sys.executable, "-P", "-m", "enginesweep.airflow.notifiers", *sweeps]

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def _dag_ids(file: str, model: str | None) -> list[str]:
-    """The deployment runs its own copy of the file, so here a sweep's name will do."""
+    """Returns the DAGs to trigger. A name will do, since the deployment has its own file."""
     try:
         path = sweep_file.locate(file)
     except BadInput:
@@ -32,7 +32,7 @@ def _dag_ids(file: str, model: str | None) -> list[str]:
 
 
 def _results(notice: dict[str, Any]) -> results_report.Results | None:
-    """The trials are in the deployment's store, which this machine may not have."""
+    """Returns the run's results, or None if this machine lacks the deployment's store."""
     store = Store.if_present()
     run = store and notice["run"] and Run(store, notice["sweep"], notice["run"])
     outcome = run.outcome() if run else None

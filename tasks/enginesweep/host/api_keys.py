@@ -32,7 +32,7 @@ def of_server(server: Server) -> str | None:
 
 def usual() -> str | None:
     """Returns the key that a server started here would take from its environment."""
-    return next(filter(_fits_a_header, map(_value, USUAL_VARIABLES)), None)
+    return next(filter(secrets.fits_a_header, map(_value, USUAL_VARIABLES)), None)
 
 
 def hide_all(sweep: Sweep) -> None:
@@ -64,17 +64,13 @@ def _value(variable: str) -> str:
     return key
 
 
-def _fits_a_header(key: str) -> bool:
-    return bool(key) and key.isascii() and key.isprintable()
-
-
 def _named(variable: str) -> str:
     if not (key := _value(variable)):
         raise BadInput(
             f"'api_key_env' names {variable}, which is empty or not set on this worker. Set it in "
             "the worker's environment, or remove 'api_key_env'"
         )
-    if not _fits_a_header(key):
+    if not secrets.fits_a_header(key):
         raise BadInput(
             f"the API key in {variable} has a line break or another character that no HTTP header "
             "can carry. Set it to the key alone"

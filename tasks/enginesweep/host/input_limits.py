@@ -56,7 +56,7 @@ def require_bounded(content: str, name: object = None) -> None:
 
 
 def _measure(events: Iterable[Any], where: str) -> None:
-    """The events of both parsers have the same names and fields."""
+    """Raises BadInput once either parser's events pass the limit on depth or on values."""
     values = 0
     anchored: dict[str, tuple[int, int] | None] = {}  # Values and levels; None while it is open.
     opened: list[tuple[str | None, int]] = []  # The anchor, and the values before it.

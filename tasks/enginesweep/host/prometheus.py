@@ -38,7 +38,7 @@ class Prometheus:
         if not self.token_env:
             return {}
         token = (secrets.credential(self.token_env) or "").strip()
-        if not (token and token.isascii() and token.isprintable()):
+        if not secrets.fits_a_header(token):
             raise BadInput(
                 f"'token_env' names {self.token_env}, which is not set on this worker, or has more "
                 "than a token. Set it to Prometheus's token."

@@ -57,11 +57,16 @@ def hide_key(variable: str, key: str) -> None:
 
 
 def credential(handle: str | None) -> str | None:
-    """The secret that is kept under this handle, or else the environment variable of this name."""
+    """Returns the secret with this handle, or else the variable of this name, and hides it."""
     secret = handle and (_credentials.get(handle) or os.environ.get(handle))
     if secret:
         hide(secret)
     return secret or None
+
+
+def fits_a_header(token: str) -> bool:
+    """Tells whether the token is not empty, and an HTTP header can carry it."""
+    return bool(token) and token.isascii() and token.isprintable()
 
 
 def _secrets() -> frozenset[str]:

@@ -107,7 +107,7 @@ class Child:
     def failure(
         self, kind: FailureKind, message: str, phase: Phase = "working"
     ) -> EnginesweepError:
-        """The error for a child that let us down. Its log may tell a better class than `kind`."""
+        """Returns the error for a failed child. Its log may tell a better class than `kind`."""
         return self._error(kind, message, self.cause(), phase)
 
     def _error(

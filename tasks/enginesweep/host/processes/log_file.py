@@ -32,7 +32,7 @@ def read(path: Path, end_bytes: int = END_BYTES) -> str:
 
 
 def _free_the_middle(path: Path) -> None:
-    """Makes a hole of it. Truncating would race with the child, and could lose its last words."""
+    """Punches a hole in the file. Truncating would race with the child, and lose output."""
     with suppress(OSError), path.open("r+b") as file:  # Not every file system has holes.
         # With room to spare, for a reader that has taken the file's size a moment ago.
         length = (os.fstat(file.fileno()).st_size - 2 * END_BYTES) // START_BYTES * START_BYTES

@@ -140,7 +140,7 @@ def _role(line: str, text: str) -> Role:
 
 
 def _validation_error(texts: Sequence[str]) -> str:
-    """pydantic says what is wrong on the lines after the exception's own."""
+    """Joins a pydantic error's first line with the following ones, which say what is wrong."""
     for count, text in enumerate(texts, start=1):
         if " [type=" in text:
             return " ".join(map(str.strip, texts[:count])).partition(" [type=")[0]

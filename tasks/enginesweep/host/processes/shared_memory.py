@@ -35,7 +35,7 @@ def _files() -> set[_File]:
 
 
 def _inodes_in_use(pids: Iterable[int], *, for_writing: bool) -> set[int]:
-    """A semaphore is mapped under a name that it no longer has, so only the inode tells."""
+    """Returns the inodes that the processes use. A mapped semaphore no longer has its name."""
     inside, found = os.path.realpath(FOLDER) + "/", set[int]()
     for pid in pids:
         with suppress(OSError):

@@ -32,7 +32,7 @@ def devices(run: Run, queue: str, slot: int | None) -> int:
 
 
 def _count(plan: Plan, candidate: Candidate) -> int:
-    """With its quality reference, which the same job may have to serve. 0 if it cannot work."""
+    """Returns the devices for a candidate and its quality reference, or 0 if it cannot work."""
     with suppress(EnginesweepError):
         if not recipes.objection(plan, candidate):
             reference = [recipes.reference(plan, candidate)] if plan.sweep.quality else []

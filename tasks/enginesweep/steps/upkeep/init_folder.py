@@ -56,7 +56,7 @@ def _source(folder: Path) -> str:
 
 
 def _complete_env(result: InitResult) -> None:
-    """Adds what is missing and changes nothing: the databases were made with these secrets."""
+    """Adds the missing variables to `.env`. The others stay, as the databases depend on them."""
     # Hex, because they go into URLs.
     values = {name: secrets.token_hex(32 if "AIRFLOW" in name else 16) for name in _SECRETS}
     values["AIRFLOW_FERNET_KEY"] = base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()

@@ -1,4 +1,4 @@
-"""A night that never ran leaves no failure behind, so it has to be looked for."""
+"""Finds scheduled runs that never began, and so left no failure behind."""
 
 import itertools
 from datetime import datetime, timedelta

@@ -29,7 +29,7 @@ class Poll:
 
     @contextmanager
     def _surviving(self, subject: str) -> Iterator[None]:
-        """Nothing is stored of what failed, so the next poll asks again."""
+        """Turns the Hub's errors into a warning. Nothing is stored, so the next poll retries."""
         try:
             yield
         except (Problem, Unavailable) as error:

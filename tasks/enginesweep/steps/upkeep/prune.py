@@ -61,7 +61,7 @@ class PruneResult:
 
 
 def _needed_by(store: Store, sweep: str, keep_rollbacks: int) -> Iterator[tuple[Trial | None, str]]:
-    """The weightiest reason first."""
+    """Yields each trial whose engine the sweep needs, and why. The weightiest reason is first."""
     ledger = Ledger(store, sweep)
     for depth, entry in enumerate(islice(ledger.champions(), keep_rollbacks + 1)):
         yield entry.trial, f"for a rollback of {sweep}" if depth else f"live in {sweep}"
@@ -99,7 +99,7 @@ def _uses(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _of_unknown_champions(store: Store, entries: Sequence[Entry]) -> dict[str, str]:
-    """Where a damaged ledger cannot say what is live, any engine that the sweep has used may be."""
+    """Returns, as `_needed` does, all engines of sweeps whose damaged ledger hides what is live."""
     unknown = {name for name in sweep_names(store) if Ledger(store, name).why_unknown()}
     users = {
         entry.key.split("/")[1]: sweep
@@ -131,7 +131,7 @@ def _sizes(entries: Iterable[Entry]) -> Counter[str]:
 def _stored_engines(
     store: Store, entries: Sequence[Entry], needed: Mapping[str, str]
 ) -> list[StoredEngine]:
-    """The longest unused first."""
+    """Returns the store's engines, the longest unused first."""
     stored_engines, sizes, uses = [], _sizes(entries), defaultdict(list)
     for entry in _uses(entries):
         uses[entry.key.split("/")[1]].append(entry)
@@ -157,14 +157,17 @@ def _is_left_over(store: Store, attempt: str) -> bool:
 
 
 def _reports(store: Store, entries: Sequence[Entry]) -> list[Entry]:
-    """The oldest first. MLflow has a copy, and Airflow's page draws one again from its records."""
+    """Returns the HTML reports that can be drawn again from their records, the oldest first."""
     found = [e for e in entries if PurePosixPath(e.key).match("sweeps/*/runs/*/report.html")]
     found.sort(key=lambda entry: entry.modified_at)
     return [e for e in found if store.read(str(PurePosixPath(e.key).with_name("plan.json")), Plan)]
 
 
 def _remove(store: Store, engine: Engine, keep_rollbacks: int) -> bool:
-    """A run notes its use and then looks for the retirement, so one of us sees the other."""
+    """Removes the engine, unless a run has just begun to use it. Tells whether it did.
+
+    A run notes its use and then looks for the retirement, so one of us sees the other.
+    """
     prefix = engines.prefix_of(engine)
     _retire_if_possible(store, prefix, "pruned")
     uses = store.entries(f"engines/{engine.key}/uses")
@@ -225,7 +228,7 @@ def prune_store(
 
 
 def _take_turn_if_possible(store: Store, stack: ExitStack) -> None:
-    """A full disk takes no claim, and that is when a prune is needed most."""
+    """Waits for other prunes, unless the disk is too full for a claim and needs this one."""
     try:
         stack.enter_context(claims.turn(store, "prune", wait_s=3600))
     except (Unavailable, OSError) as error:
@@ -234,20 +237,20 @@ def _take_turn_if_possible(store: Store, stack: ExitStack) -> None:
 
 
 def _retire_if_possible(store: Store, attempt: str, reason: str) -> None:
-    """While a disk takes no record, no run can note a use or publish a build there either."""
+    """Retires an attempt, unless the disk is full. No run can then use or publish it either."""
     with suppress(*() if store.is_remote else [Unavailable]):
         engines.retire(store, attempt, reason)
 
 
 def _void(store: Store, attempt: str, reason: str) -> None:
-    """A builder that only seemed dead sees the retirement, and publishes nothing."""
+    """Retires an attempt and deletes its files. A builder that is alive then publishes nothing."""
     _retire_if_possible(store, attempt, reason)
     store.delete_folder(f"{attempt}/files")
     _retire_if_possible(store, attempt, reason)  # There may be room only now.
 
 
 def _drop_orphaned_copies(store: Store) -> None:
-    """Those in this worker's cache of which the bucket has no more files."""
+    """Removes from this worker's cache the engines whose files have left the bucket."""
     for folder in store.root.glob("engines/*/*/files"):
         attempt = folder.parent.relative_to(store.root).as_posix()
         if not claims.is_held(store, attempt) and not store.entries(f"{attempt}/files"):

@@ -67,7 +67,7 @@ def job(
 
 
 def _literal(text: str) -> str:
-    """The kubelet expands $(NAME) in a command and in a variable."""
+    """Escapes `$`, since the kubelet expands $(NAME) in a command and in a variable."""
     return text.replace("$", "$$")
 
 

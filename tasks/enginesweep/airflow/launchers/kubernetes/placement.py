@@ -30,7 +30,7 @@ class Placement:
 
 
 def of(section: Kubernetes, hardware: Hardware, needed: Callable[[], int]) -> Placement:
-    """`needed` counts the GPUs or NeuronCores of the Job's candidates.
+    """Returns a Job's placement. `needed` counts the GPUs or NeuronCores of its candidates.
 
     A Job takes all those of an instance type, so that no neighbour disturbs its measurement.
     """
@@ -57,7 +57,7 @@ def _devices(section: Kubernetes, hardware: Hardware, needed: Callable[[], int])
 
 
 def _nodes_with(accelerator: Hardware) -> list[dict[str, Any]]:
-    """A node tells its accelerator by a label of NVIDIA's, or by an instance type that we know."""
+    """Returns expressions that find the accelerator, by NVIDIA's label or by instance type."""
     names = accelerator.reported_as or (accelerator.accelerator or "",)
     products = [(brand + name).replace(" ", "-") for name in names for brand in _BRANDS]
     machines = [

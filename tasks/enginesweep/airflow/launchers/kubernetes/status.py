@@ -35,7 +35,7 @@ _OBSTACLES = {
 
 
 def of(job: Object | None, pod: Object | None, warnings: Warnings, start_s: float) -> JobStatus:
-    """`warnings` looks up the events of the Job or the pod, where only they tell a cause."""
+    """Returns the Job's status. `warnings` looks up events, for causes that only those tell."""
     if job is None:
         return JobStatus(True, "it was deleted")
     if deleted_at := job["metadata"].get("deletionTimestamp"):
@@ -111,7 +111,7 @@ def _without_pod(job: Object, warnings: Warnings, age_s: float) -> JobStatus:
 
 
 def _failed_tries(events: list[Object]) -> int:
-    """The kubelet reports each as "Error: ...", and likewise that it pauses between two."""
+    """Counts the kubelet's failed tries, without the pauses that it also reports as errors."""
     errors = (event for event in events if event.get("message", "").startswith("Error: "))
     return sum(e.get("count", 1) for e in errors if e["message"] != "Error: ImagePullBackOff")
 
@@ -139,7 +139,7 @@ def _starting(pod: Object, warnings: Warnings, limit_s: float) -> JobStatus:
 
 
 def _ending(job: Object, pod: Object | None) -> JobStatus:
-    """The cause comes before its effect: an evicted container is killed too."""
+    """Returns why a Job ended. Causes are checked first: an evicted container is killed too."""
     verdict = _condition(job, "Failed") or _condition(job, "FailureTarget")
     pod = pod or {"status": {}}
     status = pod["status"]
