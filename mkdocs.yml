@@ -34,13 +34,15 @@ nav:
       - guides/replay-your-traffic.md
       - guides/read-a-result.md
       - guides/why-a-trial-failed.md
-      - guides/deployment.md
-      - guides/releases.md
-      - guides/kubernetes.md
-      - guides/aws-batch.md
+      - guides/run-nightly.md
       - guides/nightly-pull-requests.md
       - guides/kubectl-promotion.md
+      - guides/releases.md
+      - guides/deployment.md
+      - guides/kubernetes.md
+      - guides/aws-batch.md
       - guides/operations.md
+      - guides/upgrading.md
   - Reference:
       - reference/sweep-file.md
       - reference/auto.md
