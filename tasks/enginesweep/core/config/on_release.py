@@ -29,7 +29,7 @@ class OnRelease(Section):
         _Patterns, BeforeValidator(listed, json_schema_input_type=str | list[str])
     ] = ()
     """Each new repo that matches one of these patterns, such as `meta-llama/Llama-3*`, starts a
-    run. That run is kept apart, and only proposes."""
+    run. That run is kept apart, and only proposes. A pattern names one owner, and ignores case."""
 
     @property
     def is_on(self) -> bool:

@@ -132,8 +132,8 @@ class Space(Section):
     require: Annotated[
         tuple[Word, ...], BeforeValidator(listed, json_schema_input_type=str | tuple[str, ...])
     ] = Field(default=(), max_length=MAX_RULES, exclude_if=lambda rules: not rules)
-    """A point that breaks one of these rules, such as `max_num_batched_tokens >= 16 *
-    max_num_seqs`, is no candidate."""
+    """A combination of values that breaks one of these rules, such as `max_num_batched_tokens >=
+    16 * max_num_seqs`, is no candidate."""
     baseline: dict[str, _Value] | None = None
     """The baseline is what is live today. It needs a value for each swept option, unless the space
     has `auto`. It is tried first, and stands as the champion until the first promotion. Only one

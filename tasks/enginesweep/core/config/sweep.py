@@ -91,7 +91,9 @@ class Sweep(Section):
     allow: Annotated[
         tuple[Literal["remote_code", "pickled_weights"], ...], BeforeValidator(listed)
     ] = ()
-    """A Hub model may bring only these into a scheduled or triggered run."""
+    """A scheduled or triggered run refuses a Hub model with code of its own or with only pickled
+    weights, unless this list allows that. A TensorRT Cloud sweep or a Neuron cache config is
+    trusted for the models that it names."""
 
     @field_validator("workloads")
     @classmethod

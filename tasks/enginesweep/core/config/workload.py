@@ -171,7 +171,8 @@ class Workload(Section):
     """Passages from this file of your documents fill the prompts of which only the length is known,
     in place of random tokens."""
     private: bool = _newer_key(True)
-    """A server's log and errors are kept out of the store once it has had your text."""
+    """A server's log and errors are kept out of the store once it has had your text. `false`
+    keeps them, for finding a fault."""
     output_tokens: TokenCount = Lengths(mean=1024)
     """Replies have this length. A workload with `input_tokens` must state it. Default: each
     request's own, else at most 1,024."""
