@@ -7,9 +7,10 @@ import re
 from importlib import import_module
 
 import pytest
+from pydantic import BaseModel
 
 import enginesweep
-from enginesweep.core.records import decisions
+from enginesweep.core.records import decisions, traffic
 from enginesweep.core.records import reuse as history
 from enginesweep.core.records import run as records
 from enginesweep.core.records.pull_requests import PullRequest
@@ -20,6 +21,7 @@ from enginesweep.store import releases
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.objects import Store
 from support import stored
+from support.released import lost
 
 KINDS = {
     r"/plan\.json": records.Plan,
@@ -43,18 +45,21 @@ KINDS = {
     r"/history\.json": history.History,
     r"/baselines/\w+\.json": records.Pin,
     r"/prompts/[^/]+\.json": records.Link,
-    r"/settlement\.json": decisions.Settlement,
+    r"/(settlement|watch-response)\.json": decisions.Settlement,
     r"/pardon\.json": decisions.HoldLifted,
     r"^freezes/.*": decisions.Freeze,
     r"/delivery\.json": Delivery,
     r"/patterns/\w+\.json": releases.Catalogue,
     r"^releases/.*/models/.*": releases.SeenCommit,
-    r"/(stages/\d+|mirrored)\.json": records.Record,
+    r"/withdrawal\.json": decisions.Withdrawal,
+    r"/watch\.json": decisions.WatchVerdict,
+    r"/pull-requests/\d+/\d+\.json": PullRequest,
+    r"/summary\.json": Summary,
+    r"/(reported|standings)\.json": Published,
+    r"/(stages/\d+|mirrored|offered|(published|told)/[\w-]+)\.json": records.Record,
 }
 CACHES = {records.Mirror}
 """They lie outside the store, and one that cannot be read is fetched again."""
-UNRELEASED = {decisions.WatchVerdict, PullRequest, Published, Summary}
-"""No archive has them yet. The next one must."""
 
 
 @pytest.fixture(params=stored.ARCHIVES, ids=lambda archive: archive.name)
@@ -66,24 +71,12 @@ def released(request, tmp_path, project):
 
 def stored_records():
     for key in (entry.key for entry in Store().entries()):
-        if re.match(r"sweeps/[^/]+/mlflow/", key):
+        if re.match(r"sweeps/[^/]+/mlflow/\w+/(?!standings)", key):
             yield key, records.Link
         elif kind := next((k for end, k in KINDS.items() if re.search(f"{end}$", key)), None):
             yield key, kind
         else:
             assert re.search(r"(artifacts|files|uses|prompts|order)/|/heartbeat$", key)
-
-
-def lost(old, new, place=""):
-    """The places of `old` that `new` lacks or has otherwise. It may have more keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        pairs = [(key, old[key], new.get(key, "(absent)")) for key in old]
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        pairs = list(zip(range(len(old)), old, new, strict=True))
-    else:
-        same = new == (pytest.approx(old) if isinstance(old, float) else old)
-        return [] if same else [f"{place}: {old!r} became {new!r}"]
-    return [loss for key, *both in pairs for loss in lost(*both, f"{place}/{key}")]
 
 
 @pytest.mark.usefixtures("released")
@@ -95,6 +88,15 @@ def test_every_record_opens_with_all_that_it_holds():
         assert lost(old, new, key) == []
 
 
+def kinds_in(value):
+    if isinstance(value, BaseModel):
+        yield type(value)
+        value = vars(value)
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from kinds_in(item)
+
+
 def test_the_fixtures_have_the_current_version_and_every_kind_of_record(tmp_path):
     for module in pkgutil.walk_packages(enginesweep.__path__, "enginesweep."):
         if module.name.split(".")[1] in ("core", "store", "steps"):
@@ -102,20 +104,17 @@ def test_the_fixtures_have_the_current_version_and_every_kind_of_record(tmp_path
     assert f"format-{records.FORMAT_VERSION}.tar.gz" in [path.name for path in stored.ARCHIVES]
     for archive in stored.ARCHIVES:
         stored.unpack(archive, tmp_path)
-    ours = {k for k in records.Record.__subclasses__() if k.__module__.startswith("enginesweep.")}
-    assert ours - {kind for _, kind in stored_records()} == CACHES | UNRELEASED
+    ours = {*records.Record.__subclasses__(), *records.Part.__subclasses__()}
+    ours |= {kind for kind in BaseModel.__subclasses__() if kind.__module__ == traffic.__name__}
+    found = set(kinds_in([Store().require(key, kind) for key, kind in stored_records()]))
+    assert {kind for kind in ours - found if kind.__module__.startswith("enginesweep.")} == CACHES
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", stored.SHOWN)
 def test_commands_still_show_what_they_showed(released, project, command):
     then = json.loads((released / f"shown/{command}.json").read_text())
-    now = json.loads(project.cli(*stored.SHOWN[command], "--json").stdout)
-    for sweep in now.get("sweeps", ()):
-        if sweep["name"] == "quickstart" and "needs_repair" in sweep:
-            # The archive has no weights, and `status` is right to miss them.
-            assert "is gone or not whole" in sweep["needs_repair"].pop()
-    assert lost(then, now) == []
+    assert lost(then, json.loads(stored.shown(project, command))) == []
 
 
 @pytest.mark.slow

@@ -7,22 +7,26 @@ import socket
 import sys
 import tarfile
 
+from enginesweep.store.objects import Store
+from enginesweep.store.runs import sweep_names
 from support.project import ROOT
 
 ARCHIVES = sorted((ROOT / "tests/stores").glob("*.tar.gz"))
 MODEL = "acme/chat"
-SHOWN = {
-    "status": ["status"],
-    "history": ["history", "chat"],
-    "compare": ["compare", "chat", "quickstart", "tensorrt"],
-}
-"""The commands whose JSON output is kept beside the store."""
+SHOWN = {"status": [], "history": ["chat"], "compare": ["chat", "quickstart", "tensorrt"]}
+"""The commands whose JSON output is kept beside the store, with the sweeps that they name."""
 
 # What stands in an archive for the folder and the host that it was written on.
 _FOLDER, _HOST = "/srv/enginesweep", '"worker-1"'
-_LARGEST_BYTES = 100_000
-# The ledger keeps a config's bytes in base64. An engine's `after` is a key, which is shorter.
-_CONFIG = re.compile(rb'(?:(?<="before": ")|(?<="after": "))[\w=-]{24,}(?=")')
+# The ledger keeps a config's bytes in base64. Endpoints and conditions have those keys too.
+_FILE_CHANGE = re.compile(rb'"path": "[^"]*",\s*"before": [^,]*,\s*"after": [^\s,]*')
+_BYTES = re.compile(rb'(?:(?<="before": ")|(?<="after": "))[^"]+')
+
+
+def shown(project, command):
+    """Only the first archive has the quickstart."""
+    sweeps = [name for name in SHOWN[command] if name in sweep_names(Store())]
+    return project.cli(command, *sweeps, "--json").stdout
 
 
 def install_programs(folder, monkeypatch):
@@ -44,15 +48,15 @@ def _replaced(content, replacements):
         config = base64.urlsafe_b64decode(found[0])
         return base64.urlsafe_b64encode(_replaced(config, replacements))
 
-    return _CONFIG.sub(within, content)
+    return _FILE_CHANGE.sub(lambda change: _BYTES.sub(within, change[0]), content)
 
 
 def pack(folder, parts, archive, other_folders):
-    """Leaves out large files, which are reports and weights, and this machine's names."""
+    """Leaves out this machine's names, and the reports, which have megabytes."""
     names = {folder: _FOLDER, f'"{socket.gethostname()}"': _HOST, **other_folders}
     with tarfile.open(archive, "x:gz") as packed:
         for path in sorted(path for part in parts for path in (folder / part).rglob("*")):
-            if path.is_file() and path.stat().st_size <= _LARGEST_BYTES:
+            if path.is_file() and path.name != "report.html":
                 content = _replaced(path.read_bytes(), names)
                 entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
                 entry.size = len(content)
