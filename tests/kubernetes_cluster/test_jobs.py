@@ -20,7 +20,7 @@ from support.project import ROOT, alive, wait_until
 
 pytestmark = pytest.mark.services
 
-IMAGE = "registry.example.com/enginesweep-vllm:0.1.0"
+IMAGE = "registry.example.com/enginesweep-vllm:0.2.0"
 SECRET = "hf_" + "notarealtoken" * 2
 SLOT = """
 import sys
