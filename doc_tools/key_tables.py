@@ -59,7 +59,8 @@ def _type_names(rule: Schema, section: str) -> list[str]:
         elif one["type"] == "object" and _section_in(one):
             names.append(f"mapping to {section}")
         else:
-            bounds = [f"{sign} {one[k]:,}" for sign, k in _BOUNDS.items() if k in one]
+            sides = (next((s for s in side if _BOUNDS[s] in one), None) for side in ("≥>", "≤<"))
+            bounds = [f"{sign} {one[_BOUNDS[sign]]:,}" for sign in sides if sign]
             name = _TYPES.get(one["type"], one["type"])
             names.append(f"{name} {' and '.join(bounds)}".strip())
     return list(dict.fromkeys(names))

@@ -155,7 +155,7 @@ def test_old_results_are_measured_again_a_few_at_a_time_and_ever_more_rarely(nig
 
 
 @pytest.mark.slow
-def test_the_cost_of_four_quiet_months_is_as_documented(nights):
+def test_four_quiet_months_cost_half_a_trial_a_night(nights):
     slower = {f"n{n}": [50 + n] for n in range(12)}
     nights.write({"live": [400], **slower, **{f"o{n}": ["out_of_memory"] for n in range(3)}}).run()
     counts = [len(nights.run()) for _ in range(119)]
