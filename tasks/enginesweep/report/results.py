@@ -233,6 +233,8 @@ def _next_steps(results: Results) -> list[tuple[str, str]]:
         steps.append(
             ("Get a winner", "loosen goal.limits, add a lighter load level, or try other options")
         )
+    if trials and all(trial.status == "failed" for trial in trials):
+        steps.append(("Check the worker", "run 'enginesweep doctor' there, with the sweep's file"))
     if plan.has_untried and not results.run.stops():
         how = f"raise --max-trials; the sweep has {counted(plan.sweep.size, 'candidate')}"
         steps.append(("Search further", how))
