@@ -60,7 +60,7 @@ def rollback(name: str, *, force: bool, as_json: bool) -> int:
             console.print(f"{done} {entry.reason}", style="bold yellow" if waits else "bold green")
             show_diff(diff, console)
             if any(held.undoes == entry.undoes for held in ledger.holds()):
-                console.print(f"{entry.trial.label} is held until: enginesweep unhold {name}")
+                console.print(f"What was rolled back is held until: enginesweep unhold {name}")
         mirrored(ledger)
         if trouble:
             raise PromotionError(" ".join(["The configs are restored.", *trouble]))

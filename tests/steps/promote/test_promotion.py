@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 
 import pytest
@@ -181,6 +182,9 @@ def test_a_new_model_needs_approval_unless_the_sweep_opts_out(night, project, ha
     assert (outcome.decision, "another model or revision" in outcome.reason) == ("proposed", True)
     opted_out = night({"a": 2}, promote={"approve_new_model": False}, **keys)
     assert opted_out.sweep().outcome().decision == "promoted"
+    if has_champion:
+        undoing, _ = roll_back(ledger())
+        assert len(set(re.findall(r" on \S+ at (local-\w+)", undoing.reason))) == 2
 
 
 def test_a_config_that_names_a_lost_engine_is_reported_and_can_be_mended(night, project, config):

@@ -122,7 +122,8 @@ class _Reading:
         if entries and "time" not in self.reader.paths:
             raise BadInput(
                 f"{self.path}: its requests have no times. Name their field in 'columns', as in "
-                "{time: arrived}, or send the file as 'prompts' at a load that you state."
+                "{time: arrived} (for 'traffic': --column time=arrived), or send the file as "
+                "'prompts' at a load that you state."
             )
         text = "\n".join(whole_text_of(entry.body)[:_SAMPLE_CHARS] for entry in entries).strip()
         if text and (tokens := count(text)):

@@ -136,7 +136,10 @@ def _reverse(
         EndpointChange(server=moved.server, before=moved.after, after=moved.before)
         for moved in undone.endpoints
     )
-    back_to = previous.trial.label if previous else "what was live before"
+    left, back_to = undone.trial.label, previous.trial.label if previous else "what was live before"
+    if previous and previous.model.commit != undone.model.commit:
+        left += f" on {undone.model.id} at {undone.model.commit}"
+        back_to += f" on {previous.model.id} at {previous.model.commit}"
     return undone.model_copy(
         update={
             "format_version": FORMAT_VERSION,
@@ -145,7 +148,7 @@ def _reverse(
             "host": socket.gethostname(),
             "undoes": undone.number,
             "pull_request": None,
-            "reason": f"From {undone.trial.label} back to {back_to}.",
+            "reason": f"From {left} back to {back_to}.",
             "files": tuple(files),
             "endpoints": endpoints,
             "placed": previous.placed if previous else (),
