@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from enginesweep.core.production_slices import Slice
-from enginesweep.selection.watch_verdict import Terms, judge
+from enginesweep.selection.watch_verdict import Terms, foreseen, judge
+from support.decided_runs import _level
 
 TERMS = Terms({"ttft_p95_ms": 500}, 0.2, {})
 
@@ -58,12 +59,26 @@ def test_a_limit_that_was_broken_before_is_not_the_promotions_fault():
 
 
 def test_latency_that_the_run_traded_away_is_allowed_within_the_limits():
-    before, after, foreseen = slices(240, 1), slices(60, 2, slower=1.4), {"tpot": 1.4, "ttft": 1.4}
+    before, after, traded = slices(240, 1), slices(60, 2, slower=1.4), {"tpot": 1.4, "ttft": 1.4}
     found = [
-        judge(before, after, Terms(TERMS.limits | limits, 0.2, foreseen), is_final=True).result
+        judge(before, after, Terms(TERMS.limits | limits, 0.2, traded), is_final=True).result
         for limits in ({}, {"tpot_mean_ms": 25})
     ]
     assert found == ["sound", "worse"]
+
+
+@pytest.mark.parametrize(
+    ("is_auto", "rate", "expected"),
+    [(True, 10.4, 1.5), (True, 20, None), (False, 10, 1.5), (False, 10.4, None)],
+)
+def test_a_slowdown_is_foreseen_from_levels_of_like_load(is_auto, rate, expected):
+    def level(rate, tpot_ms):
+        load = {"concurrency": None, "request_rate": rate, "is_auto": is_auto}
+        return _level(tpot_ms).model_copy(update=load)
+
+    live = [level(5, 10), level(9, 15), level(10, 20)]
+    found = foreseen([level(rate, 30), level(40, 90)], live)
+    assert found.get("tpot") == pytest.approx(expected)
 
 
 def test_only_a_gross_regression_is_acted_on_early():

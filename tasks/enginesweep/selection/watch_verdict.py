@@ -1,11 +1,14 @@
 """Judges a promotion by production's own latency and errors."""
 
+import math
 import re
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.production_slices import ERRORS, LATENCY_SIGNALS, LEAD_IN, Slice
 from enginesweep.core.records.decisions import WatchVerdict
+from enginesweep.core.records.run import Measurement
 from enginesweep.selection import like_load
 from enginesweep.selection.like_load import Comparison
 
@@ -18,6 +21,7 @@ _TITLES = {
 _USUAL_ERROR_RATE = 0.01
 _GROSS = 0.5
 """Before its end, a watch acts only on a latency that is surely longer by this fraction."""
+_LIKE_RATE = math.log(1.25)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,29 @@ class Terms:
         if signal == ERRORS:
             return self.limits.get(ERRORS, _USUAL_ERROR_RATE)
         return 1 - int(re.findall(r"_p(\d+)_", signal)[0]) / 100
+
+
+def _partner(level: Measurement, others: Sequence[Measurement]) -> Measurement | None:
+    """Returns the level of like load. Two searches for the capacity seldom try the same rate."""
+
+    def distance(other: Measurement) -> float:
+        if level.is_auto and level.request_rate and other.request_rate:
+            return abs(math.log(level.request_rate / other.request_rate))
+        return 0 if level.level == other.level else math.inf
+
+    alike = (m for m in others if m.workload == level.workload and distance(m) <= _LIKE_RATE)
+    return min(alike, key=distance, default=None)
+
+
+def foreseen(winner: Sequence[Measurement], live: Sequence[Measurement]) -> dict[str, float]:
+    """Returns how many times as long each of the winner's latencies was, at like loads."""
+    pairs = [(new, old) for new in winner if (old := _partner(new, live))]
+    found = {}
+    for signal in LATENCY_SIGNALS:
+        times = ([m.metrics.get(f"{signal}_mean_ms") for m in pair] for pair in pairs)
+        if ratios := [new / old for new, old in times if new and old]:
+            found[signal] = statistics.geometric_mean(ratios)
+    return found
 
 
 def _describe(signal: str, found: Comparison, terms: Terms) -> str:

@@ -6,12 +6,11 @@ between looks, and a restart loses nothing.
 
 import itertools
 import logging
-import statistics
 from datetime import datetime, timedelta
 
 from enginesweep.core.config.watch import Watch
 from enginesweep.core.errors import BadInput, PromotionError, Unavailable
-from enginesweep.core.production_slices import LATENCY_SIGNALS, SLICES_WATCHED
+from enginesweep.core.production_slices import SLICES_WATCHED
 from enginesweep.core.records.decisions import Promotion, Settlement, WatchVerdict
 from enginesweep.core.records.run import Trial, now
 from enginesweep.host.secrets import redact
@@ -70,21 +69,10 @@ def _lateness(entry: Promotion, watch: Watch, start: datetime) -> timedelta:
 
 
 def _foreseen(run: Run, winner: Trial) -> dict[str, float]:
-    """How many times as long the winner took as what was live, at the loads that both met."""
     if not run.exists():
         return {}
     live = next((t for t in run.all_trials() if t.candidate == run.plan.incumbent), None)
-    theirs = {(m.workload, m.level): m.metrics for m in live.measurements} if live else {}
-    found = {}
-    for signal in LATENCY_SIGNALS:
-        name = f"{signal}_mean_ms"
-        pairs = (
-            (m.metrics.get(name), theirs.get((m.workload, m.level), {}).get(name))
-            for m in winner.measurements
-        )
-        if ratios := [new / old for new, old in pairs if new and old]:
-            found[signal] = statistics.geometric_mean(ratios)
-    return found
+    return watch_verdict.foreseen(winner.measurements, live.measurements if live else ())
 
 
 def _judge(
