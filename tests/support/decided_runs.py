@@ -15,6 +15,7 @@ def _level(tpot_ms):
     metrics = {f"tpot_{statistic}_ms": tpot_ms for statistic in ("mean", "p50", "p95")}
     metrics |= {"ttft_mean_ms": 50, "ttft_p95_ms": 60, "error_rate": 0}
     metrics |= {"output_tokens_per_s": rate, "usd_per_million_tokens": 2 / 3600 / rate * 1e6}
+    metrics |= {"requests_per_s": 0.15 * rate, "output_tokens_per_s_per_device": rate}
     unknown = dict.fromkeys(name for name, f in Measurement.model_fields.items() if f.is_required())
     known = {"workload": "w1", "concurrency": 2, "requests": 20, "duration_s": 1, "api": "text"}
     return Measurement(**unknown | known | {"metrics": metrics, "measured_by": "a test"})

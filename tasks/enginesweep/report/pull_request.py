@@ -10,7 +10,9 @@ from enginesweep.core.records.run import Measurement, Plan, Trial
 from enginesweep.host.secrets import redact
 from enginesweep.report import wording
 from enginesweep.report.progress import figure
+from enginesweep.report.traffic import sizing_lines
 from enginesweep.selection.ranking import ScoredTrial
+from enginesweep.selection.sizing import sizings
 from enginesweep.selection.traffic import HOURS_PER_MONTH
 
 _LATENCIES = ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "e2e_p95_ms")
@@ -98,6 +100,13 @@ def _figures(case: Case) -> Iterator[str]:
         yield from (f"### Workload {plain(new.workload)}", "\n".join(rows), cost)
 
 
+def _replicas(case: Case) -> list[str]:
+    """Says what the real traffic's peak needs. Whole replicas may save less than the price does."""
+    sides = [side for side in (case.before, case.after) if side]
+    lines = list(map(plain, sizing_lines(sizings(case.plan, sides, case.after.trial.number))))
+    return ["### Replicas", *lines] if lines else []
+
+
 def _quality(trial: Trial, is_gated: bool) -> str:
     if not is_gated:
         return "Not checked, because the sweep has `quality: false`."
@@ -117,6 +126,7 @@ def evidence(case: Case, heading_of_cautions: str, rest_of_diff: str) -> list[st
     return [
         *([f"### {heading_of_cautions}", cautions] if cautions else []),
         *_figures(case),
+        *_replicas(case),
         "### Quality",
         _quality(case.after.trial, bool(case.plan.sweep.quality)),
         "### Change",

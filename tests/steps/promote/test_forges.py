@@ -76,6 +76,16 @@ def test_a_request_is_opened_closed_and_squashed(project, forge, monkeypatch):
     assert not any(TOKEN.encode() in path.read_bytes() for path in files)
 
 
+def test_a_request_says_how_many_replicas_the_peak_of_a_trace_needs(project, forge):
+    rows = (f"{n / 20},16,8\n" for n in range(1300))
+    (project.folder / "log.csv").write_text("time,input_length,output_length\n" + "".join(rows))
+    workload = {"trace": "log.csv", "time_unit": "s"}
+    decided_runs.night(project, SPEEDS, forge.promote, workloads=[workload])
+    text = forge.pulls[0]["text"]
+    assert "Now: at most 2 replicas. Each takes 15.0 requests a second (tag=a)." in text
+    assert "With the winner: at most 1 replica. Each takes 30.0 requests a second" in text
+
+
 @both
 def test_paging_forks_and_rate_limits(forge, monkeypatch):
     client, waits = forge_of(Git(**forge.promote["git"])), []
