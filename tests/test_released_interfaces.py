@@ -26,9 +26,11 @@ ended.append(dags["promotions"].test(run_conf={"sweep": "chat", "run": run.id}))
 ended += [dags[name].test() for name in ("housekeeping", "model_releases")]
 print(*(one.state for one in ended))
 """
+BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+"""The schema of 0.1.0 has some bounds under pydantic's names."""
 LOOSER = {
-    **dict.fromkeys(["ge", "gt", "exclusiveMinimum", "minItems", "minLength"], operator.le),
-    **dict.fromkeys(["le", "lt", "maxItems", "maxProperties"], operator.ge),
+    **dict.fromkeys(["minimum", "exclusiveMinimum", "minItems", "minLength"], operator.le),
+    **dict.fromkeys(["maximum", "exclusiveMaximum", "maxItems", "maxProperties"], operator.ge),
     "enum": lambda new, old: set(new) >= set(old),
     "required": operator.le,
 }
@@ -54,7 +56,8 @@ def alternatives(rule, sections, place=""):
     """Yields each place in a sweep file with each set of conditions that a value there may meet."""
     if rule is True:  # A variant's mention of a key that all have.
         return
-    own = {k: v for k, v in rule.items() if k not in ("title", "description", "default", "$defs")}
+    notes = ("title", "description", "default", "$defs")
+    own = {BOUNDS.get(k, k): v for k, v in rule.items() if k not in notes}
     if reference := own.pop("$ref", None):
         # The schema of 0.1.0 lacks a section that it refers to.
         yield from alternatives(sections.get(reference.rpartition("/")[2], True), sections, place)
@@ -99,7 +102,7 @@ def test_all_that_its_schema_allowed_is_allowed(project):
     del sections["Search"]["properties"]["seed"]
     sections["Search"]["properties"]["strategy"]["enum"].remove("grid")
     sections["Workload"]["required"] = ["name"]
-    sections["Server"]["allOf"][1]["then"]["properties"]["max_concurrency"]["le"] = 8
+    sections["Server"]["allOf"][1]["then"]["properties"]["max_concurrency"]["maximum"] = 8
     assert no_longer_allowed(old, new).keys() == {
         "/search/seed",
         "/search/strategy",
