@@ -170,7 +170,8 @@ def test_airflow_shows_the_report_behind_its_login_and_leads_to_mlflow(project, 
 
         page.get_by_role("link", name="Engines").click()
         engines = page.frame_locator("iframe[title=Engines]")
-        assert "tpot=2, since" in engines.locator("#chat").inner_text()
+        # The browser lays a sweep out only once it is in view, and until then it has no text.
+        engines.locator("#chat").get_by_text("tpot=2, since").wait_for()
         engines.get_by_role("link", name="The last run's report").click()
         assert "Promoted: tpot=2" in engines.locator("body[data-drawn]").inner_text()
 

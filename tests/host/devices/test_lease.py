@@ -135,10 +135,10 @@ def test_a_visitor_is_caught_though_it_leaves_before_the_end(project, host):
 def test_a_level_that_was_disturbed_is_not_recorded(project, h100s, monkeypatch):
     measure = bench.measure
 
-    def disturbed_at_4_users(rig, traffic, level):
+    def disturbed_at_4_users(rig, traffic, level, may_end):
         if level.concurrency == 4:
             h100s.occupy(5, pid=4_000_001)
-        return measure(rig, traffic, level)
+        return measure(rig, traffic, level, may_end)
 
     monkeypatch.setattr(bench, "measure", disturbed_at_4_users)
     trial = project.trial(workload={"concurrency": [2, 4, 8]})

@@ -129,10 +129,12 @@ def test_rounds_of_another_build_do_not_confirm_the_one_that_would_go_live(night
     build = ["sh", "-c", 'date +%N > "$0/engine.bin"', "{engine_dir}"]
     night({"a": 2}, mode="propose", space={"build": build}).sweep()
     run = project.run_trials(night({"a": 2}, space={"build": build}).start())
-    confirm_task.select(run)
+    selection = confirm_task.select(run)
     (trial,) = run.all_trials()
     shutil.rmtree(folder(run, "a"))
-    assert "built again" in confirm_task._run_rounds(run, trial, None, last_try=True).why
+    evidence = confirm_task._evidence(run, selection.trials, selection.earlier)
+    ruling = confirm_task._run_rounds(run, evidence, trial, None, True, is_assured=True)
+    assert "built again" in ruling.why
 
 
 def test_settings_that_followed_a_dropped_workload_are_not_reused(night, project, monkeypatch):
@@ -152,8 +154,8 @@ def test_settings_that_followed_a_dropped_workload_are_not_reused(night, project
 def test_a_champion_that_missed_a_limit_in_a_round_gets_a_new_trial(night, project):
     goal = {"limits": {"tpot_mean_ms": 50}}
     night({"a": 25}, goal=goal).sweep()
-    run = project.run_trials(night({"a": 25, "b": 2}, goal=goal).start())
-    night({"a": 60, "b": 60}, goal=goal)
+    run = project.run_trials(night({"a": 25, "b": 2}, goal=goal, mode="propose").start())
+    night({"a": 60, "b": 2}, goal=goal)
     confirm_task.confirm(run)
     promote_task.promote(run)
     assert tags([pick_task.pick(project.start(), "cpu", 0)]) == ["a"]
