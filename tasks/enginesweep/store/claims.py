@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from enginesweep.core.errors import Unavailable
 from enginesweep.core.records.run import Claim
+from enginesweep.host import background
 from enginesweep.host.processes import ownership
 from enginesweep.store.objects import DamagedRecord, Store, parse
 
@@ -77,20 +78,18 @@ def pause(store: Store) -> None:
 
 @contextmanager
 def holding(store: Store, attempt: str) -> Iterator[None]:
-    key, done = f"{attempt}/heartbeat", threading.Event()
+    """Writes the attempt's heartbeat while the block runs, and then releases its claim."""
+    key = f"{attempt}/heartbeat"
 
-    def beat() -> None:
+    def beat(done: threading.Event) -> None:
         while not done.wait(HEARTBEAT_S):
             with contextlib.suppress(Unavailable):
                 store.put(key, str(time.time()).encode())
 
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
     try:
-        yield
+        with background.running(beat, "heartbeat"):
+            yield
     finally:
-        done.set()
-        thread.join()
         # Then it goes stale by itself, which must not cost the work that was done under it.
         with contextlib.suppress(Unavailable):
             store.put(key, _RELEASED)

@@ -4,10 +4,10 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from enginesweep.host import background
 from enginesweep.host.secrets import redact
 
 START_BYTES = 1 << 20
@@ -41,19 +41,11 @@ def _free_the_middle(path: Path) -> None:
                 mapped.madvise(mmap.MADV_REMOVE, START_BYTES, length - START_BYTES)
 
 
-@contextmanager
-def kept_small(path: Path) -> Iterator[None]:
+def kept_small(path: Path) -> AbstractContextManager[None]:
     """Keeps a growing file from filling its disk. It reads nothing, so it disturbs no timing."""
-    done = threading.Event()
 
-    def trim() -> None:
+    def trim(done: threading.Event) -> None:
         while not done.wait(_TRIM_EVERY_S):
             _free_the_middle(path)
 
-    thread = threading.Thread(target=trim, name="trim log", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return background.running(trim, "trim log")

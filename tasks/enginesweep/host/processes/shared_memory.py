@@ -10,11 +10,13 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import psutil
+
+from enginesweep.host import background
 
 FOLDER = "/dev/shm"
 _LOOK_EVERY_S = 0.02
@@ -85,12 +87,10 @@ def note_new(notes: Path, members: Members) -> bool:
     return False
 
 
-@contextmanager
-def watched(notes: Path, members: Members) -> Iterator[None]:
+def watched(notes: Path, members: Members) -> AbstractContextManager[None]:
     """Notes new files as they appear, since a family that crashes cannot be asked afterwards."""
-    done = threading.Event()
 
-    def watch() -> None:
+    def watch(done: threading.Event) -> None:
         # A change within the clock's last tick leaves the folder's time as it is. So look twice.
         times_ns, pause_s = [0, 0], _LOOK_EVERY_S
         with suppress(OSError):  # Not every system has the folder.
@@ -101,13 +101,7 @@ def watched(notes: Path, members: Members) -> Iterator[None]:
                     pause_s = max(pause_s, (time.thread_time() - began_s) / _MOST_BUSY)
                 times_ns = [times_ns[1], time_ns]
 
-    thread = threading.Thread(target=watch, name="watch shared memory", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return background.running(watch, "watch shared memory")
 
 
 def remove(notes: Path) -> None:
