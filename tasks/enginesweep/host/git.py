@@ -35,13 +35,7 @@ class PushRefused(PromotionError):
 
 def token_of(git: Git) -> str:
     """Returns the forge's token, and has it redacted from then on."""
-    token = (secrets.credential(git.token_env) or "").strip()
-    if not secrets.fits_a_header(token):
-        raise BadInput(
-            f"'token_env' names {git.token_env}, which is not set on this worker, or has more than "
-            f"a token. Set it to a token for {git.url}."
-        )
-    return token
+    return secrets.require_token(git.token_env, f"a token for {git.url}")
 
 
 @dataclass(frozen=True)

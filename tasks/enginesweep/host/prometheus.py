@@ -37,12 +37,7 @@ class Prometheus:
     def _headers(self) -> dict[str, str]:
         if not self.token_env:
             return {}
-        token = (secrets.credential(self.token_env) or "").strip()
-        if not secrets.fits_a_header(token):
-            raise BadInput(
-                f"'token_env' names {self.token_env}, which is not set on this worker, or has more "
-                "than a token. Set it to Prometheus's token."
-            )
+        token = secrets.require_token(self.token_env, "Prometheus's token")
         if ":" not in token:
             return {"Authorization": f"Bearer {token}"}
         secrets.hide(login := base64.b64encode(token.encode()).decode())

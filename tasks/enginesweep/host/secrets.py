@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from enginesweep.core.config.space import SECRET_NAME
+from enginesweep.core.errors import BadInput
 
 # Shorter values, such as "1" or "false", would be replaced all over a log.
 _SHORTEST_SECRET = 8
@@ -67,6 +68,17 @@ def credential(handle: str | None) -> str | None:
 def fits_a_header(token: str) -> bool:
     """Tells whether the token is not empty, and an HTTP header can carry it."""
     return bool(token) and token.isascii() and token.isprintable()
+
+
+def require_token(variable: str, wanted: str) -> str:
+    """Returns the token that a `token_env` names, and hides it. `wanted` describes it in errors."""
+    token = (credential(variable) or "").strip()
+    if not fits_a_header(token):
+        raise BadInput(
+            f"'token_env' names {variable}, which is not set on this worker, or has more than a "
+            f"token. Set it to {wanted}."
+        )
+    return token
 
 
 def _secrets() -> frozenset[str]:

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 from enginesweep.core.digest import file_sha256
 from enginesweep.core.errors import Problem, Unavailable
+from enginesweep.host import disk
 from enginesweep.host.secrets import redact
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,7 @@ def _extract(member: _Member, folder: Path, name: str) -> None:
         raise Problem(f"{name} has an entry outside its folder: {member.name!r}. Pack it again.")
     if not member.is_plain:
         raise Problem(f"{name} has a link or a device: {member.name!r}. Pack it with 'tar -h'.")
-    if member.size_bytes > shutil.disk_usage(folder).free:
+    if member.size_bytes > disk.free_bytes(folder):
         raise Unavailable(f"{folder} has no room for {member.name!r} ({member.size_bytes} bytes).")
     if path.parts[0] == "__MACOSX" or path.name.startswith("._"):
         return
