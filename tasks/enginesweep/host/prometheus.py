@@ -11,7 +11,7 @@ from enginesweep.core.errors import BadInput, Unavailable
 from enginesweep.host import http, secrets
 
 _TIMEOUT_S = 30
-_PASSING = (408, 425, 429)
+_TRANSIENT_STATUSES = (408, 425, 429)
 
 
 class Series(NamedTuple):
@@ -55,7 +55,7 @@ class Prometheus:
             why = secrets.redact(str(error)) or type(error).__name__
             raise Unavailable(f"{where} does not answer: {why}") from None
         status, said = reply.status_code, " ".join(secrets.excerpt(reply.text, 300).split())
-        if status >= 500 or status in _PASSING:
+        if status >= 500 or status in _TRANSIENT_STATUSES:
             raise Unavailable(f"{where} answers with HTTP {status}: {said}")
         if status in (401, 403):
             raise BadInput(f"{where} wants another login (HTTP {status}). Check 'token_env'.")

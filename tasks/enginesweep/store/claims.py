@@ -77,7 +77,7 @@ def pause(store: Store) -> None:
 
 
 @contextmanager
-def holding(store: Store, attempt: str) -> Iterator[None]:
+def kept_alive(store: Store, attempt: str) -> Iterator[None]:
     """Writes the attempt's heartbeat while the block runs, and then releases its claim."""
     key = f"{attempt}/heartbeat"
 
@@ -127,7 +127,7 @@ def turn(store: Store, action: str, wait_s: float) -> Iterator[None]:
         if time.monotonic() > deadline:
             raise StillTaken(f"Waited {wait_s:g} s for another worker to {action}, in vain.")
         pause(store)
-    with holding(store, f"{subject}/{own}"):
+    with kept_alive(store, f"{subject}/{own}"):
         if own % _TURNS_KEPT == 0:  # Or each turn would list all that there have ever been.
             for number in (n for n in store.numbers(subject) if n <= own - _TURNS_KEPT):
                 store.delete_folder(f"{subject}/{number}")

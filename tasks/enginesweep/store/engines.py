@@ -152,7 +152,7 @@ def _discard_unfinished(store: Store, attempt: str) -> None:
 def _build(store: Store, key: str, attempt: int, inputs: dict[str, object], build: Build) -> Engine:
     prefix = f"engines/{key}/{attempt}"
     folder = store.path(f"{prefix}/files")
-    with claims.holding(store, prefix):
+    with claims.kept_alive(store, prefix):
         try:
             store.delete_folder(f"{prefix}/files")  # A cache can outlive the bucket's content.
             folder.mkdir(parents=True)

@@ -9,9 +9,9 @@ from pydantic import Field, field_validator, model_validator
 from enginesweep.core.errors import Problem
 from enginesweep.core.fields import Section, VariableName, Word
 
-Forge = Literal["github", "gitlab", "gitea"]
+ForgeName = Literal["github", "gitlab", "gitea"]
 
-_PUBLIC_FORGES: dict[str, Forge] = {
+_PUBLIC_FORGES: dict[str, ForgeName] = {
     "github.com": "github",
     "gitlab.com": "gitlab",
     "gitea.com": "gitea",
@@ -26,7 +26,7 @@ class Git(Section):
     """The repository is cloned from this HTTPS address, which must have no login."""
     branch: Annotated[Word, Field(min_length=1)] = "main"
     """This branch is the one that is deployed."""
-    forge: Forge | None = None
+    forge: ForgeName | None = None
     """The repository is on this kind of forge. Default: known for github.com, gitlab.com and
     gitea.com."""
     token_env: VariableName
@@ -70,7 +70,7 @@ class Git(Section):
         return self
 
     @property
-    def kind(self) -> Forge:
+    def kind(self) -> ForgeName:
         return self.forge or _PUBLIC_FORGES[str(urlsplit(self.url).hostname)]
 
     @property

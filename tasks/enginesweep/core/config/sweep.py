@@ -108,11 +108,11 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _one_baseline(self) -> Self:
-        holders = [index for index, space in enumerate(self.spaces) if space.baseline is not None]
-        if len(holders) > 1:
+        positions = [index for index, space in enumerate(self.spaces) if space.baseline is not None]
+        if len(positions) > 1:
             raise Problem(
                 "only one candidate can be live. Keep the baseline of one space.",
-                ("spaces", holders[1], "baseline"),
+                ("spaces", positions[1], "baseline"),
             )
         return self
 

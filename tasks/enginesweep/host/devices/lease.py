@@ -37,11 +37,11 @@ def escapes_lease(device: Device, toolchain: Toolchain) -> bool:
     return any(Path(word).name in CONTAINER_RUNNERS for word in prefix) and not passed & {*prefix}
 
 
-def foreign(found: Inventory, held: Set[str]) -> list[DeviceProcess]:
+def foreign(found: Inventory, taken: Set[str]) -> list[DeviceProcess]:
     """Returns the processes that no trial's lease accounts for."""
-    if wait_queue.WHOLE_HOST[0] in held:
+    if wait_queue.WHOLE_HOST[0] in taken:
         return []
-    return [occupant for occupant in found.occupants if occupant.ids.isdisjoint(held)]
+    return [occupant for occupant in found.occupants if occupant.ids.isdisjoint(taken)]
 
 
 def _inventory(vendor: Vendor) -> Inventory:
@@ -50,10 +50,10 @@ def _inventory(vendor: Vendor) -> Inventory:
     return found
 
 
-def _intruders(vendor: Vendor | None, held: Set[str]) -> list[DeviceProcess]:
+def _intruders(vendor: Vendor | None, taken: Set[str]) -> list[DeviceProcess]:
     # A killed trial's lease is free at once, while its server may still be running.
     ownership.reap_orphans()
-    return foreign(_inventory(vendor), held) if vendor else []
+    return foreign(_inventory(vendor), taken) if vendor else []
 
 
 def _on(group: Group, occupants: Sequence[DeviceProcess]) -> list[DeviceProcess]:
@@ -72,12 +72,12 @@ def _acquire(
 ) -> Group:
     """Waits for a group with no foreign process, for as long as another trial may leave one."""
     began, waited, blocked_since = time.monotonic(), False, None
-    looked_at, held_then = began, None
+    looked_at, seen_then = began, None
     while True:
         with ticket.turn() as turn:
             free, now = list(filter(turn.is_free, groups)), time.monotonic()
-            if free and ((free, turn.held) != held_then or now - looked_at > _LOOK_AGAIN_S):
-                intruders = _intruders(vendor, turn.held)
+            if free and ((free, turn.taken) != seen_then or now - looked_at > _LOOK_AGAIN_S):
+                intruders = _intruders(vendor, turn.taken)
                 usable = [group for group in groups if not _on(group, intruders)]
                 if chosen := next((group for group in free if group in usable), None):
                     ticket.take(chosen)
@@ -86,7 +86,7 @@ def _acquire(
                 blocked_since = None if usable else blocked_since or now
                 if vendor and blocked_since and now - blocked_since >= min(_SETTLE_S, timeout_s):
                     raise _spoilt(vendor, _on(free[0], intruders)[0], "would spoil")
-                looked_at, held_then = now, ((free, turn.held) if usable else None)
+                looked_at, seen_then = now, ((free, turn.taken) if usable else None)
         if not (free and blocked_since):
             waiting_for = "the device, which another trial holds"
             if time.monotonic() - began > timeout_s:
@@ -106,7 +106,7 @@ def _require_alone(ticket: wait_queue.Ticket, group: Group, vendor: Vendor) -> N
     deadline = time.monotonic() + 2 * _SETTLE_S
     while True:
         with ticket.turn() as turn:
-            intruders = _on(group, _intruders(vendor, turn.held))
+            intruders = _on(group, _intruders(vendor, turn.taken))
         if not intruders:
             return
         if time.monotonic() > deadline:

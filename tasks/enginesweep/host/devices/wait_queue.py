@@ -8,7 +8,7 @@ stream of small trials cannot starve a large one.
 
 import fcntl
 import json
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,13 +26,13 @@ WHOLE_HOST: Group = ("host",)
 class Turn:
     """The line, which stands still while its ticket's owner looks at it."""
 
-    held: Set[str]
+    taken: Set[str]
     """By other tickets."""
     promised: Set[str]
     """To earlier tickets that are still waiting."""
 
     def is_free(self, group: Group) -> bool:
-        return not _clashes(group, self.held | self.promised)
+        return not _clashes(group, self.taken | self.promised)
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,16 @@ class Ticket:
         with _mutex(self.path.parent):
             others = _living(self.path.parent)
             others.pop(self.path, None)
-            held = {device for other in others.values() for device in other.get("holds", ())}
+            taken = _taken_by(others.values())
             promised: set[str] = set()
             for path, other in others.items():
                 if path < self.path and (wants := other.get("wants")):
-                    promised |= set(min(wants, key=lambda g: _clashes(g, held | promised)))
-            yield Turn(held, promised)
+                    promised |= set(min(wants, key=lambda g: _clashes(g, taken | promised)))
+            yield Turn(taken, promised)
+
+
+def _taken_by(tickets: Iterable[dict[str, Group]]) -> set[str]:
+    return {device for one in tickets for device in one.get("holds", ())}
 
 
 def _clashes(group: Sequence[str], taken: Set[str]) -> int:
@@ -106,4 +110,4 @@ def held() -> Iterator[Set[str]]:
     """Yields the devices that trials hold. None is handed out until the block ends."""
     folder = _folder()
     with _mutex(folder):
-        yield {device for other in _living(folder).values() for device in other.get("holds", ())}
+        yield _taken_by(_living(folder).values())
