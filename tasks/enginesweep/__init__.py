@@ -87,7 +87,7 @@ def status(sweep: _Sweep) -> "StatusResult":
 
 
 def plan_all(sweep: _Sweep, *, max_trials: int | None = None) -> "list[PlanResult]":
-    """Is `plan` for a file with several models. One that fails alone has an `error`."""
+    """Plans each model of a file, as `plan` does. One that fails alone has an `error`."""
     from enginesweep.api import results, sweeps
 
     planned = sweeps.plan(sweeps.load(sweep, None, max_trials))
@@ -95,7 +95,7 @@ def plan_all(sweep: _Sweep, *, max_trials: int | None = None) -> "list[PlanResul
 
 
 def run_all(sweep: _Sweep, *, max_trials: int | None = None) -> "list[RunResult]":
-    """Is `run` for a file with several models. One that fails alone has an `error`."""
+    """Runs each model of a file, as `run` does. One that fails alone has an `error`."""
     from enginesweep.api import results, sweeps
 
     ran = sweeps.run(sweeps.load(sweep, None, max_trials))
@@ -103,7 +103,7 @@ def run_all(sweep: _Sweep, *, max_trials: int | None = None) -> "list[RunResult]
 
 
 def status_all(sweep: _Sweep | None = None) -> "list[StatusResult]":
-    """Is `status` for every sweep of the store, or for those of a file that have run."""
+    """Returns the `status` of every sweep of the store, or of those of a file that have run."""
     from enginesweep.api.results import StatusResult
     from enginesweep.api.status import statuses
     from enginesweep.report.history import status_as_json

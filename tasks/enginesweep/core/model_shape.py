@@ -40,7 +40,8 @@ _ABOUT_CACHE = re.compile(
 _HARMLESS = re.compile(
     r"bias|drop|norm|(^|_)(act|activation|eps|coef|alpha|scale|scaling|multiplier|dtype)(_|$)"
     r"|rope|softcap|rout(er|ing)|loss|top_?k|^_|^output_|token_i|mtp|nextn|^index|sink|gate"
-    r"|time_step|scalar|temperature|fp32|implementation|per_layer_input|^(use_cache|max_window_layers|num_hash_layers|n_group"
+    r"|time_step|scalar|temperature|fp32|implementation|per_layer_input"
+    r"|^(use_cache|max_window_layers|num_hash_layers|n_group"
     r"|num_expert_group|num_beam_groups|chunk_size|chunk_size_feed_forward|attention_k_eq_v"
     r"|use_bidirectional_attention|use_double_wide_mlp|moe_shared_expert_overlap"
     r"|attn_res_block_size|sparse_attention_config|linear_conv_kernel_dim|mamba_.*"

@@ -162,7 +162,7 @@ def speculation_in(settings: Mapping[str, Scalar]) -> str | None:
     """Returns the option or flag that turns speculative decoding on, if there is one."""
     plain = {name: name.lower().lstrip("-").replace("-", "_") for name in settings}
     about = [name for name in settings if _SPECULATION.search(plain[name])]
-    # Such as the number of drafts mean nothing where no method is chosen.
+    # Options such as the number of drafts mean nothing where no method is chosen.
     deciding = [name for name in about if _METHOD.search(plain[name])] or about
     return next((name for name in deciding if as_text(settings[name]).lower() not in _OFF), None)
 

@@ -1,1 +1,1 @@
-"""This machine: its folders, processes, devices and downloads."""
+"""This machine's folders, processes and devices, and its clients for git and Prometheus."""

@@ -45,15 +45,15 @@ VARIABLES = {
         "containers that share a device need the same one. Default: `enginesweep-<uid>` in the "
         "temporary folder."
     ),
-    "ENGINESWEEP_WEBHOOK_URL": ("Notifications are posted to this address."),
+    "ENGINESWEEP_WEBHOOK_URL": "Notifications are posted to this address.",
     "ENGINESWEEP_QUEUES": (
         "Airflow knows the queues by these names, as in `cpu=default`. Default: their own."
     ),
     "ENGINESWEEP_LLAMA_CPP": (
         "llama.cpp's programs are in this folder. Default: by `PATH`, else conda-forge's build."
     ),
-    "ENGINESWEEP_VLLM": ("`vllm` is in this folder. Default: by `PATH`."),
-    "ENGINESWEEP_SGLANG": ("`sglang` is in this folder. Default: by `PATH`."),
+    "ENGINESWEEP_VLLM": "`vllm` is in this folder. Default: by `PATH`.",
+    "ENGINESWEEP_SGLANG": "`sglang` is in this folder. Default: by `PATH`.",
     "ENGINESWEEP_TENSORRT_LLM": (
         "TensorRT-LLM's programs and their `python3` are in this `bin` folder. Default: by `PATH`."
     ),
@@ -66,15 +66,15 @@ VARIABLES = {
         "This Python runs `hf_ptq.py`. Default: `.venv/bin/python` in Model Optimizer's checkout, "
         "else the toolchain's `python3`."
     ),
-    "ENGINESWEEP_OPTIMUM_NEURON": ("`optimum-cli` is in this folder. Default: by `PATH`."),
+    "ENGINESWEEP_OPTIMUM_NEURON": "`optimum-cli` is in this folder. Default: by `PATH`.",
     "ENGINESWEEP_NEURON_PUBLISH": (
         "`1` has Neuron spaces upload their compiled graphs, unless they state `publish`."
     ),
     "ENGINESWEEP_VIZIER_PYTHON": (
         "This Python has Vizier. Default: one that is installed on first use."
     ),
-    "ENGINESWEEP_AIRFLOW_USER": ("`run --remote` logs in as this user. Default: `admin`."),
-    "ENGINESWEEP_AIRFLOW_PASSWORD": ("`run --remote` logs in with this password."),
+    "ENGINESWEEP_AIRFLOW_USER": "`run --remote` logs in as this user. Default: `admin`.",
+    "ENGINESWEEP_AIRFLOW_PASSWORD": "`run --remote` logs in with this password.",
     "ENGINESWEEP_AIRFLOW_TOKEN": (
         "`run --remote` uses this token in place of a user and a password."
     ),
@@ -90,7 +90,7 @@ VARIABLES = {
         "`0` keeps champions out of MLflow's model registry. Default: they are registered, except "
         "on Databricks."
     ),
-    "MLFLOW_TRACKING_URI": ("Runs are logged to this MLflow server. Default: SQLite in the home."),
+    "MLFLOW_TRACKING_URI": "Runs are logged to this MLflow server. Default: SQLite in the home.",
 }
 """Every variable that a user may set, wherever it is read. The manual's table is made from it."""
 

@@ -97,7 +97,7 @@ class Store:
         return answer
 
     def once(self, name: str, find: Callable[[], T]) -> T:
-        """Returns what `find` does. A `Snapshot` keeps that under the name."""
+        """Calls `find`. A `Snapshot` calls it only once for each name, and keeps the result."""
         return find()
 
     def create(self, key: str, record: Record) -> bool:

@@ -111,7 +111,7 @@ class Level:
     concurrency: int | None = None
     request_rate: float | None = None
     is_auto: bool = False
-    """Whether it is a step in the search for the highest load that holds."""
+    """Whether it is a step in the search for the capacity."""
 
 
 def level_name(
@@ -243,7 +243,7 @@ class Workload(Section):
 
     @property
     def is_auto(self) -> bool:
-        """Whether its trials search for the highest load that holds."""
+        """Whether its trials search for the capacity."""
         return "auto" in (self.request_rate, self.speed)
 
     @property

@@ -1,4 +1,4 @@
-"""The records of what a run decided, and of the ledger. The rules of `records` hold here too."""
+"""The records of what a run decided, and of the ledger."""
 
 import os
 import re

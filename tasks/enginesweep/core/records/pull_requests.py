@@ -1,4 +1,4 @@
-"""The record of a pull request. The rules of `records` hold here too."""
+"""The record of a pull request."""
 
 from datetime import datetime
 from typing import Literal
@@ -11,7 +11,7 @@ State = Literal["pushing", "open", "closing", "withdrawn", "rejected", "merged"]
 
 
 class PullRequest(Record):
-    """One step in the life of a pull request. The last step says all that holds now."""
+    """One step in the life of a pull request. The last step has its whole present state."""
 
     serial: int
     """Counts the sweep's requests."""

@@ -40,7 +40,7 @@ class History(Record):
 
 
 class Reused(Part):
-    """A trial of an earlier run whose result still holds."""
+    """A trial of an earlier run whose result is still valid."""
 
     trial: Trial
     """With a number, a label and prices of this run. Its number is above those of the slots."""

@@ -1,9 +1,4 @@
-"""What the store holds. Each record is written once, and carries its format's version.
-
-Later releases must open these as they are, so add fields with defaults and rename nothing.
-Raise FORMAT_VERSION for a change that an earlier release would misread or refuse, such as a new key
-in a plan's sweep, and keep the records' keys: that release can then tell its user to upgrade.
-"""
+"""The records of a run: its plan, its trials, and the engines and references that they use."""
 
 import math
 from collections.abc import Sequence
@@ -55,10 +50,14 @@ def now() -> datetime:
 
 
 class Part(BaseModel):
+    """A value that is stored only inside a record."""
+
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Record(Part):
+    """A value that is stored under a key of its own. A bare one only marks a fact."""
+
     format_version: int = FORMAT_VERSION
     created_at: datetime = Field(default_factory=now)
 
@@ -71,7 +70,7 @@ class Plan(Record):
     folder: str
     """The sweep file's folder, where its relative paths start."""
     fingerprint: str
-    """Of the sweep and the local files that it names. A run resumes only while it holds."""
+    """Of the sweep and the local files that it names. A run resumes only while it is the same."""
     origin: Literal["command_line", "scheduler"]
     budget_of_trigger: tuple[str, ...] = ()
     """The keys of `search` whose values a trigger gave, and the sweep file has not."""
@@ -307,7 +306,7 @@ class Measurement(Part):
     speed: float | None = None
     """Of a trace: the multiple of its recorded pace."""
     is_auto: bool = False
-    """Whether it is a step in the search for the highest load that holds."""
+    """Whether it is a step in the search for the capacity."""
     send_delay_p99_ms: float | None = None
     """How long after their time the requests of an open loop left."""
     goodput_limits: dict[str, float] = {}
@@ -448,7 +447,7 @@ class Trial(Record):
 
 
 class Pin(Record):
-    """What a model's reference meant when its source last answered this host."""
+    """What a model's reference meant when its source last answered, or when a baseline began."""
 
     model: Model
 
@@ -461,6 +460,6 @@ class Mirror(Record):
 
 
 class Link(Record):
-    """The id under which MLflow knows a run, a trial or a promotion."""
+    """The id of something that is kept elsewhere: an MLflow run, a job, or a set of prompts."""
 
     id: str
