@@ -8,7 +8,9 @@ from urllib.parse import quote_plus
 
 import pytest
 
+from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import TrialFailure
+from enginesweep.host import api_keys
 from enginesweep.host.secrets import excerpt, redact, tail
 from enginesweep.steps.trial import quality_gate
 from enginesweep.store.objects import Store
@@ -101,3 +103,22 @@ def test_a_cut_leaves_no_part_of_a_secret(monkeypatch):
 )
 def test_only_the_secret_part_of_an_address_is_hidden(address, shown):
     assert redact(address) == shown
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"workloads": [{"prometheus": {"url": "http://127.0.0.1:9090", "token_env": "LOGIN"}}]},
+        {"inputs": {"access": {"org/model": {"credential": "LOGIN"}}}},
+        {"inputs": {"tokenizer_access": {"credential": "LOGIN"}}},
+        {"output": {"credential": "LOGIN"}},
+    ],
+)
+def test_a_secret_that_the_sweep_names_is_hidden_before_its_first_use(keys, monkeypatch):
+    monkeypatch.setattr("enginesweep.host.secrets._hidden", set())
+    monkeypatch.setenv("LOGIN", TOKEN)
+    plain = {"name": "chat", "model": "org/model", "spaces": [{"backend": "command"}]}
+    sweep = Sweep.model_validate(plain | {"workloads": [{}]} | keys)
+    assert redact(TOKEN) == TOKEN
+    api_keys.hide_all(sweep)
+    assert redact(TOKEN) == "***"

@@ -40,8 +40,11 @@ def hide_all(sweep: Sweep) -> None:
     users: list[Space | Server] = [*sweep.spaces, *sweep.promote.servers]
     for variable in filter(None, (one.api_key_env for one in users)):
         _value(variable)
-    for section in (sweep.promote.git, sweep.promote.watch):
+    sources = (workload.prometheus for workload in sweep.workloads)
+    for section in (sweep.promote.git, sweep.promote.watch, *sources):
         secrets.credential(section.token_env if section else None)
+    for access in (*sweep.inputs.access.values(), sweep.inputs.tokenizer_access, sweep.output):
+        secrets.credential(access.credential if access else None)
 
 
 def refusal(status: int, *, was_sent: bool) -> str:
