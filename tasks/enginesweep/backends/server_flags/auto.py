@@ -1,21 +1,16 @@
 """What `options: auto` needs to know of any server whose flags are its options."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from enginesweep.backends.interface import AutoOptions, Job
-from enginesweep.backends.server_flags.syntax import Syntax, options_of
+from enginesweep.backends.server_flags.syntax import Syntax
 from enginesweep.core.auto_options import Advice, Offers, Suggestion
 from enginesweep.core.config.space import Options, Space
 
 
-def args_of(syntax: Syntax, job: Job) -> Options:
-    """Returns the deployment's own flags, which are never swept."""
-    return options_of(syntax.parse(job.space.settings.get("args", ())))
-
-
-def _usual_names(syntax: Syntax, _: Space, chosen: Options) -> Options:
-    return {syntax.option(name): value for name, value in chosen.items()}
+def stated(syntax: Syntax, job: Job) -> Options:
+    """Returns all flags that are set before `auto` chooses: the `args` and the job's options."""
+    return syntax.args_of(job.space) | job.options
 
 
 def auto_options(
@@ -23,7 +18,10 @@ def auto_options(
     offers: Callable[[Job], Offers],
     extras: Callable[[Job, Advice], Iterable[Suggestion]],
 ) -> AutoOptions:
-    return AutoOptions(offers, extras, partial(_usual_names, syntax), partial(args_of, syntax))
+    def usual_names(_: Space, chosen: Options) -> Options:
+        return {syntax.option(name): value for name, value in chosen.items()}
+
+    return AutoOptions(offers, extras, usual_names, lambda job: syntax.args_of(job.space))
 
 
 def has_fp8(job: Job) -> bool:

@@ -13,7 +13,7 @@ from enginesweep.backends import programs, script_digests
 from enginesweep.backends.interface import Backend, CommandContext, InstallHints, Job, Recipe
 from enginesweep.backends.server_flags import help_text, review, toolchain
 from enginesweep.backends.server_flags.server import Case, ServerProgram
-from enginesweep.backends.server_flags.syntax import REVISION, flag_of, options_of
+from enginesweep.backends.server_flags.syntax import REVISION, flag_of
 from enginesweep.core.config.space import ENV_PREFIX, Options, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
@@ -46,10 +46,6 @@ class Settings(Section):
     never swept."""
 
 
-def _args(server: ServerProgram, space: Space) -> Options:
-    return options_of(server.flags.syntax.parse(space.settings.get("args", ())))
-
-
 def _own_flags(server: ServerProgram, options: Options) -> Options:
     return {
         server.flags.syntax.option(name): value
@@ -58,9 +54,9 @@ def _own_flags(server: ServerProgram, options: Options) -> Options:
     }
 
 
-def case_of(server: ServerProgram, job: Job) -> Case:
+def _case_of(server: ServerProgram, job: Job) -> Case:
     own = _own_flags(server, job.options)
-    return Case(job, _args(server, job.space) | own, own.keys())
+    return Case(job, server.flags.syntax.args_of(job.space) | own, own.keys())
 
 
 def _role(server: ServerProgram, name: str) -> OptionRole | None:
@@ -77,7 +73,7 @@ def _role(server: ServerProgram, name: str) -> OptionRole | None:
 
 def _fixed_settings(server: ServerProgram, space: Space) -> Options:
     swept = set(map(server.flags.syntax.option, space.options))
-    fixed = server.defaults | _args(server, space)
+    fixed = server.defaults | server.flags.syntax.args_of(space)
     return {option: value for option, value in fixed.items() if option not in swept}
 
 
@@ -90,7 +86,7 @@ def _own_roles(server: ServerProgram, space: Space) -> dict[str, OptionRole | No
 
 
 def _objections(server: ServerProgram, job: Job) -> Iterator[str | None]:
-    case, other = case_of(server, job), job.options.get(CHECKPOINT_OPTION)
+    case, other = _case_of(server, job), job.options.get(CHECKPOINT_OPTION)
     if other and job.plan and other not in job.plan.checkpoints:
         yield f"{other} is not known to be a checkpoint of {job.model.id}"
     for option, value in case.flags.items():
@@ -163,7 +159,7 @@ def _serve(server: ServerProgram, case: Case, context: CommandContext) -> Comman
 
 
 def _recipe(server: ServerProgram, job: Job) -> Recipe:
-    case, own = case_of(server, job), dict(job.options)
+    case, own = _case_of(server, job), dict(job.options)
     if CHECKPOINT_OPTION in own:
         own[REVISION] = job.checkpoint.commit  # Results last only until the checkpoint changes.
 
@@ -190,7 +186,7 @@ def _identity(server: ServerProgram, job: Job) -> Options:
     variables = {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
     checkpoint = {CHECKPOINT_OPTION: f"{job.checkpoint.id}@{job.checkpoint.commit}"}
     sure = {o: v for o, v in server.defaults.items() if _role(server, o) in PARALLEL_SIZES}
-    ignored = server.without_effect(case_of(server, job))
+    ignored = server.without_effect(_case_of(server, job))
     own = {o: v for o, v in _own_flags(server, job.options).items() if o not in ignored}
     return sure | own | variables | checkpoint
 

@@ -19,6 +19,10 @@ def heads_do_not_divide(case: Case, ranks: int) -> str | None:
     return None
 
 
+def needs_several_machines(case: Case) -> str | None:
+    return "it needs several machines, and a trial has one" if case.count("nnodes") > 1 else None
+
+
 def is_dense(case: Case) -> bool:
     """Tells whether the model is known to have no experts."""
     shape = case.job.checkpoint.shape
@@ -51,13 +55,20 @@ def cache_bytes(case: Case, tokens: int, attention_ranks: int, stages: int) -> f
     return values * bits / 8 / stages
 
 
-def memory_shortage(case: Case, share: float, devices: int, cache: float, of: str) -> str | None:
-    """Says why a GPU cannot hold its part of the weights and `cache` bytes, if it cannot.
+def memory_shortage(
+    case: Case, share: float, devices: int, cache: float, request: str
+) -> str | None:
+    """Says why a GPU cannot hold its part of the weights and a request's `cache`, if it cannot.
 
     Activations and graphs are left out, so that nothing is excluded that could fit.
     """
     hardware, method = case.job.hardware, case.text("quantization")
-    if hardware.family != "gpu" or not hardware.memory_gib or case.number("cpu_offload_gb"):
+    # A config file may hold a flag that offloads weights.
+    may_offload = case.number("cpu_offload_gb") or case.flags.keys() & {
+        "offload_group_size",
+        "config",
+    }
+    if hardware.family != "gpu" or not hardware.memory_gib or may_offload:
         return None
     bits = (bits_in_name(method) or 4) if method else None
     weights_gib = case.job.checkpoint.least_weight_bytes(bits) / devices / _GIB
@@ -67,6 +78,6 @@ def memory_shortage(case: Case, share: float, devices: int, cache: float, of: st
     if weights_gib + cache / _GIB > usable_gib:
         return (
             f"the weights leave {usable_gib - weights_gib:.1f} GiB of each GPU for the KV cache, "
-            f"and {of} needs {cache / _GIB:.1f}"
+            f"and {request} needs {cache / _GIB:.1f}"
         )
     return None

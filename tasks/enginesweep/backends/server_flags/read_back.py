@@ -8,6 +8,8 @@ from enginesweep.backends.server_flags.syntax import Syntax
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import Scalar, as_text
 
+DTYPE_ALIASES = {"half": "float16", "float": "float32"}
+
 
 @dataclass(frozen=True)
 class ServerView:

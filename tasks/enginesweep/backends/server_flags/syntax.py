@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.config.space import ENV_PREFIX, Options, as_data
+from enginesweep.core.config.space import ENV_PREFIX, Options, Space, as_data
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.model import CHECKPOINT_OPTION
 from enginesweep.core.records.run import Toolchain
@@ -85,6 +85,10 @@ class Syntax:
         while (start := flags[-1].end if flags else 0) < len(words):
             flags.append(self._flag_at(words, start))
         return flags
+
+    def args_of(self, space: Space) -> Options:
+        """Returns a space's `args` by option. They are the deployment's own, and never swept."""
+        return options_of(self.parse(space.settings.get("args", ())))
 
     def _flag_at(self, words: Sequence[str], start: int) -> Flag:
         word, end = words[start], start + 1

@@ -29,7 +29,7 @@ def _offers(job: Job) -> Offers:
     if job.hardware.family != "gpu":
         return offers
     # In the older form of attention DP, dp_size counts ranks that the replica already has.
-    if not (auto.args_of(SYNTAX, job) | job.options).get("enable_dp_attention"):
+    if not auto.stated(SYNTAX, job).get("enable_dp_attention"):
         offers[Role.DATA_PARALLEL] = Offer("dp_size")
     has_fp8 = auto.has_fp8(job)
     return offers | {
@@ -52,7 +52,7 @@ def _extras(job: Job, advice: Advice) -> Iterator[Suggestion]:
         return
     if job.options.get("disable_cuda_graph"):
         yield Suggestion("disable_cuda_graph", [False], "CUDA graphs make most steps much faster.")
-    stated = auto.args_of(SYNTAX, job) | job.options
+    stated = auto.stated(SYNTAX, job)
     if Role.BATCH_SIZE in advice and not any(name.startswith(_GRAPH_OPTIONS) for name in stated):
         why = "Every batch then has a CUDA graph, and none is captured in vain."
         yield Suggestion("cuda_graph_max_bs_decode", ["{max_running_requests}"], why)

@@ -4,14 +4,14 @@ import json
 import re
 from typing import Any
 
-from enginesweep.backends.server_flags.read_back import ServerView, same_value
+from enginesweep.backends.server_flags.read_back import DTYPE_ALIASES, ServerView, same_value
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import Scalar, as_text
 
 # It shows its own API keys, and its command line has them too.
 _SECRET = re.compile(r".*(_key(_b)?|password)|watermark_config|launch_command")
 _OTHER_NAMES = {
-    "dtype": {"half": "float16", "float": "float32"},
+    "dtype": DTYPE_ALIASES,
     "kv_cache_dtype": {"bf16": "bfloat16"},
     "attention_backend": {"nsa": "dsa", "compressed": "dsv4"},
     "speculative_algorithm": {"nextn": "eagle", "frozen_kv_mtp": "eagle"},

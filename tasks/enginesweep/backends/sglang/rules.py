@@ -122,16 +122,14 @@ def _memory(case: Case) -> str | None:
     tokens, parts = case.job.longest_request_tokens, stages * case.count("dcp_size", 1)
     cache = limits.cache_bytes(case, tokens, max(1, ranks // _attention_ranks(case)), parts)
     share = case.number("mem_fraction_static") or 1
-    of = f"one request of {tokens} tokens"
-    is_offloaded = "offload_group_size" in case.flags
-    return None if is_offloaded else limits.memory_shortage(case, share, ranks * stages, cache, of)
+    request = f"one request of {tokens} tokens"
+    return limits.memory_shortage(case, share, ranks * stages, cache, request)
 
 
 def objections(case: Case) -> Iterator[str | None]:
     if case.job.hardware.family == "neuron":
         yield "SGLang does not run on Trainium or Inferentia"
-    if case.count("nnodes") > 1:
-        yield "it needs several machines, and a trial has one"
+    yield limits.needs_several_machines(case)
     if "config" in case.flags:  # The file may hold any flag that the rules take for left out.
         return
     yield from _parallelism(case)

@@ -25,7 +25,7 @@ def _drafts(job: Job) -> list[Scalar]:
 
 
 def _neuron_length(job: Job) -> int:
-    stated = (auto.args_of(SYNTAX, job) | job.options).get("max_model_len")
+    stated = auto.stated(SYNTAX, job).get("max_model_len")
     least = max(power_of_two(job.longest_request_tokens), _SHORTEST_ON_NEURON)
     return stated if isinstance(stated, int) else min(least, job.model.context_tokens or least)
 
@@ -66,7 +66,7 @@ def _extras(job: Job, advice: Advice) -> Iterator[Suggestion]:
         return
     if job.options.get("enforce_eager"):
         yield Suggestion("enforce_eager", [False], "CUDA graphs make most steps much faster.")
-    stated = auto.args_of(SYNTAX, job) | job.options
+    stated = auto.stated(SYNTAX, job)
     has_graphs = not any(
         n.startswith(("enforce_eager", "compilation_", "cudagraph_")) for n in stated
     )

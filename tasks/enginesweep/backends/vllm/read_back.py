@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from enginesweep.backends.server_flags.read_back import ServerView, same_value
+from enginesweep.backends.server_flags.read_back import DTYPE_ALIASES, ServerView, same_value
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import Scalar, as_text
 
@@ -28,7 +28,6 @@ _IN_CACHE_CONFIG = {
     "block_size": "block_size",
     "gpu_memory_utilization": "gpu_memory_utilization",
 }
-_DTYPES = {"half": "float16", "float": "float32"}
 _SUFFIXED = re.compile(r"[\d.]+[kmgKMG]")
 
 
@@ -81,6 +80,6 @@ def is_same(option: str, asked: Scalar, found: Scalar) -> bool:
         return (wanted in ("", "None")) or found is not None
     if option == "kv_cache_dtype" and wanted.startswith("fp8"):
         return as_text(found).startswith("fp8")
-    return bool(_SUFFIXED.fullmatch(wanted)) or same_value(
-        option, _DTYPES.get(wanted, asked), found
-    )
+    if _SUFFIXED.fullmatch(wanted):
+        return True
+    return same_value(option, DTYPE_ALIASES.get(wanted, asked), found)

@@ -1,5 +1,6 @@
 """The combinations that vLLM refuses as it starts, by the checks in its `config` package (0.32)."""
 
+import math
 from collections.abc import Iterator
 
 from enginesweep.backends.server_flags import limits
@@ -13,10 +14,8 @@ _NEED_A_CHECKPOINT = ("awq", "gptq", "modelopt", "compressed-tensors")
 
 
 def devices(case: Case) -> int:
-    count = 1
-    for kind in ("tensor", "pipeline", "data", "prefill_context"):
-        count *= case.count(f"{kind}_parallel_size", 1)
-    return count
+    kinds = ("tensor", "pipeline", "data", "prefill_context")
+    return math.prod(case.count(f"{kind}_parallel_size", 1) for kind in kinds)
 
 
 def _context_tokens(case: Case) -> int | None:
@@ -34,8 +33,7 @@ def _scheduling(case: Case) -> Iterator[str]:
         yield f"max_num_batched_tokens {tokens} is below max_num_seqs {requests}"
     if case.flags.get("enable_chunked_prefill") is False and 0 < tokens < (context or 0):
         yield f"without chunked prefill, max_num_batched_tokens {tokens} must reach {context}"
-    env = case.job.space.environment(case.job.options)
-    may_extend = "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in env or any(
+    may_extend = "VLLM_ALLOW_LONG_MAX_MODEL_LEN" in case.environment or any(
         option.startswith(("hf_overrides", "rope_", "config")) for option in case.flags
     )
     if context and own and context > own and not may_extend:
@@ -52,8 +50,7 @@ def _parallelism(case: Case) -> Iterator[str | None]:
     draft = case.mapping("speculative_config").get("draft_tensor_parallel_size")
     if draft not in (None, 1, ranks):
         yield f"draft_tensor_parallel_size is {draft}, and must be 1 or {ranks}"
-    if case.count("nnodes") > 1:
-        yield "it needs several machines, and a trial has one"
+    yield limits.needs_several_machines(case)
 
 
 def _precision(case: Case) -> Iterator[str]:
@@ -75,14 +72,13 @@ def _memory(case: Case) -> str | None:
     tokens = _context_tokens(case) or case.job.longest_request_tokens
     parts = stages * case.count("decode_context_parallel_size", 1)
     cache = limits.cache_bytes(case, tokens, ranks, parts)
-    of = f"one request of {tokens} tokens (max_model_len)"
+    request = f"one request of {tokens} tokens (max_model_len)"
     if 0 < (stated := case.count("kv_cache_memory_bytes")) < cache:
-        return f"kv_cache_memory_bytes is {stated}, and {of} needs {cache:.0f}"
+        return f"kv_cache_memory_bytes is {stated}, and {request} needs {cache:.0f}"
     share = 1 if stated else case.number("gpu_memory_utilization") or MEMORY_SHARE
     # Data parallel ranks share out the experts, but each has a dense model whole.
     holders = ranks * stages if limits.is_dense(case) else devices(case)
-    is_offloaded = "offload_group_size" in case.flags or "config" in case.flags
-    return None if is_offloaded else limits.memory_shortage(case, share, holders, cache, of)
+    return limits.memory_shortage(case, share, holders, cache, request)
 
 
 def objections(case: Case) -> Iterator[str | None]:
