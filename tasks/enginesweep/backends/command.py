@@ -101,10 +101,7 @@ def objection(job: Job) -> str | None:
     devices = _devices(job)
     if not as_text(devices).isdecimal() or int(as_text(devices)) < 1:
         return f"'devices' needs a whole number, but got {as_text(devices)}"
-    most = job.hardware.max_devices
-    if job.space.hardware != "local" and most and int(as_text(devices)) > most:
-        return f"it needs {devices} devices, and {job.space.hardware} has {most}"
-    return None
+    return job.device_shortage(int(as_text(devices)))
 
 
 def _model_files(model: Model, templates: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from enginesweep.backends.server_flags.read_back import ServerFlags
 from enginesweep.core.auto_options import Advice, Offers, Suggestion
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.quality import Quality
-from enginesweep.core.config.space import Candidate, Options, Space
+from enginesweep.core.config.space import ENV_PREFIX, Candidate, Options, Space
 from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.fields import Section
 from enginesweep.core.hardware import Device, Family, Hardware
@@ -62,6 +62,18 @@ class Job:
     def checkpoint(self) -> Model:
         """What is served: `model`, unless the candidate names another checkpoint of it."""
         return (self.plan and self.plan.other_checkpoint(self.options)) or self.model
+
+    @property
+    def env_options(self) -> Options:
+        """The options that are environment variables, under their names with `env.`."""
+        return {name: value for name, value in self.options.items() if name.startswith(ENV_PREFIX)}
+
+    def device_shortage(self, devices: int) -> str | None:
+        """Says why the hardware cannot give a replica so many devices, if it is known not to."""
+        most = self.hardware.max_devices
+        if self.space.hardware != "local" and most and devices > most:
+            return f"it needs {devices} devices, and {self.space.hardware} has {most}"
+        return None
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ def recipe(job: Job) -> Recipe:
         "ctx_size": slots.ctx_size(job, choices),
         "ubatch_size": min(choices.ubatch_size, choices.batch_size),
     }
-    settings |= {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
+    settings |= job.env_options
 
     def serve(context: CommandContext) -> Command:
         engine_file = _engine_file(

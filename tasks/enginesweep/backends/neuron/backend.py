@@ -105,10 +105,6 @@ def _target(job: Job, device: Device | None) -> Target:
     return Settings(**job.space.settings).target or (present.target if present else "trn1")
 
 
-def _variables(job: Job) -> Options:
-    return {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
-
-
 def _for_vllm(export: options.Export) -> list[str]:
     """Returns the flags that optimum-cli hands on to vLLM, and does not list in its help."""
     budget = options.token_budget(export.sequence_length or 0)
@@ -146,7 +142,7 @@ def recipe(job: Job) -> Recipe:
         model_files=added if is_by_id else exporting.source_files(job.model, export),
         perform=partial(exporting.perform, job, export),
     )
-    settings = export.flags | _variables(job) | {"target": target, "compiler_flags": flags or None}
+    settings = export.flags | job.env_options | {"target": target, "compiler_flags": flags or None}
     is_served = export.kind == "decoder"
     # An export has no weights. The server would download them while it holds the cores.
     weights = exporting.weights_files(job.model)
@@ -224,7 +220,7 @@ BACKEND = Backend(
     find_toolchain=find_toolchain,
     Settings=Settings,
     objection=rules.objection,
-    identity=lambda job: options.export_of(job).flags | _variables(job),
+    identity=lambda job: options.export_of(job).flags | job.env_options,
     reference=reference,
     auto=auto.AUTO,
     own_roles=lambda _: dict.fromkeys(("auto_cast", "auto_cast_type"), OptionRole.OTHER_PRECISION),

@@ -97,9 +97,7 @@ def _objections(server: ServerProgram, job: Job) -> Iterator[str | None]:
             yield f"{option} needs a share above 0 and up to 1, but got {as_text(value)}"
         if role == OptionRole.CONTEXT_LENGTH and number and number < job.longest_request_tokens:
             yield f"{option} is {value}, and a request needs {job.longest_request_tokens} tokens"
-    devices, most = server.devices(case), job.hardware.max_devices
-    if job.space.hardware != "local" and most and devices > most:
-        yield f"it needs {devices} devices, and {job.space.hardware} has {most}"
+    yield job.device_shortage(server.devices(case))
     yield from server.objections(case)
 
 
@@ -183,12 +181,11 @@ def _identity(server: ServerProgram, job: Job) -> Options:
 
     A parallel size that is left out counts as its default.
     """
-    variables = {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
     checkpoint = {CHECKPOINT_OPTION: f"{job.checkpoint.id}@{job.checkpoint.commit}"}
     sure = {o: v for o, v in server.defaults.items() if _role(server, o) in PARALLEL_SIZES}
     ignored = server.without_effect(_case_of(server, job))
     own = {o: v for o, v in _own_flags(server, job.options).items() if o not in ignored}
-    return sure | own | variables | checkpoint
+    return sure | own | job.env_options | checkpoint
 
 
 def _reference(server: ServerProgram, job: Job) -> Options:

@@ -8,7 +8,7 @@ from typing import Any
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.tensorrt_llm import extra, options, serve_config, yaml_options
-from enginesweep.core.config.space import ENV_PREFIX, Options
+from enginesweep.core.config.space import Options
 
 CHECKPOINT = options.defaults(options.Checkpoint)
 BUILD = options.defaults(options.Build)
@@ -337,6 +337,5 @@ def settings(job: Job, built: Mapping[str, Any] | None = None) -> Options:
     workloads = [w.name for w in job.plan.sweep.workloads] if job.plan and has_profiles else [None]
     first, *others = (vars(case(job, workload, built)) for workload in workloads)
     differing = [name for name in SERVERS_OWN if any(first[name] != o[name] for o in others)]
-    found = {name: value for name, value in job.options.items() if name.startswith(ENV_PREFIX)}
-    found |= {name: first[name] for name in names}
+    found = job.env_options | {name: first[name] for name in names}
     return found | {"per_workload": " ".join(differing) or None}
