@@ -41,6 +41,11 @@ def belief_of(start, trials):
     )
 
 
+def size_of(belief, name):
+    """The draws of an effect's size."""
+    return belief._sizes[:, [effect.name for effect in belief._effects].index(name)]
+
+
 def level_of(start, trials, candidate):
     return forecasts(replace(start, stale=trials), [candidate])[0].levels[0]
 
@@ -73,8 +78,8 @@ def test_one_option_that_matters_enormously_leaves_the_others_small():
     keys = ("xxxx", "yxxx", "xyyy", "xzzz", "yzyx", "xyxz")
     trials = [result(lettered(start, key), 120 if key[0] == "y" else 30) for key in keys]
     belief = belief_of(start, trials)
-    assert belief.size_of("option a").mean() > 0.4
-    assert max(belief.size_of(f"option {name}").mean() for name in "bcd") < 0.04
+    assert size_of(belief, "option a").mean() > 0.4
+    assert max(size_of(belief, f"option {name}").mean() for name in "bcd") < 0.04
 
 
 @pytest.mark.parametrize("noise", [0, 0.03])
@@ -103,7 +108,7 @@ def test_the_noise_between_starts_is_learned():
         start, luck = start_with(WORDS), random.Random(0)
         times = (30 * luck.lognormvariate(0, noise) for _ in range(12))
         trials = [result(lettered(start, "xxxx"), ms) for ms in times]
-        return np.median(belief_of(start, trials).size_of("noise"))
+        return np.median(size_of(belief_of(start, trials), "noise"))
 
     assert (learned(0.002), learned(0.06)) == (0.005, 0.06)
 

@@ -23,11 +23,6 @@ def sample(shared):
             "gptManagerBenchmark-nonstreaming-0.20.txt",
             {"output_tokens_per_s": 15672.87, "e2e_mean_ms": 34195.29, "e2e_p99_ms": 66332.86},
         ),
-        ("trtllm-bench-throughput-0.17.0.txt", {"output_tokens_per_s": 28390.4265}),
-        (
-            "trtllm-bench-overview-1.x.txt",
-            {"output_tokens_per_s": 8618.2158, "tpot_mean_ms": 98.5219},
-        ),
     ],
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

@@ -69,28 +69,18 @@ BENCHMARK_METRICS = {
     },
 }
 """gptManagerBenchmark's names, and ours."""
-# Not 1.x's "Total Token Throughput", which counts the input as well.
-_BENCH_METRICS = {
-    "Token Throughput (tokens/sec)": "output_tokens_per_s",
-    "Total Output Throughput (tokens/sec)": "output_tokens_per_s",
-    "Request Throughput (req/sec)": "requests_per_s",
-    "Average request latency (ms)": "e2e_mean_ms",
-    "Average time-to-first-token [TTFT] (ms)": "ttft_mean_ms",
-    "Average time-per-output-token [TPOT] (ms)": "tpot_mean_ms",
-}
 
 
 def figures(output: str) -> dict[str, float]:
-    """Returns the finite figures of gptManagerBenchmark or trtllm-bench, by their own names."""
+    """Returns the finite figures of gptManagerBenchmark, by its own names."""
     found = re.findall(rf"\[BENCHMARK\] (.+) ({_NUMBER})\s*$", output, re.M)
-    found = found or re.findall(rf"^\s*(\w.*): +({_NUMBER})\s*$", output, re.M)
     return {name: float(text) for name, text in found if math.isfinite(float(text))}
 
 
 def metrics(printed: dict[str, float]) -> Metrics:
-    """Returns our metrics of those figures. The tools print a zero for one with no samples."""
-    names = BENCHMARK_METRICS | _BENCH_METRICS
-    return {names[name]: value or None for name, value in printed.items() if name in names}
+    """Returns our metrics of those figures. The tool prints a zero for one with no samples."""
+    known = (name for name in printed if name in BENCHMARK_METRICS)
+    return {BENCHMARK_METRICS[name]: printed[name] or None for name in known}
 
 
 def build_facts(output: str) -> Options:

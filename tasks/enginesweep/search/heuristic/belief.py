@@ -74,10 +74,6 @@ class Belief:
             )
             state, self._sizes = drawn[-1], drawn if sweeps == count > 4 else drawn[sweeps // 2 :]
 
-    def size_of(self, name: str) -> Floats:
-        """Returns the draws of an effect's size."""
-        return self._sizes[:, [effect.name for effect in self._effects].index(name)]
-
     def _physics(self, setup: roofline.Setup, corrections: Floats, nudges: Floats) -> Floats:
         """For each nudge of the terms, each point and each metric."""
         terms = corrections[:, : len(TERMS)].T[:, None, :] + nudges[:, :, None]
