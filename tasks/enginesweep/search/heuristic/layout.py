@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -16,7 +15,7 @@ from enginesweep.core.model import Model
 from enginesweep.core.model_shape import Shape
 from enginesweep.core.option_roles import NUMBER_FORMATS, PARALLEL_SIZES
 from enginesweep.core.option_roles import OptionRole as Role
-from enginesweep.search.heuristic import meaning, roofline
+from enginesweep.search.heuristic import meaning, roofline, vendors
 from enginesweep.search.heuristic.coding import Coding, Ints, Lookup
 from enginesweep.search.heuristic.meaning import Source
 from enginesweep.search.heuristic.points import Points
@@ -37,30 +36,22 @@ _UNLIMITED_BY_DEFAULT = (
     Role.STEP_TOKENS_CAP,
     Role.CUDA_GRAPH_BATCH_SIZE,
 )
-_OTHER_VENDORS = re.compile(r"\bMI\d|AMD|Instinct|Radeon|Gaudi|Intel|TPU", re.IGNORECASE)
-_COMPILED = re.compile(r"tensorrt|trtllm|neuron")
-_NEURON = re.compile(r"neuron|Inferentia|Trainium", re.IGNORECASE)
 _USUAL_MEMORY_SHARE = 0.85
 """Of a server that has the option, where it is left unset."""
 _USUAL_DRAFT_TOKENS = 3
-
-
-def _is_neuron(hardware: Hardware) -> bool:
-    return hardware.family == "neuron" or bool(_NEURON.search(hardware.accelerator or ""))
 
 
 def data_sheet(hardware: Hardware, model: Model, program: str) -> dict[str, float]:
     """Returns the roofline's figures of one device, with typical ones for the unknown."""
     gb_s, tflops = _TYPICAL_GB_S_AND_TFLOPS[hardware.family]
     memory_gib = hardware.memory_gib if model.shape else None
-    is_other = _OTHER_VENDORS.search(hardware.accelerator or "")
     return {
         "memory_bytes": memory_gib * 2**30 if memory_gib else UNLIMITED,
         "bytes_per_s": (hardware.bandwidth_gb_s or gb_s) * 1e9,
         "flops_16": hardware.tflops.get("bf16", tflops) * 1e12,
         "link_bytes_per_s": (hardware.link_gb_s or _TYPICAL_LINK_GB_S) * 1e9,
-        "is_compiled": bool(_COMPILED.search(program)),
-        "is_other_vendor": bool(is_other) or _is_neuron(hardware),
+        "is_compiled": vendors.is_compiled(program),
+        "is_other_vendor": vendors.is_other_vendor(hardware),
     }
 
 
@@ -201,9 +192,8 @@ class Layout(Coding):
             self.shape, self.setup(points), roofline.Constants(), np.zeros(len(roofline.TERMS))
         )
         # Without a data sheet, predicted times say nothing of where the limits lie.
-        is_known = np.array(list(map(self.has_data_sheet, range(len(self.spaces)))))[
-            points.rows[:, 0]
-        ]
+        has_sheet = np.array(list(map(self.has_data_sheet, range(len(self.spaces)))))
+        is_known = has_sheet[points.rows[:, 0]]
         speeds = figures.tokens_per_s
         for name, bound in self.sweep.goal.limits.items():
             if (kind := name.partition("_")[0].replace("itl", "tpot")) in LATENCIES:
@@ -231,11 +221,14 @@ class Layout(Coding):
         )
 
     def _static_tokens(self, rows: Ints, stated: Floats, needed: Floats) -> Floats:
-        """An export for Neuron has one length. Other servers on it have buckets that double."""
-        is_export = np.array([bool(_NEURON.search(d.program)) for d in self.descriptions])
-        is_static = is_export | list(map(_is_neuron, self.hardware))
+        """Returns the length that requests are padded to, or 0 where they are not padded.
+
+        That is the server's one length if it has one, and else the next power of two.
+        """
+        has_one_length = np.array([vendors.has_one_length(d.program) for d in self.descriptions])
+        is_static = has_one_length | list(map(vendors.has_static_shapes, self.hardware))
         bucket = 2 ** np.ceil(np.log2(needed))
-        tokens = np.where(is_export[rows[:, 0]] & (stated > 0), stated, bucket)
+        tokens = np.where(has_one_length[rows[:, 0]] & (stated > 0), stated, bucket)
         return np.where(is_static[rows[:, 0]], tokens, 0)
 
     def setup(self, points: Points) -> Setup:
