@@ -168,10 +168,8 @@ def _prefix_cache(s: Situation, offer: Offer, _: _Sizing) -> _Values:
     if shared := max(workload.shared_prefix_tokens for workload in s.workloads):
         return [on, off], f"Prompts share {shared:,} tokens, which a cache computes only once."
     if any(workload.prompts for workload in s.workloads):
-        return [
-            on,
-            off,
-        ], "It pays if your prompts share their beginnings, and costs a little if not."
+        why = "It pays if your prompts share their beginnings, and costs a little if not."
+        return [on, off], why
     return (), "No prompts share a prefix, so a trial could not show what it gains."
 
 

@@ -43,7 +43,7 @@ def _live(s: Situation, role: Role) -> int:
 def _is_split_anew(s: Situation, role: Role) -> bool:
     """Tells whether `auto` chooses this parallel size anew.
 
-    A baseline's copies of a dense model stay.
+    Data parallel ranks of a dense model are whole copies of it, so the baseline's number stays.
     """
     is_split = role != Role.DATA_PARALLEL or _shares_experts(s)
     return is_split and s.is_gpu and s.is_open(role) and s.is_open(Role.TENSOR_PARALLEL)
@@ -196,7 +196,7 @@ def _splits(s: Situation, devices: list[int], weights: Sequence[float]) -> Advic
 def _switch(s: Situation, role: Role, sizes: Sequence[int], why: str) -> Suggestion:
     """Suggests off and on for a role that needs several tensor parallel ranks.
 
-    On may be spelt as their number.
+    A backend may write the number of those ranks for on.
     """
     offer, tp = s.offers[role], s.offers[Role.TENSOR_PARALLEL].name
     off, on = offer.values
@@ -248,6 +248,7 @@ def rules_of_fit(s: Situation, formats: Suggestion, found: Advice) -> list[str]:
 
 
 def advise(s: Situation, devices: list[int], weights: Sequence[float]) -> Advice:
+    """Returns a suggestion for each open role that splits the model among these devices."""
     found = dict(_splits(s, devices, weights)) if s.is_open(Role.TENSOR_PARALLEL) else {}
     if not s.is_gpu or not (shape := s.model.shape) or shape.experts == 1:
         return found

@@ -1,7 +1,7 @@
 """Draws how large each effect is, given the trials, by the Metropolis algorithm.
 
 One best guess would not do. If two options changed at once and the result fell by half, it was
-most likely one of them alone. Draws keep both readings, where a best guess blames each for half.
+most likely one of them alone. Draws keep both cases, where a best guess blames each for half.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from enginesweep.search.heuristic.effects import Sizes
 from enginesweep.search.heuristic.roofline import Floats
 
 _CORNER = 1e12
+"""The last entry of a bordered covariance. It is large, so that the matrix can be factorized."""
 
 
 def from_prior(sizes: Sequence[Sizes], count: int, generator: np.random.Generator) -> Floats:

@@ -194,7 +194,7 @@ def effects_of(layout: Layout, known: Evidence) -> list[Effect]:
         *_of_options(layout),
         Effect("load", _RESIDUAL, load, _load_codes, _LOAD_SIZES),
         combination("combination", _SPEED, at_load, sizes=_COMBINATION_SIZES),
-        combination("its prefill", {"prefill": 1}, alike, _candidate_codes, _PREFILL_SIZES),
-        combination("its first token", {"ttft": 1}, at_load, sizes=_FIRST_TOKEN_SIZES),
+        combination("combined prefill", {"prefill": 1}, alike, _candidate_codes, _PREFILL_SIZES),
+        combination("combined first token", {"ttft": 1}, at_load, sizes=_FIRST_TOKEN_SIZES),
         _of_groups("noise", {"all": 1}, lambda points: points.starts, _NOISE_SIZES),
     ]

@@ -20,7 +20,7 @@ _PRECISION_BLAME = 20
 """How much likelier a precision is than another option to be why output was rejected."""
 _BROKEN, _BY_CHANCE = 0.05, 0.03
 """The chance that a value never works, and that a trial fails although all its values can work."""
-_READINGS, _MAX_READINGS = 256, 32
+_EXPLANATIONS, _MAX_EXPLANATIONS = 256, 32
 """How many are drawn, and how many different ones are kept."""
 
 
@@ -54,10 +54,12 @@ def _has_failed(layout: Layout, trial: Trial) -> bool:
 
     Above that load, errors may mean only overload.
     """
+    if trial.status in ("failed", "rejected"):
+        return True
     allowed = layout.sweep.goal.limits.get("error_rate", 1)
     rates = [level.metrics.get("error_rate") or 0 for level in trial.measurements]
-    if trial.status in ("failed", "rejected") or min(rates, default=0) <= allowed:
-        return trial.status in ("failed", "rejected")
+    if min(rates, default=0) <= allowed:
+        return False
     ladder = layout.points(layout.rows([trial.candidate]))
     loads = np.where(ladder.request_rate > 0, ladder.request_rate, ladder.users)
     workloads = [workload.name for workload in layout.sweep.workloads]
@@ -72,7 +74,7 @@ def _has_failed(layout: Layout, trial: Trial) -> bool:
 class SuccessChance:
     """A failure is due to one of its values that have never worked, or to their combination.
 
-    It keeps many readings of which it was. So values that have only failed together share one
+    It keeps many explanations of the failures. So values that have only failed together share one
     suspicion, however often that was, and a value is cleared once another explains its failures.
     """
 
@@ -86,7 +88,7 @@ class SuccessChance:
         worked = [trial for trial, _ in told if not _has_failed(layout, trial)]
         self._bad = layout.rows([trial.candidate for trial, _ in self._failed])
         self._good = layout.rows([trial.candidate for trial in worked])
-        self._read_failures()
+        self._explain_failures()
         self._ceilings = self._memory_ceilings()
 
     def _suspects(self) -> Floats:
@@ -100,17 +102,17 @@ class SuccessChance:
         # What was not expected to fit needs no other explanation.
         return np.stack([*odds, _BY_CHANCE + 1 - self._fits(self._bad)[0]], axis=1)
 
-    def _read_failures(self) -> None:
-        """Draws a cause for each failure in turn, favouring readings that explain it already."""
+    def _explain_failures(self) -> None:
+        """Draws a cause for each failure in turn, favouring explanations that cover it already."""
         if not self._failed:
             return
         traits, generator = list(self._layout.traits.values()), np.random.default_rng(0)
         codes = np.array([trait.codes(self._bad) for trait in traits], dtype=np.intp)
         codes = codes.reshape(len(traits), len(self._bad)).T
-        # By reading: how surely each value of each trait fails, and which failures none explains.
-        broken = np.zeros((_READINGS, len(traits), max([1, *(len(t.numbers) for t in traits)])))
-        unexplained = np.zeros((_READINGS, len(self._bad)))
-        evenly = (np.arange(_READINGS) + 0.5) / _READINGS
+        # By explanation: how surely each value of each trait fails, and which failures are left.
+        broken = np.zeros((_EXPLANATIONS, len(traits), max([1, *(len(t.numbers) for t in traits)])))
+        unexplained = np.zeros((_EXPLANATIONS, len(self._bad)))
+        evenly = (np.arange(_EXPLANATIONS) + 0.5) / _EXPLANATIONS
         for n, odds in enumerate(self._suspects()):
             is_explained = broken[:, np.arange(len(traits)), codes[n]].sum(axis=1) > 0
             weights = np.cumsum(np.where(is_explained, 1, odds.sum() / (1 + odds.sum())))
@@ -121,9 +123,9 @@ class SuccessChance:
             blamed = np.flatnonzero(~is_explained & (causes < len(traits)))
             broken[blamed, causes[blamed], codes[n, causes[blamed]]] = self._failed[n][1]
         _, firsts, counts = np.unique(
-            [reading.tobytes() + b"." for reading in broken], return_index=True, return_counts=True
+            [one.tobytes() + b"." for one in broken], return_index=True, return_counts=True
         )
-        likeliest = np.argsort(-counts, kind="stable")[:_MAX_READINGS]
+        likeliest = np.argsort(-counts, kind="stable")[:_MAX_EXPLANATIONS]
         self._shares = counts[likeliest] / counts[likeliest].sum()
         self._unexplained = unexplained.mean(axis=0)
         self._hazards = [

@@ -49,13 +49,20 @@ def promising(
             rows[:, options] = np.indices(sizes).reshape(len(sizes), space.size).T
         else:
             rows[:, options] = generator.integers(sizes, size=(len(rows), len(sizes)))
-            own = tried[(tried[:, 0] == position) & (tried[:, options] < sizes).all(axis=1)]
-            best = rows[np.argsort(-promise(rows))[:_CLIMBERS]]
-            starts = np.concatenate([own[: _CLIMBERS // 3], best])[:_CLIMBERS]
+            starts = _first_climbers(position, sizes, rows, promise, tried)
             rows = _distinct(np.concatenate([rows, *_climb(starts, sizes, promise)]))
         parts.append(rows)
     rows = generator.permutation(np.concatenate(parts))  # The seed breaks ties.
     return rows[np.argsort(-promise(rows), kind="stable")] if len(rows) else rows
+
+
+def _first_climbers(
+    position: int, sizes: Sequence[int], sample: Ints, promise: Promise, tried: Ints
+) -> Ints:
+    """Returns the rows to climb from: the space's best results, then the best of its sample."""
+    own = tried[(tried[:, 0] == position) & (tried[:, 1 : 1 + len(sizes)] < sizes).all(axis=1)]
+    best = sample[np.argsort(-promise(sample))[:_CLIMBERS]]
+    return np.concatenate([own[: _CLIMBERS // 3], best])[:_CLIMBERS]
 
 
 def _within_rules(
@@ -85,9 +92,7 @@ def _within_rules(
     if not len(seen[0]):
         return seen[0]
     sizes = [len(values) for values in grid.values.values()]
-    own = tried[(tried[:, 0] == position) & (tried[:, 1 : 1 + len(sizes)] < sizes).all(axis=1)]
-    best = seen[0][np.argsort(-promise(seen[0]))[:_CLIMBERS]]
-    climbers = np.concatenate([own[: _CLIMBERS // 3], best])[:_CLIMBERS]
+    climbers = _first_climbers(position, sizes, seen[0], promise, tried)
     names = [name for name in grid.options if len(grid.options[name]) > 1]
     most = max(_RULED_STEPS // (_CLIMBERS * _CLIMBS * len(names)), 2)
     for name in names * _CLIMBS:
