@@ -6,6 +6,8 @@ from enginesweep.backends.server_flags.server import Case
 from enginesweep.core.model import bits_in_name
 
 _GIB = 1 << 30
+_MAY_OFFLOAD = {"offload_group_size", "config"}
+"""The flags with which some weights may stay off the GPU. A config file can hold any flag."""
 
 
 def heads_do_not_divide(case: Case, ranks: int) -> str | None:
@@ -63,11 +65,7 @@ def memory_shortage(
     Activations and graphs are left out, so that nothing is excluded that could fit.
     """
     hardware, method = case.job.hardware, case.text("quantization")
-    # A config file may hold a flag that offloads weights.
-    may_offload = case.number("cpu_offload_gb") or case.flags.keys() & {
-        "offload_group_size",
-        "config",
-    }
+    may_offload = case.number("cpu_offload_gb") or case.flags.keys() & _MAY_OFFLOAD
     if hardware.family != "gpu" or not hardware.memory_gib or may_offload:
         return None
     bits = (bits_in_name(method) or 4) if method else None
