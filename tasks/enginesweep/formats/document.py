@@ -17,6 +17,8 @@ from enginesweep.formats import syntax
 from enginesweep.host import input_limits
 from enginesweep.host.secrets import excerpt
 
+SUFFIXES = (".yaml", ".yml", ".json")
+
 _ABSENT = object()
 _UNION_MEMBER = re.compile(r"(function-\w+|tuple|literal)\[")
 """What pydantic puts between the keys of an error's place, as under `quality`."""
@@ -44,9 +46,12 @@ class Document:
             place = place[:-1]
         return place
 
+    def location(self, *place: str | int) -> str:
+        """Returns the file and the line of a place, as in `sweep.yaml:12`."""
+        return f"{self.path}:{self.lines[self._known(place)]}"
+
     def message(self, place: KeyPath, problem: str) -> str:
-        place = self._known(place)
-        return f"{self.path}:{self.lines[place]}: {_spelt(place)}{problem}"
+        return f"{self.location(*place)}: {_spelt(self._known(place))}{problem}"
 
     @contextmanager
     def blaming(self, *place: str | int) -> Iterator[None]:
@@ -110,11 +115,19 @@ def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:
     return place, f"{error['msg'].removeprefix('Input ')}, but got {got}. Change the value."
 
 
-def read(path: Path) -> Document:
-    content, document = text.decode(input_limits.read_bytes(path), path), Document(path)
-    with document.blaming():
+def read_text(path: Path, max_bytes: int = input_limits.MAX_CONFIG_BYTES) -> str:
+    """Returns the text of a user's file. Raises BadInput if it is too large, or is not text."""
+    return text.decode(input_limits.read_bytes(path, max_bytes), path)
+
+
+def parse(content: str, path: Path) -> Document:
+    with (document := Document(path)).blaming():
         document.data = syntax.parse(content, path, document.lines)
     return document
+
+
+def read(path: Path) -> Document:
+    return parse(read_text(path), path)
 
 
 def find(folder: Path, stem: str) -> Path | None:
@@ -135,3 +148,12 @@ def value_at(data: Any, place: KeyPath, default: object = None) -> Any:
     except (LookupError, TypeError):
         return default
     return data
+
+
+def strings_in(data: Any, place: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
+    """Yields each value that is a string, at any depth, with its place."""
+    if isinstance(data, str):
+        yield place, data
+    elif isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from strings_in(value, (*place, key))

@@ -12,14 +12,6 @@ from enginesweep.formats import document
 from enginesweep.host import settings
 
 
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for value in data.values() if isinstance(data, dict) else data:
-            yield from _texts(value)
-
-
 def _sweep_in(path: Path) -> dict[str, Any] | None:
     """The data of a file that is meant as a sweep, even if it is not valid."""
     with suppress(BadInput, OSError):
@@ -31,7 +23,7 @@ def _sweep_in(path: Path) -> dict[str, Any] | None:
 
 def _named_in(sweep: dict[str, Any], folder: Path) -> Iterator[Path]:
     """Yields the paths that a sweep may name, also as in `--config=server.yaml`."""
-    for text in _texts({key: value for key, value in sweep.items() if key != "name"}):
+    for _, text in document.strings_in(sweep | {"name": None}):
         for word in filter(None, {text, *re.split(r"""[\s="']+""", text)}):
             with suppress(ValueError):  # It has a NUL.
                 if not folder.is_relative_to(path := settings.resolve(word, folder)):

@@ -3,14 +3,13 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enginesweep.core import text
 from enginesweep.core.errors import BadInput
+from enginesweep.formats import document
 from enginesweep.formats.traces import files
 from enginesweep.formats.traces.entries import Entry, EntryReader
 from enginesweep.formats.traces.files import BadRow
@@ -50,36 +49,32 @@ def _require_short_lines(path: Path) -> None:
                 )
 
 
-def _rows_of_text(path: Path) -> Iterator[tuple[str, Callable[[], object]]]:
+def _rows_of_text(path: Path) -> Iterator[tuple[str, object]]:
     _require_short_lines(path)
-    content = text.decode(input_limits.read_bytes(path, MAX_BYTES), path)
+    content = document.read_text(path, MAX_BYTES)
     # Not splitlines, which would also cut a prompt at a form feed or a Unicode line separator.
     # Files that were joined have a byte-order mark at the start of each.
     rows = (row.removeprefix("\ufeff").strip() for row in re.split(r"\r\n?|\n", content))
     lines = [(number, row) for number, row in enumerate(rows, 1) if row]
-    is_json = path.suffix.lower() in _JSON or _STARTS_AS_JSON.match(
-        content
-    )  # Notepad appends .txt.
+    # The content counts too, since Notepad appends .txt to a name.
+    is_json = path.suffix.lower() in _JSON or _STARTS_AS_JSON.match(content)
     if is_json and lines and (lines[0][1] == "{" or lines[0][1].startswith("[")):
         whole = _parse(content, path, 1)
         for number, row in enumerate(whole if isinstance(whole, list) and whole else [whole], 1):
-            yield f"{path}: entry {number}", partial(_as_it_is, row)
+            yield f"{path}: entry {number}", row
         return
     for number, line in lines:
-        yield (
-            f"{path}:{number}",
-            partial(_parse, line, path, number) if is_json else partial(str, line),
-        )
+        yield f"{path}:{number}", _parse(line, path, number) if is_json else line
 
 
-def _as_it_is(row: object) -> object:
-    return row
-
-
-def _rows_of_table(path: Path) -> Iterator[tuple[str, Callable[[], object]]]:
+def _rows_of_table(path: Path) -> Iterator[tuple[str, object]]:
     rows = ((batch, at) for batch in files.batches(path) for at in range(batch.size))
     for number, (batch, at) in enumerate(itertools.islice(rows, MOST_REQUESTS)):
-        yield f"{path}:{batch.first_line + number}", partial(batch.row, at)
+        where = f"{path}:{batch.first_line + number}"
+        try:
+            yield where, batch.row(at)
+        except BadRow as fault:
+            raise BadInput(f"{where}: {fault}.") from None
 
 
 def load(path: Path, reader: EntryReader | None = None) -> list[Entry]:
@@ -93,7 +88,7 @@ def load(path: Path, reader: EntryReader | None = None) -> list[Entry]:
     is_table = suffix in _TABLES or (files.is_packed(path) and ".txt" not in path.suffixes)
     for where, row in _rows_of_table(path) if is_table else _rows_of_text(path):
         try:
-            entries += [] if (found := row()) is None else reader.read(found)
+            entries += [] if row is None else reader.read(row)
         except BadRow as fault:
             raise BadInput(f"{where}: {fault}.") from None
         if len(entries) >= MOST_REQUESTS and "turns" in reader.paths:

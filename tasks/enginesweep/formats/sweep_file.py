@@ -25,7 +25,7 @@ READERS: dict[str, Reader] = {
 """The other tools' files that work wherever a sweep file does."""
 
 FOLDERS = ("sweeps", "neuron-cache")
-SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = document.SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,13 @@ def locate(reference: str) -> Path:
     return named[reference]
 
 
+def as_name(text: str) -> str:
+    """Returns the text with hyphens in place of the characters that a sweep's name cannot have."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")
+
+
 def default_name(path: Path) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("_.-")[:100]
+    return as_name(path.stem)[:100]
 
 
 def load(path: Path, name: str | None = None) -> SweepFile:

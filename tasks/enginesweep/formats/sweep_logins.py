@@ -13,14 +13,6 @@ from enginesweep.host import logins, secrets
 _OF_A_SPACE = ("env", "serve", "build", "version", "toolchain")
 
 
-def _texts(data: Any, place: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(data, str):
-        yield place, data
-    elif isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _texts(value, (*place, key))
-
-
 def without_passwords(data: Any, file_name: str, *, has_jobs: bool, place: KeyPath = ()) -> Any:
     """Returns a sweep's data with handles in the commands and addresses that we run or ask.
 
@@ -48,7 +40,7 @@ def without_passwords(data: Any, file_name: str, *, has_jobs: bool, place: KeyPa
 
 def warnings(data: Any, source: Document) -> Iterator[str]:
     """Yields a warning for each password that is left, and so will be stored."""
-    for place, text in _texts(data):
+    for place, text in document.strings_in(data):
         found = (
             login["password"] or login["token"] for login in secrets.LOGIN_IN_URL.finditer(text)
         )
@@ -64,8 +56,8 @@ def recall(folder: Path, wanted: str) -> None:
     """
     for path in () if logins.are_known(wanted) else sorted(folder.glob("*")):
         with suppress(BadInput, OSError):
-            if path.suffix.lower() in (".yaml", ".yml", ".json") and path.is_file():
-                for _, text in _texts(document.read(path).data):
+            if path.suffix.lower() in document.SUFFIXES and path.is_file():
+                for _, text in document.strings_in(document.read(path).data):
                     logins.with_handles(text, path.name)
         if logins.are_known(wanted):
             return

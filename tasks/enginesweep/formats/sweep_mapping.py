@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +33,7 @@ def _default_name(data: Mapping[str, Any]) -> str:
     """The last part of the model's name, or of the file that the sweep is translated from."""
     written = str(data.get("model") or Path(str(data.get("from") or "sweep")).stem)
     last = written.partition("@")[0].rstrip("/").rpartition("/")[2]
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", last).strip("_.-") or "sweep"
+    return sweep_file.as_name(last) or "sweep"
 
 
 def load_all(mapping: Mapping[str, Any], folder: Path) -> list[SweepFile]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from enginesweep.core import text
 from enginesweep.core.errors import BadInput
+from enginesweep.formats import document
 from enginesweep.formats.deployments import (
     config_files,
     flag_servers,
@@ -23,12 +23,10 @@ from enginesweep.formats.deployments import (
 )
 from enginesweep.formats.deployments.deployment import Deployment, Launch, refusal
 from enginesweep.formats.document import Document
-from enginesweep.host import input_limits
 from enginesweep.servers.manifest import find
 
 _Found = tuple[Launch, Callable[[], Deployment]]
 
-_YAML_SUFFIXES = (".yaml", ".yml", ".json")
 _IS_MANIFEST = re.compile(
     r"""^[ \t{-]*"?(apiVersion|services|servingEngineSpec|command|args|extraArgs)"?\s*:"""
     r"|[{,] *(command|args|extraArgs): *\["
@@ -62,7 +60,7 @@ def _whose(config: Document, notes: list[str]) -> str:
         notes.append("The file is vLLM's config, by its key 'model' (--backend).")
         return "vllm"
     raise refusal(
-        config_files.place_of(config),
+        config.location(),
         "is no Kubernetes manifest, Helm values or Compose file, and its keys do not tell one "
         "server's config. If it is a config, name the server with --backend.",
     )
@@ -88,9 +86,9 @@ def _of_config(config: Document, backend: str | None, *, trust: bool) -> Sequenc
 def _servers(
     path: Path, backend: str | None, variables: Mapping[str, str], *, trust: bool
 ) -> Sequence[_Found]:
-    content = re.sub("\r\n?", "\n", text.decode(input_limits.read_bytes(path), path))
+    content = re.sub("\r\n?", "\n", document.read_text(path))
     is_script = find.is_script(path.name, content)
-    is_yaml = not is_script and path.suffix.lower() in _YAML_SUFFIXES
+    is_yaml = not is_script and path.suffix.lower() in document.SUFFIXES
     if not is_script and _IS_MANIFEST.search(content):
         launches = manifests.launches(content, path, variables, backend)
     elif is_yaml:

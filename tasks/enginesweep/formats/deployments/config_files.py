@@ -4,10 +4,8 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from enginesweep.core import text
-from enginesweep.core.errors import KeyPath
 from enginesweep.core.fields import Scalar
-from enginesweep.formats import syntax
+from enginesweep.formats import document
 from enginesweep.formats.deployments.deployment import (
     Launch,
     Word,
@@ -16,21 +14,12 @@ from enginesweep.formats.deployments.deployment import (
     require_known,
 )
 from enginesweep.formats.document import Document
-from enginesweep.host import input_limits
 
 
 def parse(content: str, path: Path) -> Document:
-    with (source := Document(path)).blaming():
-        source.data = syntax.parse(content, path, source.lines)
+    source = document.parse(content, path)
     require_few(len(source.lines), f"{path}:1")
     return source
-
-
-def place_of(source: Document, *keys: str | int) -> str:
-    known: KeyPath = keys
-    while known not in source.lines:
-        known = known[:-1]
-    return f"{source.path}:{source.lines[known]}"
 
 
 def as_option(data: Any) -> Scalar:
@@ -53,8 +42,8 @@ def named_by(launch: Launch, written: Word) -> tuple[Document, Path | None]:
         if (path := next(filter(Path.is_file, inside), None)) is None:
             problem = f"the server reads more settings from {written.text}."
             raise refusal(written.place, f"{problem} Put that file into {launch.folder}.")
-        source = parse(text.decode(input_limits.read_bytes(path), path), path)
+        source = parse(document.read_text(path), path)
     source.data = source.data or {}
     if not isinstance(source.data, dict):
-        raise refusal(place_of(source), "is not a server's config, which maps keys to values.")
+        raise refusal(source.location(), "is not a server's config, which maps keys to values.")
     return source, path

@@ -62,7 +62,7 @@ def syntax_of(program: str) -> Syntax:
 def words_of(config: Document, program: str, notes: list[str]) -> Iterator[Word]:
     """Yields the flags that the server makes of its config file."""
     for key, value in config.data.items():
-        flag, place = f"--{key.lstrip('-')}", config_files.place_of(config, key)
+        flag, place = f"--{key.lstrip('-')}", config.location(key)
         if not re.fullmatch(r"--[A-Za-z][\w.-]*", flag, re.ASCII):
             raise refusal(place, f"has a key that is no flag of {program}. Correct it.")
         value = {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)

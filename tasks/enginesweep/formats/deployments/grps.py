@@ -7,7 +7,6 @@ from typing import Any
 from enginesweep.backends.tensorrt_llm import engine, options
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
-from enginesweep.formats.deployments import config_files
 from enginesweep.formats.deployments.deployment import Deployment, Launch, Word
 from enginesweep.formats.document import Document, value_at
 from enginesweep.host import input_limits
@@ -25,7 +24,7 @@ def models(config: Document) -> list[tuple[Launch, dict[str, Any]]]:
     for index, entry in enumerate(listed if isinstance(listed, list) else ()):
         arguments = value_at(entry, ("inferer_args",))
         if isinstance(arguments, dict) and "gpt_model_path" in arguments:
-            place, name = config_files.place_of(config, "models", index), str(entry.get("name"))
+            place, name = config.location("models", index), str(entry.get("name"))
             server = {"kind": "grps"} | ({"name": name} if listed[1:] else {})
             launch = Launch("grps", [], place, config.path.parent, [name], server=server)
             found.append((launch, keys.as_read(arguments)))

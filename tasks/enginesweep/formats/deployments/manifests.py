@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from enginesweep.core import text
 from enginesweep.formats.deployments import scripts
 from enginesweep.formats.deployments.deployment import (
     Launch,
@@ -17,8 +16,7 @@ from enginesweep.formats.deployments.deployment import (
     unknown,
 )
 from enginesweep.formats.deployments.variables import Variables
-from enginesweep.formats.document import value_at
-from enginesweep.host import input_limits
+from enginesweep.formats.document import read_text, value_at
 from enginesweep.servers import edit_lines, trees
 from enginesweep.servers.manifest import containers, find, nodes, production_stack, shell
 from enginesweep.servers.manifest.find import CommandLine
@@ -58,7 +56,7 @@ def _env_file(folder: Path, name: object) -> _Texts:
     path = folder / str(name).replace("\0", "")
     if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
         return {}
-    return edit_lines.variables(text.decode(input_limits.read_bytes(path), path))
+    return edit_lines.variables(read_text(path))
 
 
 def _from_elsewhere(line: CommandLine, maps: Mapping[str, _Texts], folder: Path) -> _Texts:

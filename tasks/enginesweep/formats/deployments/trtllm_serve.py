@@ -38,20 +38,16 @@ _Entry = tuple[str, Scalar, str]
 """A dotted key, its value and its place."""
 
 
-def is_key(name: str) -> bool:
-    return yaml_options.is_known(name)
-
-
 def _entries(config: Document) -> Iterator[_Entry]:
     for key, value in config.data.items():
         if key in _SECTIONS and isinstance(value, dict):
             for name, inner in value.items():
-                place = config_files.place_of(config, key, name)
+                place = config.location(key, name)
                 yield f"{key}.{name}", config_files.as_option(inner), place
         elif key == serve_config.GRAPHS and value is None:
-            yield "cuda_graph_mode", False, config_files.place_of(config, key)
+            yield "cuda_graph_mode", False, config.location(key)
         elif value is not None:
-            yield key, config_files.as_option(value), config_files.place_of(config, key)
+            yield key, config_files.as_option(value), config.location(key)
 
 
 def _of_command_line(launch: Launch, found: Deployment) -> list[_Entry]:
@@ -65,7 +61,7 @@ def _of_command_line(launch: Launch, found: Deployment) -> list[_Entry]:
             found.server = found.server if path else None
         elif flag.option or flag.value != "serve":
             entries.append((flag.option or "model", flag.value, place))
-    if found.server and (flags := [key for key, _, _ in entries if is_key(key)]):
+    if found.server and (flags := [key for key, _, _ in entries if yaml_options.is_known(key)]):
         found.notes.append(
             f"A promotion writes only the config. Move {', '.join(flags)} there from the command "
             "line, since releases differ in which of the two wins."
@@ -103,7 +99,7 @@ def deployment(launch: Launch, config: Document | None = None, *, trust: bool) -
                 found.baseline[name] = (
                     None if (name, value) == ("kv_cache_dtype", "auto") else value
                 )
-            elif is_key(key) and not placeholders.names_in(as_text(value)):
+            elif yaml_options.is_known(key) and not placeholders.names_in(as_text(value)):
                 found.fixed |= {} if (name, value) == ("dtype", "auto") else {name: value}
             else:
                 others.append(key)

@@ -58,6 +58,16 @@ _PHRASES = {
     r"(num |no of |number of )?(concurrent |virtual |parallel )*users": "concurrency",
     r"concurrency (level|users)": "concurrency",
 }
+SETUP_FIELDS = (
+    "model",
+    "hardware",
+    "backend",
+    "measured_by",
+    "devices",
+    "replicas",
+    "usd_per_hour",
+)
+"""With the options, these tell one setup from another."""
 TEXT_FIELDS = ("model", "hardware", "backend", "measured_by", "status", "load")
 FIELDS = (*_SYNONYMS, "usd_per_hour", *METRIC_NAMES)
 

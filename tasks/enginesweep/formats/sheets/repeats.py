@@ -11,7 +11,6 @@ from enginesweep.formats.sheets.spelling import words
 from enginesweep.formats.sheets.tables import Table
 
 _LOADS = ("concurrency", "request_rate", "load")
-_OF_SETUP = ("model", "hardware", "backend", "measured_by", "devices", "replicas", "usd_per_hour")
 _COUNTER = r"(run|rep|repeat|repetition|replicate|trial|iter|iteration|attempt|round|seed)"
 _COUNTING_HEADER = re.compile(rf"(random )?{_COUNTER}( (number|num|no|nr|n|id|idx|index))?")
 _COUNTING_CELL = re.compile(rf"({_COUNTER}|r)?[\s#_-]*\d+([.,]0)?|", re.IGNORECASE)
@@ -68,7 +67,7 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
     naming += [n for n, own in enumerate(meanings) if own.remark == headers.ONLY_TELLS_APART]
     if not (unread or rates or counters or naming):
         return
-    traits = (*_OF_SETUP, *_LOADS, "input_tokens", "output_tokens")
+    traits = (*headers.SETUP_FIELDS, *_LOADS, "input_tokens", "output_tokens")
     telling = [
         own
         for own, meaning in zip(cells, meanings, strict=True)

@@ -11,10 +11,9 @@ from typing import Any
 
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.result_rows import UNNAMED_MODEL, UNSTATED_TOOL, Price, Setup
-from enginesweep.formats.sheets.headers import OPTION
+from enginesweep.formats.sheets.headers import OPTION, SETUP_FIELDS
 from enginesweep.formats.sheets.tables import Table, tidy
 
-_TRAITS = ("model", "hardware", "backend", "measured_by", "devices", "replicas", "usd_per_hour")
 _SHORT_NAMES = {f"{kind}_parallel_size": f"{kind[0]}p" for kind in ("tensor", "pipeline", "data")}
 
 
@@ -49,7 +48,7 @@ def _machine(hardware: str, devices: float | None) -> tuple[str | None, int]:
 def of_rows(table: Table, traits: Mapping[str, Sequence[Any]], count: int) -> list[Setup]:
     """Returns each row's setup. Rows that agree in all traits share one."""
     options = {name.removeprefix(OPTION): own for name, own in traits.items() if OPTION in name}
-    columns = [traits.get(name) or [""] * count for name in _TRAITS]
+    columns = [traits.get(name) or [""] * count for name in SETUP_FIELDS]
     keys = list(zip(*columns, *options.values(), strict=True))
     degrees = [name for name in _SHORT_NAMES if name in options]
     machine, setups = functools.cache(_machine), {}

@@ -67,14 +67,8 @@ class Table:
         wanted, first = np.unique(np.asarray(rows, dtype=np.int64)), 0
         if self.has_only_lengths:
             for row in wanted.tolist():
-                lengths = int(self.input_tokens[row]), int(self.output_tokens[row])
-                yield (
-                    row,
-                    Entry(
-                        input_tokens=lengths[0],
-                        output_tokens=None if lengths[1] < 0 else lengths[1],
-                    ),
-                )
+                prompt, reply = int(self.input_tokens[row]), int(self.output_tokens[row])
+                yield row, Entry(input_tokens=prompt, output_tokens=None if reply < 0 else reply)
             return
         for batch in files.batches(self.path):
             low, high = np.searchsorted(wanted, (first, first + batch.size))

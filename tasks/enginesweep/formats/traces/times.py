@@ -87,10 +87,11 @@ def to_seconds(
         )
     if unix:
         return []
-    unit, basis = (stated, None) if stated else _usual_unit(paths, sample)
-    times /= _PER_SECOND[unit]
     if stated:
+        times /= _PER_SECOND[stated]
         return []
+    unit, basis = _usual_unit(paths, sample)
+    times /= _PER_SECOND[unit]
     span_s, other = span / _PER_SECOND[unit], "s" if unit == "ms" else "ms"
     rate = len(times) / span_s
     said = (
