@@ -33,7 +33,7 @@ _SHAPES: dict[KeyPath, type] = {
     ("spec", "containers"): list,
     ("spec", "initContainers"): list,
 }
-"""Of what a Job adds to. The API server checks the rest."""
+"""The types of the parts that a Job adds to. The API server checks the rest."""
 _CONTAINER_SHAPES: dict[KeyPath, type] = {
     ("env",): list,
     ("volumeMounts",): list,

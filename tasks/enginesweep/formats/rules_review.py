@@ -117,7 +117,7 @@ def _check_followers(space: Space) -> None:
 
 
 def check_points(space: Space) -> list[tuple[KeyPath, str]]:
-    """Like `check_formulas`, for what shows only on evaluating them with the options' values."""
+    """Evaluates the rules and formulas. Raises Problem, and returns warnings with places."""
     grid, warnings = space.grid, list[tuple[KeyPath, str]]()
     if grid.error:
         index, why = grid.error

@@ -51,7 +51,7 @@ def _of_launch(launch: Launch, *, trust: bool) -> _Found:
     )
 
 
-def _whose(config: Document, notes: list[str]) -> str:
+def _backend_of(config: Document, notes: list[str]) -> str:
     keys = {key.lstrip("-").replace("-", "_") for key in config.data}
     owners = [backend for backend, own in _ONLY_IN.items() if keys.intersection(own.split())]
     if len(owners) == 1:
@@ -72,7 +72,7 @@ def _of_config(config: Document, backend: str | None, *, trust: bool) -> Sequenc
         return []
     if models := grps.models(config):
         return [(launch, partial(grps.deployment, launch, own)) for launch, own in models]
-    backend = backend or _whose(config, notes)
+    backend = backend or _backend_of(config, notes)
     if backend == "tensorrt-llm":
         launch = Launch("trtllm-serve", [], place, folder)
         return [(launch, partial(trtllm_serve.deployment, launch, config, trust=trust))]

@@ -33,9 +33,9 @@ def outcome(test: Sequence[str]) -> bool | None:
 class _Block:
     before: dict[str, str]
     is_taken: bool | None
-    """Of the present branch. None if the text does not tell."""
+    """Whether the present branch runs. None if the text does not tell."""
     was_taken: bool | None = False
-    """Of any branch before it."""
+    """Whether any branch before it has run."""
     in_doubt: set[str] = field(default_factory=set)
 
 

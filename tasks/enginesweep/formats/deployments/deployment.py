@@ -122,7 +122,7 @@ class Deployment:
     launch: Launch | None = None
     """None for a model that is not deployed yet."""
     model: Word | None = None
-    """As the server is told it."""
+    """The model as the command line or the config names it."""
     revision: str | None = None
     model_hints: list[str] = field(default_factory=list)
     """Other names that may be the model's Hub id, such as the served name."""

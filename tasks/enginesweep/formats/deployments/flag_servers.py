@@ -36,7 +36,14 @@ _OF_SEVERAL_MACHINES = re.compile(
     r"nnodes|node_rank|master_addr|(dist|nccl)_init_addr|headless"
     r"|data_parallel_(address|size_local|start_rank|rank|\w*lb)"
 )
-_CUT_SHORT = ("api_key", "admin_api_key", "hf_token", "config", "load_format", "download_dir")
+_MAY_BE_ABBREVIATED = (
+    "api_key",
+    "admin_api_key",
+    "hf_token",
+    "config",
+    "load_format",
+    "download_dir",
+)
 _CONTEXT = ("max_model_len", "context_length")
 _PLAIN = re.compile(r"[\w.+-]+", re.ASCII)
 _KEY_VARIABLES = {"vllm": "VLLM_API_KEY", "sglang": "SGLANG_API_KEY"}
@@ -53,7 +60,7 @@ class _Flag:
         return self.words[0].place
 
 
-def syntax_of(program: str) -> Syntax:
+def _syntax_of(program: str) -> Syntax:
     flags = BACKENDS[program].flags
     assert flags
     return flags.syntax
@@ -79,13 +86,15 @@ def words_of(config: Document, program: str, notes: list[str]) -> Iterator[Word]
 def _parse(words: Sequence[Word], syntax: Syntax) -> Iterator[_Flag]:
     for flag in syntax.parse([word.text for word in words]):
         # A parser takes the start of a flag's name for the flag.
-        whole = (name for name in _CUT_SHORT if flag.option[3:] and name.startswith(flag.option))
+        whole = (
+            name for name in _MAY_BE_ABBREVIATED if flag.option[3:] and name.startswith(flag.option)
+        )
         yield _Flag(next(whole, flag.option), flag.value, words[flag.start : flag.end])
 
 
 def _flags(launch: Launch, found: Deployment) -> list[_Flag]:
     """Returns the config file's flags and then the command line's, which win."""
-    syntax, flags = syntax_of(launch.program), list[_Flag]()
+    syntax, flags = _syntax_of(launch.program), list[_Flag]()
     for flag in _parse(launch.words, syntax):
         if flag.option != "config":
             flags.append(flag)
@@ -102,7 +111,10 @@ def _flags(launch: Launch, found: Deployment) -> list[_Flag]:
 
 
 def _is_tuning(flag: _Flag, flags: Sequence[_Flag]) -> bool:
-    """Braces in an option would be taken for another option's name."""
+    """Tells whether a flag can become an option of the baseline.
+
+    One with inner braces cannot, since they would be taken for another option's name.
+    """
     text = as_text(flag.value)
     is_mapping = isinstance(as_data(flag.value), dict) and "{" not in text[1:]
     has_dotted_keys = any(other.option.startswith(f"{flag.option}.") for other in flags)
@@ -111,7 +123,10 @@ def _is_tuning(flag: _Flag, flags: Sequence[_Flag]) -> bool:
 
 
 def _with_local_paths(flag: _Flag, launch: Launch, absent: list[str]) -> tuple[str, ...]:
-    """A trial starts in another folder than the deployment, and outside its container."""
+    """Returns a flag's words with this host's absolute paths, and adds the rest to `absent`.
+
+    A trial starts in another folder than the deployment, and outside its container.
+    """
 
     def local(path: re.Match[str]) -> str:
         found = launch.on_this_host(path[0])
@@ -125,7 +140,7 @@ def _with_local_paths(flag: _Flag, launch: Launch, absent: list[str]) -> tuple[s
 
 
 def _take_model(flags: list[_Flag], launch: Launch, found: Deployment) -> list[_Flag]:
-    """Returns the other flags."""
+    """Puts the model and its revision into `found`, and returns the other flags."""
     others, first_word = [], launch.words[0] if launch.words else None
     for flag in flags:
         is_positional = not flag.option and (flag.words[0] is first_word or not found.model)
@@ -150,7 +165,7 @@ def _unreachable(flags: list[_Flag], launch: Launch, found: Deployment) -> list[
     """Returns the baseline's flags from a variable or a config, where no promotion sees them."""
     if launch.editable is None:
         return []
-    seen = Counter(flag.option for flag in syntax_of(launch.program).parse(launch.editable))
+    seen = Counter(flag.option for flag in _syntax_of(launch.program).parse(launch.editable))
     hidden = Counter(flag.option for flag in flags) - seen
     return [flag_of(option) for option in found.baseline if option in hidden]
 

@@ -36,7 +36,7 @@ _SYNTAX = Syntax(
     switches="",
 )
 _TUNING = [flag.replace("-", "_") for flag in SPELLINGS if flag not in ("model", "fit")]
-_OF_NO_TRIAL = ("host", "port", "alias", "api_key", "fit", "load_on_startup", "version")
+_NOT_FOR_TRIALS = ("host", "port", "alias", "api_key", "fit", "load_on_startup", "version")
 _HEADER = re.compile(r"^[ \t]*+\[([\w*][^\]\r\n]*+)\][ \t]*+(?:[;#].*)?\r?$", re.MULTILINE)
 
 
@@ -79,10 +79,10 @@ def launches(content: str, path: Path) -> list[Launch]:
     return found
 
 
-def _take_model(said: dict[str, Word], found: Deployment) -> None:
-    found.model = said.pop("model", None)
-    file, alias = said.pop("hf_file", None), said.get("alias")
-    if repository := said.pop("hf_repo", None) or (None if found.model else alias):
+def _take_model(by_option: dict[str, Word], found: Deployment) -> None:
+    found.model = by_option.pop("model", None)
+    file, alias = by_option.pop("hf_file", None), by_option.get("alias")
+    if repository := by_option.pop("hf_repo", None) or (None if found.model else alias):
         name, _, kind = repository.text.partition(":")
         found.model = Word(name, repository.place)
         if file:
@@ -99,20 +99,20 @@ def deployment(launch: Launch, *, trust: bool) -> Deployment:
     is_config = (launch.server or {}).get("kind") == "llama-server"
     server = dict(launch.server or {}) if is_config else None
     found = Deployment("llama-cpp", launch, server=server)
-    said = {
+    by_option = {
         _SYNTAX.option(name): Word(text, launch.place)
         for name, text in launch.env.items()
         if name.startswith("LLAMA_")
     }
     for flag in _SYNTAX.parse([word.text for word in launch.words]):
         word = Word(as_text(flag.value), launch.words[flag.start].place)
-        screening.has_secret(flag.option, flag.value)
+        screening.has_secret(flag.option, flag.value)  # So that no message can show it.
         if flag.option == "models_preset":
             raise refusal(word.place, "its models are in a presets file. Give that with --from.")
-        said[flag.option] = word
-    _take_model(said, found)
-    for option in filter(said.__contains__, _TUNING):
-        require_known([word := said.pop(option)])
+        by_option[flag.option] = word
+    _take_model(by_option, found)
+    for option in filter(by_option.__contains__, _TUNING):
+        require_known([word := by_option.pop(option)])
         found.baseline[option] = int(word.text) if word.text.isdecimal() else word.text
     for option, automatic in {"parallel": "-1", "ctx_size": 0}.items():
         if found.baseline.get(option) == automatic:
@@ -122,9 +122,9 @@ def deployment(launch: Launch, *, trust: bool) -> Deployment:
     if isinstance(context := found.baseline.get("ctx_size"), int):
         slots = found.baseline.get("parallel")  # They share the context.
         found.context_tokens = context // (slots if isinstance(slots, int) and slots else 4)
-    if "api_key" in said:
+    if "api_key" in by_option:
         screening.name_api_key(found, "LLAMA_API_KEY")
-    others = [name for name in said if name and name not in _OF_NO_TRIAL]
+    others = [name for name in by_option if name and name not in _NOT_FOR_TRIALS]
     if others:
         names = ", ".join(name.removeprefix("LLAMA_ARG_").lower() for name in others)
         found.notes.append(f"Trials run without these settings, which the server keeps: {names}.")

@@ -52,7 +52,10 @@ def _config_maps(content: str) -> dict[str, _Texts]:
 
 
 def _env_file(folder: Path, name: object) -> _Texts:
-    """Only one in the Compose file's folder, or the file could copy any other into a sweep."""
+    """Returns the variables of an environment file in the Compose file's folder.
+
+    One elsewhere is not read, or the Compose file could copy any file into a sweep.
+    """
     path = folder / str(name).replace("\0", "")
     if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
         return {}
@@ -108,7 +111,10 @@ def _script_word(line: CommandLine) -> ShellWord | None:
 
 
 def _of_kserve(line: CommandLine, words: list[Word], place: str) -> Iterator[Word]:
-    """Its runtime has names of its own for a few flags, and takes the model from `storageUri`."""
+    """Yields the words of KServe's runtime as vLLM would take them.
+
+    The runtime has names of its own for a few flags, and takes the model from `storageUri`.
+    """
     if uri := _data(line, "storageUri"):
         yield Word("--model=" + re.sub(r"^(hf://[^:]+):", r"\1@", str(uri)), place)
     for before, word in zip([None, *words], words, strict=False):
@@ -142,7 +148,7 @@ def _launch(line: CommandLine, path: Path, maps: dict[str, _Texts], given: _Text
         return f"{path}:{line.document.line_at(index)}"
 
     def of_template(word: str) -> str:
-        """Kubernetes leaves `${NAME}` alone, so a tool such as envsubst fills it in."""
+        """Fills in `${NAME}` as a tool such as envsubst would, since Kubernetes leaves it."""
         if container.form == "compose":
             return word
         return shell.substitute(_TEMPLATE_VARIABLE, lambda found: outside.text(found[0]), word)
@@ -205,7 +211,7 @@ def _split_again(line: CommandLine, words: list[Word]) -> Iterator[Word]:
 def launches(
     content: str, path: Path, given: Mapping[str, str], backend: str | None
 ) -> list[Launch]:
-    """`backend` names the entrypoint of an image whose own name does not tell it."""
+    """Returns the file's servers. `backend` names an entrypoint that its image's name hides."""
     with blaming_line(path):
         lines, maps = find.command_lines(content), _config_maps(content)
         for line in find.servers(lines):

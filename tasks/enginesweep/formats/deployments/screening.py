@@ -74,7 +74,7 @@ def _leaves(key: str, data: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_secret_variable(name: str, value: str = "") -> bool:
-    """A count is no secret, whatever its name, as in `TOKEN_BUDGET=8192`."""
+    """Tells whether a variable holds a secret. A count is none, as in `TOKEN_BUDGET=8192`."""
     is_count = re.search("TOKEN", name) and re.fullmatch(r"\d{1,7}", value)
     return bool(SECRET_NAME.search(name) or _SECRET_KEY.search(name)) and not is_count
 
@@ -129,7 +129,10 @@ def left_out_as_secret(names: list[str]) -> list[str]:
 
 
 def name_api_key(found: Deployment, variable: str) -> None:
-    """The variable is ours to choose. The file could name one with another secret of the worker."""
+    """Sets the space's `api_key_env`, and notes that the key is not copied.
+
+    The caller chooses the variable, since the file could name another secret of the worker.
+    """
     found.settings["api_key_env"] = variable
     found.notes.append(
         f"The API key is not copied. Set {variable} before a run; any value suits the trials."

@@ -34,7 +34,7 @@ _MAX_SHELLS = 3
 
 
 @dataclass(frozen=True)
-class Started:
+class StartedServer:
     launch: Launch
     written: Sequence[shell.Word]
     """The command as it stands in the script."""
@@ -110,7 +110,7 @@ def _files(script: Script, end: int) -> dict[str, str]:
     }
 
 
-def _started(script: Script, command: list[shell.Word]) -> Iterator[Started]:
+def _started(script: Script, command: list[shell.Word]) -> Iterator[StartedServer]:
     place = script.place(command[0].start)
     with blaming(place):
         filled = [(text, word) for word in command for text in script.words(script.raw(word))]
@@ -133,17 +133,17 @@ def _started(script: Script, command: list[shell.Word]) -> Iterator[Started]:
         launch = Launch(server.program, words, place, script.folder, env=env, mounts=mounts)
         with blaming(place):
             files = _files(script, command[0].start)
-        yield Started(replace(launch, files=files, notes=notes), command)
+        yield StartedServer(replace(launch, files=files, notes=notes), command)
     elif inner is not None:
         inherited = replace(variables, values=dict(env))
         nested = Script(texts[inner], script.folder, lambda _: place, inherited, set(env))
         for found in servers(replace(nested, depth=script.depth + 1)):
-            yield Started(replace(found.launch, mounts=mounts), command)
+            yield StartedServer(replace(found.launch, mounts=mounts), command)
 
 
 def _carry_out(
     script: Script, command: list[shell.Word], items: list[shell.Word] | None
-) -> Iterator[Started]:
+) -> Iterator[StartedServer]:
     first = command[0].text
     if first == "unset":
         for word in command[1:]:
@@ -157,7 +157,7 @@ def _carry_out(
         yield from _started(script, command)
 
 
-def servers(script: Script) -> Iterator[Started]:
+def servers(script: Script) -> Iterator[StartedServer]:
     """Yields the servers, but for those in a branch that is known not to be taken."""
     branches, commands = Branches(script.variables.values), list(_commands(script.text))
     require_few(max([len(commands), *(len(one) for one, _, _ in commands)]), script.place(0))

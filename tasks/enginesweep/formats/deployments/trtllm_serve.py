@@ -32,7 +32,7 @@ _SYNTAX = Syntax(
 )
 _SECTIONS = {key.partition(".")[0] for key in serve_config.KEYS.values() if "." in key}
 _KEPT = ("max_seq_len", "dtype")
-_OF_NO_TRIAL = ("host", "port", "log_level", "otlp_traces_endpoint", "served_model_name")
+_NOT_FOR_TRIALS = ("host", "port", "log_level", "otlp_traces_endpoint", "served_model_name")
 
 _Entry = tuple[str, Scalar, str]
 """A dotted key, its value and its place."""
@@ -83,7 +83,7 @@ def deployment(launch: Launch, config: Document | None = None, *, trust: bool) -
             env |= {name: as_text(text) for name, text in variables.items()}
         elif key == "backend" and value not in ("pytorch", "_pytorch"):
             raise refusal(place, "only trtllm-serve's PyTorch backend can be swept. Remove it.")
-        elif key in ("backend", *_OF_NO_TRIAL):
+        elif key in ("backend", *_NOT_FOR_TRIALS):
             found.model_hints += [as_text(value)] if key == "served_model_name" else []
         elif screening.has_secret(key, value):
             secret.append(key)

@@ -28,7 +28,7 @@ _NEXT_WORD = "\1"
 
 @dataclass
 class Budget:
-    """Variables can multiply a text, as `A=$A$A` does in a row."""
+    """Limits the text that variables expand to, since `A=$A$A` in a row multiplies it."""
 
     characters: int = _MAX_CHARACTERS
 
@@ -42,13 +42,13 @@ class Budget:
 @dataclass
 class Variables:
     given: Mapping[str, str]
-    """From the command line. They win over the file's own."""
+    """The values from `--var`. They win over the file's own."""
     values: dict[str, str] = field(default_factory=dict)
     defaults_taken: dict[str, str] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
 
     def get(self, name: str) -> str | None:
-        """A secret is never filled in, so that it cannot end up in another flag."""
+        """Returns a variable's value. A secret counts as unknown, so that no flag can get it."""
         value = self.given.get(name, self.values.get(name))
         return unknown(name) if value and screening.is_secret_variable(name, value) else value
 

@@ -11,7 +11,7 @@ from enginesweep.formats.sheets.layout import some_lines
 
 _TOKENS, _REQUESTS = "output_tokens_per_s", "requests_per_s"
 _MOST_BREACHES = 1000
-"""A column in the wrong unit is wrong in every row, and a large sheet need not be gone through."""
+"""The search stops at this many rows, since a column in the wrong unit is wrong in all of them."""
 
 
 @dataclass(frozen=True)

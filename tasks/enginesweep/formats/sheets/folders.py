@@ -7,7 +7,7 @@ from pathlib import Path
 from enginesweep.formats.sheets.tools import TOOLS
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".json", ".jsonl")
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 def without_companions(files: Sequence[Path]) -> list[Path]:
@@ -23,7 +23,7 @@ def without_companions(files: Sequence[Path]) -> list[Path]:
     return kept
 
 
-def results_in(folder: Path, depth: int = _DEEPEST) -> list[Path]:
+def results_in(folder: Path, depth: int = _MAX_DEPTH) -> list[Path]:
     """Returns its own files, or with none those of its folders: a sweep has one for each run."""
     entries = sorted(folder.glob("[!.~]*"))
     files = [file for file in entries if file.suffix.lower() in _SUFFIXES and file.is_file()]

@@ -33,7 +33,7 @@ def _relabel(sheets: Iterable[Sheet]) -> None:
     name_setups({setup: PurePath(setup.source).stem for setup in setups})
 
 
-def _reveal_settings(sheets: Sequence[Sheet]) -> None:
+def _settings_to_options(sheets: Sequence[Sheet]) -> None:
     """Makes an option of each setting that is constant in its file, and another elsewhere."""
     by_tool: dict[str, list[Sheet]] = {}
     for sheet in sheets:
@@ -51,7 +51,7 @@ def _reveal_settings(sheets: Sequence[Sheet]) -> None:
             _relabel(own)
 
 
-def _even_users(sheets: Sequence[Sheet]) -> None:
+def _unify_concurrency(sheets: Sequence[Sheet]) -> None:
     """Gives repeats one load where a tool records only the mean that it counted in each."""
     alike: dict[object, list[Row]] = {}
     for sheet in sheets:
@@ -91,7 +91,10 @@ def _join_runs(sheets: Sequence[Sheet]) -> Iterator[str]:
 
 
 def _belong_together(sheets: Sequence[Sheet]) -> bool:
-    """Two at one load differ in what only their names tell, unless they are numbered repeats."""
+    """Tells whether files of one result each can be the levels and repeats of one setup.
+
+    Two at one load differ in what only their names tell, unless they are numbered repeats.
+    """
 
     def fit(one: Sheet, other: Sheet) -> bool:
         first, second = one.rows[0], other.rows[0]
@@ -147,8 +150,8 @@ def _ending(folder: Path, among: Iterable[Path]) -> str:
 
 def join(sheets: Sequence[Sheet]) -> list[str]:
     """Readies sheets for one ranking, and returns warnings."""
-    _reveal_settings(sheets)
-    _even_users(sheets)
+    _settings_to_options(sheets)
+    _unify_concurrency(sheets)
     warnings = list(_join_runs(sheets))
     join_ladders(sheets)
     return warnings

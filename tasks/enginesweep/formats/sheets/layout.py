@@ -109,7 +109,7 @@ def body_of(table: Table, warnings: list[str]) -> list[Line]:
 
 
 def _is_sum(rate: float | None, total: float, count: int) -> bool:
-    """To within the rounding of printed figures."""
+    """Tells whether the rate is a total of several, to within the rounding of printed figures."""
     return count > 1 and math.isclose(rate or 0, total, rel_tol=1e-3)
 
 

@@ -34,7 +34,7 @@ def _splits_repeats(keys: Sequence[object], cells: Sequence[str]) -> bool:
     return len(set(zip(keys, map(str.strip, cells), strict=True))) > len(set(keys))
 
 
-def _unpooled(
+def _warn_if_unpooled(
     table: Table, cells: Cells, meanings: Sequence[Meaning], counters: Sequence[int]
 ) -> Iterator[str]:
     """Warns where runs are numbered and yet no two are alike: a result may pass for an option."""
@@ -75,7 +75,7 @@ def settle(table: Table, cells: Cells, meanings: list[Meaning], hints: Hints) ->
     ]
     keys = list(zip(*telling, strict=True)) or [()] * len(cells[0])
     if len(set(keys)) == len(keys):
-        yield from _unpooled(table, cells, meanings, counters)
+        yield from _warn_if_unpooled(table, cells, meanings, counters)
     for n in rates if not any(meaning.target in _LOADS for meaning in meanings) else ():
         is_round = all(re.fullmatch(r"\d*([.,](0*|50*|25))?", c.strip()) for c in cells[n])
         if is_round and _splits_repeats(keys, cells[n]):

@@ -36,7 +36,7 @@ _SHOWN_FAULTS = 10
 
 
 def _mark(table: Table, cells: Sequence[Sequence[str]], hints: Hints) -> str | None:
-    """For the columns that do not give away their own."""
+    """Returns the decimal mark for the columns that do not give away their own."""
     sample = (cell for column in cells for cell in column[:2000])
     if found := hints.decimal_mark or numbers.decimal_mark(sample):
         return found
@@ -124,7 +124,7 @@ def _gaps_in_names(
     texts: Mapping[str, Sequence[str]],
     line_numbers: Sequence[int],
 ) -> Iterator[str]:
-    """Merged cells leave them in a CSV."""
+    """Warns of rows without a model, hardware or backend, as merged cells leave in a CSV."""
     for reading in readings:
         own = texts[reading.meaning] if reading.meaning in _NAMES else ()
         if not _DITTOS.isdisjoint(own):
@@ -136,7 +136,7 @@ def _gaps_in_names(
 
 
 def _percentages(table: Table, meanings: Sequence[Meaning], values: Numbers) -> Iterator[str]:
-    """A workbook holds 0.05 for a cell that shows 5%, whatever its header says."""
+    """Warns of percentages that may be shares: a workbook holds 0.05 for a cell that shows 5%."""
     for position, meaning in enumerate(meanings) if table.separator is None else ():
         if meaning.unit == "%" and 0 < max(v or 0 for v in values[str(meaning.target)]) <= 0.01:
             yield (
@@ -164,7 +164,7 @@ def _without_setup(
 def _bar_totals(
     name: str, rows: Sequence[Row], values: Numbers, suspects: set[int], blanks: set[int]
 ) -> Iterator[str]:
-    """A total would beat every row that it adds up. Yields the warnings."""
+    """Keeps totals from winning, as they would beat every row that they add up. Yields warnings."""
     rates = next((values[n] for n in THROUGHPUTS if n in values), [None] * len(rows))
     if totals := [rows[n] for n in layout.unlabelled_totals(rates, suspects, blanks)]:
         for row in totals:
@@ -243,7 +243,7 @@ def read(table: Table, hints: Hints) -> Sheet:
 
 
 def _is_derived(row: Row) -> bool:
-    """A counted rate comes near this product, but never equals it."""
+    """Tells whether the rate is users x tokens / time, which a counted rate never quite equals."""
     rate, request_ms = row.metrics.get("output_tokens_per_s"), row.metrics.get("e2e_mean_ms")
     tokens = (row.concurrency or 0) * (row.output_tokens or 0)
     return bool(

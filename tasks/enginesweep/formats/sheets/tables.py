@@ -41,7 +41,7 @@ class Table:
     """By header, where the format settles them."""
     warnings: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
-    """As a Sheet's."""
+    """They become `Sheet.settings`."""
 
 
 def limit_rows(name: str, lines: int, *, before_header: int = _HEADER_WITHIN_LINES) -> None:
@@ -163,7 +163,7 @@ def _markdown_blocks(lines: Iterable[Line], score: Scorer) -> list[list[Line]]:
 
 
 def _swallowed_rows(table: Table, separator: str) -> Iterator[str]:
-    """Two stray quotes, such as ditto marks, make one cell of the rows between them."""
+    """Warns of rows that two stray quotes, such as ditto marks, have made into one cell."""
     for number, cells in table.lines:
         if any("\n" in cell and cell.count(separator) >= len(table.header) - 1 for cell in cells):
             yield (

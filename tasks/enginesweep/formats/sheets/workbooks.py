@@ -37,7 +37,7 @@ def _corner(xml: bytes) -> tuple[str, int]:
 
 
 def _check_size(name: str, content: bytes) -> None:
-    """The reader holds every cell up to the farthest, so a small file could fill the memory."""
+    """Refuses a workbook that would fill the memory: its reader holds all cells up to the last."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise BadInput(
@@ -65,7 +65,7 @@ def _as_cells(values: Sequence[object]) -> Iterable[object]:
 
 
 def _as_grid(rows: Sequence[Sequence[object]]) -> list[list[str]]:
-    """In blocks, since below the header most columns hold only numbers or only text."""
+    """Converts the cells to text, in blocks, within which most columns hold only one type."""
     grid: list[list[str]] = []
     for start in range(0, len(rows), 200):
         columns = map(_as_cells, zip(*rows[start : start + 200], strict=True))
@@ -103,7 +103,7 @@ def read(name: str, content: bytes, score: Scorer, only: str | None) -> list[Tab
 
 
 def _fill(grid: list[list[str]], rows: range, columns: range) -> None:
-    """A merged cell's value holds for all that it covers."""
+    """Copies a merged cell's value to all the cells that it covers."""
     if 0 <= rows.start < len(grid) and 0 <= columns.start < len(grid[0]):
         value = grid[rows.start][columns.start]
         for row in grid[rows.start : rows.stop]:

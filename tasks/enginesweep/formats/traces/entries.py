@@ -15,9 +15,10 @@ from enginesweep.formats.traces.files import BadRow
 T = TypeVar("T")
 
 MAX_TOKENS = 100_000_000
-_MOST_NAMES = 40
-_DEEPEST = 4
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_MAX_UNUSED_NAMES = 40
+_MAX_DEPTH = 4
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_OF_A_REPLY = ("request", "response", "time", "input_tokens", "output_tokens", "error")
 _SPEAKERS = {"human": "user", "observation": "user"}
 _SPEAKERS |= dict.fromkeys(
     ("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"
@@ -67,7 +68,10 @@ class EntryReader:
         body = _body(found)
 
         def optional(role: str, parse: Callable[[object], T]) -> T | None:
-            """Beside text, a field of a usual name may well hold something else."""
+            """Parses a role's value.
+
+            Beside text, a field of a usual name may hold something else, and is then left unused.
+            """
             try:
                 return None if found.get(role) is None else parse(found[role])
             except BadRow as fault:
@@ -88,7 +92,7 @@ class EntryReader:
             delay_ms=delay if isinstance(delay := found.get("delay_ms"), int | float) else None,
         )
         if not body and "turns" in found:
-            return self._turns(_unpacked(found["turns"]), entry)
+            return self._turns(_from_json(found["turns"]), entry)
         if isinstance(ids := found.get("prompt"), list) and not body:
             if not all(isinstance(token, int) for token in ids):
                 raise BadRow("has several prompts in one request. Write a row for each")
@@ -115,14 +119,14 @@ class EntryReader:
             role = role or (name if name in fields.SENT else None)
             if of_reply and path not in self.stated and role not in _OF_A_REPLY:
                 role = "reply" if name == "choices" else "transport"
-                value = _chosen(value) if name == "choices" else value
+                value = _reply_in(value) if name == "choices" else value
             is_on_the_way = any(stated.startswith(f"{path}.") for stated in self.stated)
-            if (role in ("request", "response") or is_on_the_way) and path.count(".") < _DEEPEST:
-                if isinstance(unpacked := _unpacked(value), dict):
-                    inner.append((unpacked, f"{path}.", of_reply or role == "response"))
+            if (role in ("request", "response") or is_on_the_way) and path.count(".") < _MAX_DEPTH:
+                if isinstance(nested := _from_json(value), dict):
+                    inner.append((nested, f"{path}.", of_reply or role == "response"))
                     continue
                 role = "reply" if role == "response" else None
-            if role is None and len(self.unused) < _MOST_NAMES:
+            if role is None and len(self.unused) < _MAX_UNUSED_NAMES:
                 self.unused[path[:60]] = None
             elif role and role != "transport":
                 self.paths.setdefault(role, path)
@@ -131,7 +135,7 @@ class EntryReader:
             yield from self._fields(part, path, of_reply=is_reply)
 
     def _turns(self, turns: object, whole: Entry) -> list[Entry]:
-        """Each question is asked after the recorded answers to those before it."""
+        """Returns a request for each question, with the recorded turns before it."""
         if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
             raise BadRow('has no list of turns. Write [{"from": "human", "value": "..."}]')
         spoken = [
@@ -156,11 +160,8 @@ class EntryReader:
         return [entry for entry in entries if entry.body]
 
 
-_OF_A_REPLY = ("request", "response", "time", "input_tokens", "output_tokens", "error")
-
-
-def _unpacked(value: object) -> object:
-    """A cell of a table holds an object or a list as JSON."""
+def _from_json(value: object) -> object:
+    """Parses an object or a list that is held as JSON, as in a table's cell."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:
             return json.loads(value)
@@ -169,7 +170,7 @@ def _unpacked(value: object) -> object:
     return value
 
 
-def _chosen(choices: object) -> object:
+def _reply_in(choices: object) -> object:
     match choices:
         case [{"message": {"content": str(said)}} | {"text": str(said)}, *_]:
             return said
@@ -185,12 +186,12 @@ def _count(value: Any) -> int:
 
 
 def _session(value: object) -> str | None:
-    """A table's column with gaps has its whole numbers as fractions."""
+    """Returns the session's id as text. In a table's column with gaps, 7 has become 7.0."""
     return None if value in (None, "") else str(value).removesuffix(".0")
 
 
 def _hash_ids(value: object) -> list[int]:
-    ids = _unpacked(value) or []
+    ids = _from_json(value) or []
     if not isinstance(ids, list) or not (kinds := set(map(type, ids))) <= {int, float, str}:
         raise BadRow("has no list of numbers or texts")
     return ids if kinds <= {int} else [zlib.crc32(repr(one).encode()) for one in ids]
@@ -214,7 +215,7 @@ def _message(message: object) -> dict[str, Any]:
 
 def _body(found: dict[str, Any]) -> dict[str, Any]:
     body: dict[str, Any]
-    match _unpacked(found.get("messages")), found.get("prompt"):
+    match _from_json(found.get("messages")), found.get("prompt"):
         case (list(messages), _) | (_, [{"role": _}, *_] as messages) if messages:
             body = {"messages": list(map(_message, messages))}
         case _, str(prompt) | [str(prompt)]:
@@ -223,10 +224,10 @@ def _body(found: dict[str, Any]) -> dict[str, Any]:
             body = {"prompt": str(number)}
         case _:
             return {}
-    body |= {name: _unpacked(found[name]) for name in fields.SENT if name in found}
+    body |= {name: _from_json(found[name]) for name in fields.SENT if name in found}
     has_parts = any(isinstance(said["content"], list) for said in body.get("messages", ()))
     if not (text := whole_text_of(body)).strip() and not has_parts:
         return {}
-    if _HALF_A_CHARACTER.search(text):
+    if _LONE_SURROGATE.search(text):
         raise BadRow("has half of an escaped character, as a cut emoji has. Remove it")
     return body

@@ -60,7 +60,7 @@ OTHER_ROUTE = re.compile(r"(^|/v\d+)/(embeddings|rerank|moderations|score|(audio
 
 @functools.lru_cache(maxsize=1024)
 def rank_of(name: str) -> int:
-    """Of two fields that could hold the same, the one of the lower rank does."""
+    """Returns a field's rank. Of two fields with the same role, the lower rank wins."""
     return _RANKS.get(_plain(name), len(_RANKS))
 
 

@@ -35,7 +35,7 @@ _MAX_DOCUMENT_CHARS = 256 << 20
 _BATCH_CHARS = 2 << 20
 _BATCH_ROWS = 50_000
 _ROWS_WITH_TEXT = 2000
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
 _CUT_CHARACTER = "enginesweep.cut_character"
 _ENDS_TOO_SOON = ("unexpected end of data", "truncated data")
@@ -104,7 +104,7 @@ def _require_file(path: Path) -> None:
 
 
 def _require_few_lines(path: Path) -> None:
-    """Counting is quick, so that a log that is too long is refused before any of it is parsed."""
+    """Refuses a log that is too long before any of it is parsed, since counting is quick."""
     if (size := path.stat().st_size) > MAX_BYTES:
         raise _too_long(path)
     with path.open("rb") as file:
@@ -127,13 +127,13 @@ def batches(path: Path) -> Iterator[Batch]:
                 yield batch
     except UnicodeError:
         raise BadInput(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         why = getattr(error, "strerror", None) or str(error)
         raise BadInput(f"{path}: cannot be read: {why.rstrip('.')}.") from None
 
 
 def _replace_cut_character(error: UnicodeError) -> tuple[str, int]:
-    """A log that is still being written may end within a character. Any other error stands."""
+    """Replaces a last character that is cut off, as in a log that is still being written."""
     if isinstance(error, UnicodeDecodeError) and error.reason in _ENDS_TOO_SOON:
         return "\N{REPLACEMENT CHARACTER}", error.end
     raise error
@@ -143,7 +143,10 @@ codecs.register_error(_CUT_CHARACTER, _replace_cut_character)
 
 
 def _by_content(file: Any, path: Path, opened: ExitStack) -> Iterator[Batch]:
-    """A name says little: people rename files, and browsers unpack them as they download."""
+    """Unpacks the file and picks its reader by its content.
+
+    A name says little: people rename files, and browsers unpack them as they download.
+    """
     for magic, unpack in _UNPACKERS.items():
         if file.peek(8).startswith(magic):
             file = opened.enter_context(io.BufferedReader(unpack(file)))
@@ -194,7 +197,7 @@ def _decode(line: str) -> object:
 
 @functools.lru_cache(maxsize=4)
 def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    """It passes over all other fields without making objects of them."""
+    """Returns a decoder of these fields, which skips all others without making objects of them."""
     fields = {f"f{number}": name for number, name in enumerate(names)}
     kinds: list[Any] = [(field, float | str) for field in fields]
     return msgspec.json.Decoder(msgspec.defstruct("Row", kinds, rename=fields, gc=False))
@@ -239,7 +242,10 @@ class _Chunks(io.TextIOBase):
 
 
 def _frames(text: Any, names: Sequence[str], separator: str) -> Iterator[Any]:
-    """Whole numbers are read as such. The rest stays as it was typed, even "NA" or "1,5"."""
+    """Yields the CSV as data frames.
+
+    Whole numbers are read as such. The rest stays as it was typed, even "NA" or "1,5".
+    """
     import pandas as pd
 
     return pd.read_csv(
@@ -351,7 +357,7 @@ def _parquet(file: IO[bytes], path: Path) -> Iterator[Batch]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """A table gives every row all the fields that any row has."""
+    """Drops the null fields, since a table gives every row all the fields that any row has."""
     if isinstance(value, dict):
         return {key: _without_nulls(part) for key, part in value.items() if part is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

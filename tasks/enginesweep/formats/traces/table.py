@@ -22,9 +22,9 @@ T = TypeVar("T", np.int32, np.float64)
 
 UNKNOWN = -1
 _FIRST_ROWS = 200
-"""They show which fields the log has, and how many tokens a byte of its text makes."""
+"""These rows show which fields the log has, and how many tokens a byte of its text makes."""
 _SAMPLE_CHARS = 5000
-_MOST_FAULTY = 0.01
+_MAX_FAULTY_SHARE = 0.01
 _TEXTS = {"prompt", "messages", "turns"}
 _COLUMNS = ("time", "input_tokens", "output_tokens")
 _BESIDE_COLUMNS = {*_COLUMNS, "hash_ids", "session", "max_tokens"}
@@ -35,15 +35,15 @@ Count = Callable[[str], int | None]
 
 @dataclass
 class Table:
-    """Its rows are in the file's order. One that is not to be replayed has NaN for its time."""
+    """A trace's times and lengths, in the file's order. A row left out has NaN for its time."""
 
     path: Path
     reader: EntryReader
     time_s: NDArray[np.float64]
     input_tokens: NDArray[np.int32]
-    """Of text without a logged length, an estimate."""
+    """For text without a logged length, it is an estimate."""
     output_tokens: NDArray[np.int32]
-    """Or else the request's cap, or else UNKNOWN."""
+    """The reply's length, or else the request's cap, or else UNKNOWN."""
     has_only_lengths: bool
     """Whether the columns are all that the file has."""
     left_out: dict[str, int] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Table:
 class _Reading:
     path: Path
     reader: EntryReader
-    tokens_a_byte: float = 0.25
+    tokens_per_byte: float = 0.25
     rows: int = 0
     requests: int = 0
     faults: int = 0
@@ -121,7 +121,7 @@ class _Reading:
             )
         text = "\n".join(whole_text_of(entry.body)[:_SAMPLE_CHARS] for entry in entries).strip()
         if text and (tokens := count(text)):
-            self.tokens_a_byte = tokens / len(text.encode())
+            self.tokens_per_byte = tokens / len(text.encode())
 
     def _entries(self, batch: Batch, size: int) -> Iterator[tuple[int, Entry]]:
         for position in range(size):
@@ -132,10 +132,13 @@ class _Reading:
                 self.fault(batch, position, fault)
 
     def _tokens(self, text: str) -> int:
-        return math.ceil(len(text.encode(errors="replace")) * self.tokens_a_byte)
+        return math.ceil(len(text.encode(errors="replace")) * self.tokens_per_byte)
 
     def _time(self, entry: Entry) -> object:
-        """A later turn may have only its delay. It then waits for the reply before it anyway."""
+        """Returns the entry's time. A later turn without one gets the last turn's plus its delay.
+
+        That is near enough, since such a turn waits for the reply before it anyway.
+        """
         if entry.session is None or "delay_ms" not in self.reader.paths:
             return entry.time
         if entry.time is None and entry.session in self.last_turns:
@@ -144,7 +147,7 @@ class _Reading:
             self.last_turns[entry.session] = entry.time
         return entry.time
 
-    def _singly(self, batch: Batch) -> NDArray[np.float64]:
+    def _by_rows(self, batch: Batch) -> NDArray[np.float64]:
         found, positions, stamps = np.full((3, batch.size), np.nan), [], []
         for position, entry in self._entries(batch, batch.size):
             output = entry.output_tokens
@@ -159,7 +162,8 @@ class _Reading:
         found[0, positions] = times.numbers(stamps)
         return found
 
-    def _at_once(self, batch: Batch) -> NDArray[np.float64] | None:
+    def _by_columns(self, batch: Batch) -> NDArray[np.float64] | None:
+        """Returns what `_by_rows` does, many times faster, or None if rows must be read whole."""
         names = [self.reader.paths.get(role, ".") for role in _COLUMNS]
         if any("." in name for name in names) or self.reader.paths.keys() - _BESIDE_COLUMNS:
             return None
@@ -173,8 +177,8 @@ class _Reading:
 
     def columns(self, batch: Batch) -> NDArray[np.float64]:
         try:
-            if (found := self._at_once(batch)) is None:
-                found = self._singly(batch)
+            if (found := self._by_columns(batch)) is None:
+                found = self._by_rows(batch)
         except BadRow as fault:
             raise BadInput(f"{self.path}: {fault}.") from None
         is_request = ~np.isnan(found[1])
@@ -219,7 +223,7 @@ def read(
         reading.fault(batch, -1, "has no length for its reply")
         stamps[-1], outputs[-1], reading.requests = math.nan, 0, reading.requests - 1
     is_cut_off = reading.requests > 1 and reading.last_faulty_row == reading.rows - 1
-    if reading.faults - is_cut_off > _MOST_FAULTY * (reading.faults + reading.requests):
+    if reading.faults - is_cut_off > _MAX_FAULTY_SHARE * (reading.faults + reading.requests):
         more = counted(reading.faults - 1, "more row")
         others = f" {more} cannot be read." if reading.faults > 1 else ""
         raise BadInput(reading.first_fault + others)
@@ -230,7 +234,7 @@ def read(
     table = Table(path, reader, np.frombuffer(stamps), next(lengths), next(lengths), is_plain)
     table.warnings += times.to_seconds(table.time_s, reader.paths, time_unit, path)
     odd = reading.requests - int(np.count_nonzero(~np.isnan(table.time_s)))
-    if odd > _MOST_FAULTY * reading.requests:
+    if odd > _MAX_FAULTY_SHARE * reading.requests:
         raise BadInput(f"{path}: {odd:,} of its times are 0, or in another unit than the rest.")
     if reading.faults:
         is_only_cut = is_cut_off and reading.faults == 1

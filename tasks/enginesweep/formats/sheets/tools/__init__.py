@@ -70,7 +70,7 @@ def _flat(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _table(name: str, tool: Tool, results: Mapping[int, Sequence[Record]]) -> Table:
-    """Leaves out the lists and nested keys that say nothing to us, of which there are hundreds."""
+    """Returns a tool's results as a table, without its many unknown lists and nested keys."""
     numbered = [(line, result) for line, own in results.items() for result in own]
 
     def wanted(result: Record) -> Iterator[tuple[str, object]]:
@@ -125,7 +125,7 @@ def _varied(key: str) -> Meaning:
 
 
 def _meaning(tool: Tool, key: str, values: Collection[str], *, is_swept: bool) -> Meaning | None:
-    """Returns None for a key that the user added, which is read like any header."""
+    """Returns a key's meaning, or None for one that the user added and is read like any header."""
     if declared := tool.meanings.get(plain(key)):
         return headers.declared(declared)
     if (why := tool.why_unread(key)) is not None:

@@ -44,7 +44,7 @@ _HEADING = re.compile(r"(?P<name>.*?)\s*(\((?P<unit>[^()]*)\))?")
 
 
 def _figures(metrics: Record) -> dict[str, object]:
-    """The statistics that we read. A time in another unit than ms takes that along."""
+    """Returns the statistics that we read. A time that is not in ms keeps its unit."""
     figures: dict[str, object] = {}
     for key, value in metrics.items():
         tag = key.partition(".")[0]
@@ -92,7 +92,7 @@ def _unpack(record: Record) -> list[Record]:
 
 
 def _without_summaries(table: Table) -> Table:
-    """A sweep's CSV goes on with its best configurations, and more sections."""
+    """Cuts a sweep's CSV before its best configurations, and the sections after them."""
 
     def is_result(line: tuple[int, Sequence[str]]) -> bool:
         return "best configurations" not in (tidy(cell).lower() for cell in line[1])
@@ -101,7 +101,7 @@ def _without_summaries(table: Table) -> Table:
 
 
 def _setup(table: Table) -> dict[str, object]:
-    """The CSV of repeated runs ends with a line for each fact about them."""
+    """Returns the model, status and swept values, with which the CSV of repeated runs ends."""
     facts = {tidy(cells[0]).lower(): tidy(cells[1]) for _, cells in table.lines if len(cells) > 1}
     setup: dict[str, object] = {"model": facts["model"]} if facts.get("model") else {}
     if facts.get("successful runs") != facts.get("total runs"):
@@ -112,7 +112,7 @@ def _setup(table: Table) -> dict[str, object]:
 
 
 def _transposed(table: Table) -> Table | None:
-    """A run's CSV has a line for each metric, in sections that each have a header."""
+    """Makes one row of a run's CSV, which has a line for each metric, in several sections."""
     metrics: dict[str, object] = {}
     header: list[str] = []
     for _, line in [(0, table.header), *table.lines]:

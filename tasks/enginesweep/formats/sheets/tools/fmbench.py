@@ -20,7 +20,7 @@ _FILES = (
 )
 
 
-def _even_lengths(sheet: Sheet) -> None:
+def _average_lengths(sheet: Sheet) -> None:
     """Gives the batches of one payload file and load their mean lengths, so that they pool."""
     batches: dict[object, list[Row]] = {}
     for row in sheet.rows:
@@ -34,7 +34,7 @@ def _even_lengths(sheet: Sheet) -> None:
 
 
 def _warn_of_echoes(sheet: Sheet) -> None:
-    """It counts the text that came back, in which a server may repeat the prompt."""
+    """Warns of replies that may repeat their prompts, which FMBench counts as output."""
     long = (row for row in sheet.rows if (row.input_tokens or 0) >= _LONG_PROMPT)
     if lines := [
         row.line or 0
@@ -50,7 +50,7 @@ def _warn_of_echoes(sheet: Sheet) -> None:
 
 def _finish(sheet: Sheet) -> None:
     _warn_of_echoes(sheet)
-    _even_lengths(sheet)
+    _average_lengths(sheet)
 
 
 TOOL = Tool(

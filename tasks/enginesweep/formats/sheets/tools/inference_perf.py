@@ -17,7 +17,7 @@ _RATE, _USERS = "load_summary.requested_rate", "load_summary.concurrency"
 
 
 def _unpack(record: Record) -> list[Record]:
-    """A stage with a concurrency has its number of requests in place of a rate."""
+    """Drops the rate of a stage with a concurrency, where it holds the number of requests."""
     return [{**record, _RATE: None} if record.get(_USERS) else record]
 
 

@@ -49,7 +49,7 @@ _OF_ENGINE = {
 
 
 def _unpack(record: Record) -> list[Record]:
-    """In the report of `latency` up to 0.17, and only there, the total rate is of the output."""
+    """Adds the backend, and takes the total rate of `latency` up to 0.17 for that of the output."""
     if "generation_throughput" in record:
         record = {**record, _OUTPUT_RATE: record.get(_TOTAL_RATE)}
     return [{"backend": "tensorrt-llm", **record}]

@@ -22,7 +22,7 @@ _LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e"}
 
 
 def _swept(keys: Sequence[str]) -> list[str]:
-    """A sweep puts the flags that it set after the run's number."""
+    """Returns the flags that a sweep has set, which it puts after the run's number."""
     names = list(map(plain, keys))
     after = keys[names.index("run_number") + 1 :] if "run_number" in names else []
     return [key for key in after if re.fullmatch(r"[a-z_][\w.-]*", key)]
