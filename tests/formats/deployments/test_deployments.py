@@ -263,6 +263,16 @@ def test_the_values_of_any_chart_are_read(read, values):
     assert (found.model.text, found.server["kind"]) == ("org/m", "manifest")
 
 
+@pytest.mark.parametrize("parents", [[], ["vllm-stack"], ["spec", "values"]])
+def test_production_stacks_shared_settings_are_read_at_any_depth(read, parents):
+    shared = {"vllmApiKey": SECRET, "env": [{"name": "VLLM_USE_V1", "value": "1"}]}
+    values = {"servingEngineSpec": shared | {"modelSpec": [{"name": "chat", "modelURL": "org/m"}]}}
+    for key in reversed(parents):
+        values = {key: values}
+    found = read(json.dumps(values, indent=2), "values.yaml")
+    assert found.settings == {"api_key_env": "VLLM_API_KEY", "env": {"VLLM_USE_V1": "1"}}
+
+
 def test_compose_takes_its_env_file_and_its_volumes(read, tmp_path):
     (tmp_path / ".env").write_text("EXTRA=--max-num-seqs 8\n")
     (tmp_path / "weights/chat").mkdir(parents=True)

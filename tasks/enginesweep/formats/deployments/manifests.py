@@ -131,7 +131,8 @@ def _of_chart(line: CommandLine, launch: Launch) -> Launch:
     if template := _data(line, "chatTemplate"):
         own += ["--chat-template", f"/templates/{str(template).rpartition('/')[2]}"]
     env, notes = dict(launch.env), list(launch.notes)
-    if nodes.at(line.root, "servingEngineSpec", "vllmApiKey"):
+    engines = nodes.at(line.root, *map(str, line.container.path[:-2]))  # Its `servingEngineSpec`.
+    if nodes.at(engines, "vllmApiKey"):
         env["VLLM_API_KEY"] = unknown("VLLM_API_KEY")
     if token := _data(line, "hf_token"):
         env["HF_TOKEN"] = str(token)
@@ -156,7 +157,7 @@ def _launch(line: CommandLine, path: Path, maps: dict[str, _Texts], given: _Text
     outside = Variables(given, _env_file(folder, ".env") if container.form == "compose" else {})
     env = Variables(given, _from_elsewhere(line, maps, folder), outside.defaults_taken)
     fill = _interpolation(line, env, outside)
-    shared = containers.variables(nodes.at(line.root, "servingEngineSpec", "env"))
+    shared = containers.variables(container.shared_env)
     own = containers.variables(nodes.at(container.node, container.env_key))
     with blaming(place):
         for name, value in (shared | own).items():
