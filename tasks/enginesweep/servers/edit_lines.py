@@ -16,6 +16,7 @@ _ASSIGNMENT = re.compile(
       | (?P<bare>(?:[ \t]++[^#\r\n]|[^ \t\r\n])*+) )""",
     re.MULTILINE | re.VERBOSE,
 )
+_VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SECTION = re.compile(r"^[ \t]*+\[([^\]\r\n]*+)\]", re.MULTILINE)
 _INI_ENTRY = re.compile(
     rf"^(?P<head>[ \t]*+{_NAME}[ \t]*+=[ \t]*+)(?P<value>(?:[ \t]*+[^;#\r\n])*+)", re.MULTILINE
@@ -28,7 +29,7 @@ def is_env_file(path: str) -> bool:
 
 def has_only_variables(content: str) -> bool:
     """Tells whether each line is a comment or sets a variable, as in systemd's EnvironmentFile."""
-    are_plain = all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in variables(content))
+    are_plain = all(map(_VARIABLE_NAME.fullmatch, variables(content)))
     is_spaced = any(
         not found["head"].endswith(found["name"] + "=") for found in _ASSIGNMENT.finditer(content)
     )
@@ -36,7 +37,8 @@ def has_only_variables(content: str) -> bool:
     return are_plain and not is_spaced and all(line.strip()[:1] in ("", "#", ";") for line in rest)
 
 
-def _terminated(content: str, newline: str) -> str:
+def terminated(content: str, newline: str) -> str:
+    """Returns the text with its last line ended, so that another line can follow."""
     return content + newline if content and not content.endswith("\n") else content
 
 
@@ -69,11 +71,11 @@ def set_variables(content: str, values: Mapping[str, str]) -> str:
     content = _ASSIGNMENT.sub(replace, content)
     export = "export " if re.search(r"^[ \t]*+export[ \t]", content, re.MULTILINE) else ""
     for name in (name for name in values if name not in present):
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        if not _VARIABLE_NAME.fullmatch(name):
             raise BadInput(f"'{name}' cannot be a variable. Use A to Z, digits and underscores.")
         refuse_lookalike(name, present)
         line = f"{export}{name}={_quoted(values[name], '')}{newline}"
-        content = _terminated(content, newline) + line
+        content = terminated(content, newline) + line
     _require_read_back(variables(content), present | dict(values))
     return content
 
@@ -141,7 +143,7 @@ def set_in_section(
         raise BadInput(f"it has the section [{section}] twice. Merge them.")
     if not spans:
         refuse_lookalike(f"[{section}]", (f"[{name}]" for name, _, _ in sections))
-        content = _terminated(content, newline) + (newline if content else "")
+        content = terminated(content, newline) + (newline if content else "")
         spans = [(len(content), len(content) + len(section) + 2)]
         content += f"[{section}]"
     start, end = spans[0]
@@ -158,7 +160,7 @@ def set_in_section(
         last_entry = max((entry.end() for entry in _INI_ENTRY.finditer(own)), default=0)
         cut = own.find("\n", last_entry) + 1 or len(own)
         added = "".join(f"{key} = {values[key]}{newline}" for key in missing)
-        own = _terminated(own[:cut], newline) + added + own[cut:]
+        own = terminated(own[:cut], newline) + added + own[cut:]
     wanted = {n: values[key_of[n]] if n in key_of else old for n, old in present.items()}
     _require_read_back(entries(own), wanted | {key: values[key] for key in missing})
     return content[:start] + own + content[end:]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
+from enginesweep.servers.edit_lines import terminated
 from enginesweep.servers.key_paths import refuse_other_notation
 from enginesweep.servers.lookalikes import refuse_lookalike
 
@@ -34,7 +35,7 @@ def set_entries(content: str, values: Mapping[str, str]) -> str:
     for name in (name for name in values if name not in present):
         refuse_other_notation(name, [name])
         refuse_lookalike(name, present)
-        content += newline if content and not content.endswith("\n") else ""
+        content = terminated(content, newline)
         content += f"{name}{signs[-1] if signs else '='}{written[name]}{newline}"
     if entries(content) != present | written:
         raise BadInput(

@@ -13,7 +13,7 @@ from enginesweep.core.errors import BadInput, suggest
 from enginesweep.core.fields import Count, Section, Word
 from enginesweep.core.plural import counted
 from enginesweep.core.text import line_end
-from enginesweep.servers import asking, edit_tree, executor, interface, trees
+from enginesweep.servers import asking, edit_lines, edit_tree, executor, interface, trees
 from enginesweep.servers.grps import keys, tokens
 from enginesweep.servers.interface import (
     DeployableCandidate,
@@ -193,7 +193,7 @@ def _flow(value: object) -> str:
 def _refresh(target: Target, content: str, deployable: DeployableCandidate) -> str:
     if (data := trees.read(content)) is None:
         newline = line_end(content)
-        head = content if not content or content.endswith("\n") else content + newline
+        head = edit_lines.terminated(content, newline)
         generated = head + _generate(target, deployable).replace("\n", newline)
         trees.parse(generated)  # What stood before it may have been an explicit null.
         return generated

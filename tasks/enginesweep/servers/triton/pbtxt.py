@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
 from enginesweep.host.input_limits import MAX_DEPTH
+from enginesweep.servers.edit_lines import terminated
 from enginesweep.servers.lookalikes import refuse_lookalike
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
@@ -125,5 +126,5 @@ def add_parameters(content: str, new: Mapping[str, str]) -> str:
         entry = (
             f'parameters: {{\n  key: "{key}"\n  value: {{\n    string_value: {spelt}\n  }}\n}}\n'
         )
-        content += ("" if content.endswith("\n") else newline) + entry.replace("\n", newline)
+        content = terminated(content, newline) + entry.replace("\n", newline)
     return content

@@ -17,7 +17,7 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.records.run import Toolchain
 from enginesweep.core.text import line_end
-from enginesweep.servers import edit_tree, edit_yaml, trees
+from enginesweep.servers import edit_lines, edit_tree, edit_yaml, trees
 
 _SHORT_FLAG_LENGTH = 3
 """vLLM has names such as -tp and -dcp only with one dash, and every key gets two."""
@@ -137,4 +137,4 @@ def loadable(content: str) -> str:
     if trees.read(content) is not None:
         return content
     newline = line_end(content)
-    return content + (newline if content and content[-1] != "\n" else "") + "{}" + newline
+    return edit_lines.terminated(content, newline) + "{}" + newline
