@@ -4,7 +4,7 @@ import pytest
 
 from enginesweep.core.errors import BadInput
 from enginesweep.servers import trees
-from enginesweep.servers.manifest import find, shell
+from enginesweep.servers.manifest import containers, find, shell
 from support.manifests import DEPLOYMENT, FILES, IMAGE, workload
 
 
@@ -28,7 +28,7 @@ def test_a_command_line_knows_its_place_and_its_surroundings():
     line = only_server(DEPLOYMENT)
     assert line.title == "document 2, Deployment chat, container server"
     assert DEPLOYMENT.splitlines()[line.line - 1].strip() == "- org/m"
-    assert line.image == IMAGE
+    assert containers.image(line.container) == IMAGE
     assert line.env == {"LENGTH": "8192", "HF_TOKEN": None}
     assert line.node_labels == {"node.kubernetes.io/instance-type": ("g6e.12xlarge",)}
 

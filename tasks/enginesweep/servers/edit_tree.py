@@ -17,12 +17,11 @@ from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.text import line_end
 from enginesweep.servers.key_paths import Trail, follow, is_empty, is_null, plain
-from enginesweep.servers.trees import CORE_TAG, parse
+from enginesweep.servers.trees import BLANKS, CORE_TAG, TAG_AND_ANCHOR, parse
 
 # Text that some YAML version would read as another type is left out, and so gets quotes.
 _SAFE_BARE = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_/][\w./+-]*")
-_PROPERTIES = re.compile(r"(?:[!&]\S*\s+)*")
-_BLANKS = " \t\r\n"
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
 # JSON may hold these as they are. YAML forbids them, or takes them for line breaks.
 _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
@@ -137,11 +136,17 @@ def spell(value: Entry, is_json: bool, old_style: str | None = None) -> str:
 def end_of(content: str, node: Node) -> int:
     """Where a node's own text ends. A block's end mark lies beyond the comments that follow it."""
     if not isinstance(node, MappingNode | SequenceNode) or node.flow_style:
-        return len(content[: node.end_mark.index].rstrip(_BLANKS))
+        return len(content[: node.end_mark.index].rstrip(BLANKS))
     if isinstance(node, SequenceNode):
         return end_of(content, node.value[-1])
     key, value = node.value[-1]
     return max(end_of(content, key), 0 if is_empty(value) else end_of(content, value))
+
+
+def end_of_line(content: str, index: int) -> int:
+    """Returns where the line at this position ends, before its line break."""
+    rest = _REST_OF_LINE.match(content, index)
+    return rest.end() if rest else index
 
 
 def _cut(content: str, trail: Trail) -> str:
@@ -155,12 +160,12 @@ def _cut(content: str, trail: Trail) -> str:
         return before.rstrip(" ") + after.partition("\n")[2]
     if after.lstrip().startswith(","):
         return before + after.lstrip()[1:].lstrip()
-    return before.rstrip(_BLANKS).removesuffix(",") + after
+    return before.rstrip(BLANKS).removesuffix(",") + after
 
 
-def properties(content: str, node: Node, name: str, value: Entry) -> str:
+def tag_and_anchor(content: str, node: Node, name: str, value: Entry) -> str:
     """The tag and the anchor in front of a value, which stay."""
-    found = _PROPERTIES.match(content, node.start_mark.index, node.end_mark.index)
+    found = TAG_AND_ANCHOR.match(content, node.start_mark.index, node.end_mark.index)
     written = found[0] if found else ""
     kind = str(node.tag).removeprefix(CORE_TAG)
     if "!" in written and kind != "str" and type(value) not in _TYPES.get(kind, ()):
@@ -181,26 +186,26 @@ def _edit(
         if node.value:
             last_key, last_value = node.value[-1]
             before = content[: last_key.start_mark.index]
-            new = f",{before[len(before.rstrip(_BLANKS)) :] or ' '}{new}"
+            new = f",{before[len(before.rstrip(BLANKS)) :] or ' '}{new}"
             start = end = end_of(content, last_value)
     elif missing:
         if isinstance(node, MappingNode):
             indent, after = node.value[0][0].start_mark.column, end_of(content, node)
         else:
             indent = key.start_mark.column + 2 if key else 0
-            after = key.end_mark.index if key else len(content.rstrip(_BLANKS))
+            after = key.end_mark.index if key else len(content.rstrip(BLANKS))
         lines = [f"{' ' * (indent + 2 * n)}{spell(name, False)}:" for n, name in enumerate(missing)]
         new = f"{newline.join(lines)} {spelt}"
         new = newline + new if after else new + newline
-        start = end = after + len(re.split(r"\r?\n", content[after:], maxsplit=1)[0])
+        start = end = end_of_line(content, after)
     elif key and isinstance(node, MappingNode | SequenceNode) and not node.flow_style:
-        start, end = content.find(":", key.end_mark.index) + 1, end_of(content, node)
-        end += len(re.split(r"\r?\n", content[end:], maxsplit=1)[0])
+        start = content.find(":", key.end_mark.index) + 1
+        end = end_of_line(content, end_of(content, node))
         comment = re.match(r"[ \t]*#[^\r\n]*|", content[start:])
         new = f" {spelt}{comment[0] if comment else ''}"
     elif node and not is_empty(node):
         style = getattr(node, "style", None) if isinstance(value, str) or not whole else None
-        new = properties(content, node, ".".join(path), value) + spell(value, is_json, style)
+        new = tag_and_anchor(content, node, ".".join(path), value) + spell(value, is_json, style)
         start, end = node.start_mark.index, end_of(content, node)
     else:
         new = f" {spelt}"

@@ -26,7 +26,6 @@ Format = Literal["yaml", "json", "env", "properties", "ini"]
 
 _SUFFIXES: dict[str, Format] = {".yaml": "yaml", ".yml": "yaml", ".json": "json"}
 _SUFFIXES |= {".properties": "properties", ".ini": "ini"}
-_MOST_CHOICES = 12
 
 
 class Settings(Section):
@@ -76,7 +75,7 @@ def _document(content: str, key: str, select: DocumentSelect) -> trees.Document:
     """Returns the YAML document that a key is meant for, or raises BadInput with the choices."""
     documents = trees.documents(content)
     if not documents or (len(documents) == 1 and not select.names()):
-        return documents[0] if documents else trees.Document(1, content, 0, 1)
+        return documents[0] if documents else trees.Document.whole(content)
     names = {one: selects.names_of(one, trees.parse_document(one)) for one in documents}
     found = [one for one in documents if select.matches(names[one])]
     if len(found) > 1:
@@ -87,7 +86,8 @@ def _document(content: str, key: str, select: DocumentSelect) -> trees.Document:
         found = [one for one in found if lacks[one] == min(lacks.values()) <= 1] or found
     if len(found) == 1:
         return found[0]
-    choices = ", ".join(selects.written(names[one]) for one in (found or documents)[:_MOST_CHOICES])
+    shown = (found or documents)[: selects.MOST_CHOICES]
+    choices = ", ".join(selects.written(names[one]) for one in shown)
     problem = f"'{key}' fits {len(found)}" if found else "'select' fits none"
     raise BadInput(f"{problem} of its documents. Set 'select' to one of: {choices}.")
 

@@ -10,7 +10,7 @@ from enginesweep.core.errors import BadInput
 from enginesweep.servers.lookalikes import refuse_lookalike
 from enginesweep.servers.trees import CORE_TAG, parse
 
-_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 
 
 def is_empty(node: Node | None) -> bool:
@@ -39,8 +39,8 @@ def _named_items(node: SequenceNode) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for index, item in enumerate(node.value):
         name = plain(item).get("name") if isinstance(item, MappingNode) else None
-        if index and not name and not _FLAG.match(str(item.value)):
-            flag = _FLAG.fullmatch(str(node.value[index - 1].value))
+        if index and not name and not FLAG.match(str(item.value)):
+            flag = FLAG.fullmatch(str(node.value[index - 1].value))
             name = flag and flag[0]
         if isinstance(name, str):
             found.setdefault(name, []).append(index)
@@ -76,7 +76,7 @@ def flags_around(content: str, key: str, *, is_json: bool = False) -> list[str]:
     parent = trail[-2][1] if len(trail) > len(path) else None
     if not isinstance(parent, SequenceNode) or key.rpartition(".")[2] != path[-1]:
         return []
-    flags = [(found := _FLAG.match(str(item.value))) and found[0] for item in parent.value]
+    flags = [(found := FLAG.match(str(item.value))) and found[0] for item in parent.value]
     position = int(path[-1])
     own = flags[position] or (flags[position - 1] if position else None)
     return [own, *(flag for flag in flags if flag and flag != own)] if own else []
@@ -107,7 +107,7 @@ def follow(root: Node | None, dotted: str) -> tuple[list[str], Trail]:
             where = f"'{'.'.join(path)}'" if path else "the file's top level"
             named = ", ".join(_named_items(node)) if isinstance(node, SequenceNode) else ""
             remedy = f"Add it, or name one of: {named}." if named else "Add it."
-            if _FLAG.fullmatch(rest[0]):
+            if FLAG.fullmatch(rest[0]):
                 remedy += " 'kind: manifest' also adds flags, and edits those written with '='."
             raise BadInput(f"'{dotted}' cannot be set: {where} has no entry '{rest[0]}'. {remedy}")
         if (name := next(filter(entries.__contains__, names), None)) is None:

@@ -11,6 +11,9 @@ from enginesweep.servers.edit_tree import spell
 from enginesweep.servers.manifest import nodes
 from enginesweep.servers.trees import Document
 
+MOST_CHOICES = 12
+"""How many choices for `select` an error lists."""
+
 _Position = Annotated[Integer, Field(ge=1)]
 
 

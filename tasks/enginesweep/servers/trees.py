@@ -16,6 +16,9 @@ from enginesweep.host import input_limits
 
 CORE_TAG = "tag:yaml.org,2002:"
 MAX_DOCUMENTS = 2000
+BLANKS = " \t\r\n"
+TAG_AND_ANCHOR = re.compile(r"(?:[!&]\S*\s+)*")
+"""What may stand between the start of a node and its value."""
 
 # YAML allows tabs anywhere but in indentation, and ruamel almost nowhere.
 _HARMLESS_BLANKS = re.compile(r"(?<=\S)[ \t]++|^[ \t]++(?=#|\r?$)", re.M)
@@ -40,6 +43,11 @@ class Document:
     text: str
     start: int
     first_line: int
+
+    @classmethod
+    def whole(cls, content: str) -> "Document":
+        """Returns all of a file as its only document."""
+        return cls(1, content, 0, 1)
 
     def line_at(self, index: int) -> int:
         """Returns the file's line for a position in this document's text."""
@@ -143,7 +151,7 @@ def _compose_yaml(content: str, loader: YAML, first_line: int = 1) -> Node | Non
     input_limits.require_bounded(content)
     try:
         root: Node | None = loader.compose(content)
-    except (ValueError, OverflowError, AssertionError, YAMLError) as error:  # All are ruamel's.
+    except (YAMLError, *input_limits.RUAMEL_SLIPS) as error:
         cause, remedy = _cause(error, first_line), _remedy(content, first_line)
         raise BadInput(f"it is not one valid YAML document: {cause}. {remedy}") from None
     return root

@@ -10,13 +10,12 @@ from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, Seq
 
 from enginesweep.core.errors import BadInput
 from enginesweep.core.text import line_end
-from enginesweep.servers.edit_tree import Entry, end_of, properties, spell
+from enginesweep.servers.edit_tree import Entry, end_of, end_of_line, spell, tag_and_anchor
 from enginesweep.servers.key_paths import is_empty
 from enginesweep.servers.manifest import nodes
 from enginesweep.servers.manifest.shell import Span
 
 _BARE_WORD = re.compile(r"(?:--?[A-Za-z]|[A-Za-z_]\w*=)[\w./=+@-]*", re.ASCII)
-_REST_OF_LINE = re.compile(r"[^\r\n]*")
 _END_OF_FLOW_LINE = re.compile(r"[ \t]*+(,?)[ \t]*+(#[^\r\n]*+)?(?=\r?\n)")
 _COMMA = re.compile(r"[ \t]*+,")
 _LAST_COMMA = re.compile(r"[ \t]*+,(?:\s*+(?=[\]}]))?")
@@ -44,11 +43,6 @@ def _line_start(content: str, index: int) -> int:
     return content.rfind("\n", 0, index) + 1
 
 
-def _line_end(content: str, index: int) -> int:
-    rest = _REST_OF_LINE.match(content, index)
-    return rest.end() if rest else index
-
-
 def _spans(content: str, collection: CollectionNode) -> list[Span]:
     """Returns where each item or entry is. In a block list, an item starts at its dash."""
     if isinstance(collection, MappingNode):
@@ -69,15 +63,16 @@ def _end_of_entry(content: str, key: Node, value: Node) -> int:
 def replace(content: str, node: Node, value: Entry) -> str:
     """Replaces a scalar or an alias. Its anchor, its tag and its kind of quotes stay."""
     style, start = getattr(node, "style", None), node.start_mark.index
-    new = properties(content, node, "a value", value) + _spelt(content, value, style)
-    if style in ("|", ">") and (note := _COMMENT.search(content, start, _line_end(content, start))):
+    new = tag_and_anchor(content, node, "a value", value) + _spelt(content, value, style)
+    note = _COMMENT.search(content, start, end_of_line(content, start))
+    if note and style in ("|", ">"):
         new += note[0]
     return splice(content, start, end_of(content, node), new)
 
 
 def in_double_quotes(content: str, node: ScalarNode) -> str:
     """Puts a plain scalar in quotes, so that it can hold `: ` and ` #`."""
-    start = node.start_mark.index + len(properties(content, node, "a value", ""))
+    start = node.start_mark.index + len(tag_and_anchor(content, node, "a value", ""))
     end = end_of(content, node)
     return splice(content, start, end, '"' + re.sub(r'(["\\])', r"\\\1", content[start:end]) + '"')
 
@@ -100,7 +95,7 @@ def _entry_lines(content: str, key: str, value: Entry) -> list[str]:
 
 def _append_lines(content: str, last: Span, lines: Sequence[str]) -> str:
     indent = line_end(content) + " " * (last[0] - _line_start(content, last[0]))
-    end = _line_end(content, last[1])
+    end = end_of_line(content, last[1])
     return splice(content, end, end, "".join(indent + line for line in lines))
 
 
@@ -145,7 +140,7 @@ def remove(content: str, collection: CollectionNode, first: int, count: int = 1)
         return _remove_in_flow(content, spans[:first], gone, later)
     colon = content.rfind(":", 0, collection.start_mark.index)
     for start, end in reversed(gone):
-        line, rest = _line_start(content, start), _line_end(content, end)
+        line, rest = _line_start(content, start), end_of_line(content, end)
         if content[line:start].strip():  # It shares its line with a dash.
             content = splice(content, start, later[0][0]) if later else content
         elif comment := _COMMENT.search(content, end, rest):

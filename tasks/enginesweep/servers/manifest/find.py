@@ -57,10 +57,7 @@ class CommandLine:
     @property
     def line(self) -> int:
         first, node = next(iter((*self.start, *self.words)), None), self.container.node
-        if isinstance(first, ShellWord):
-            index = first.span[0]
-        else:
-            index = first.node.start_mark.index if first else node.start_mark.index if node else 0
+        index = first.offset if first else node.start_mark.index if node else 0
         return self.document.line_at(index)
 
     @property
@@ -74,10 +71,6 @@ class CommandLine:
             parts.append(f"container {names['container']}")
         parts += [f"command {self.position}"] if self.position > 1 else []
         return ", ".join(filter(None, parts)) or "the script"
-
-    @property
-    def image(self) -> str | None:
-        return containers.image(self.container)
 
     @property
     def accelerators(self) -> int | None:
@@ -156,7 +149,7 @@ def command_lines(content: str, *, script: bool = False) -> list[CommandLine]:
     """
     input_limits.require_size(len(content), "the file")
     found: list[CommandLine] = []
-    for document in [trees.Document(1, content, 0, 1)] if script else trees.documents(content):
+    for document in [trees.Document.whole(content)] if script else trees.documents(content):
         root = None if script else _parse(document)
         _require_one_object(document, root)
         for line in _in_root(document, root, script):

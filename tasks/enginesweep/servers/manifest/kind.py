@@ -33,11 +33,10 @@ from enginesweep.servers.manifest import (
 from enginesweep.servers.manifest.edit import Editor
 from enginesweep.servers.manifest.find import CommandLine
 from enginesweep.servers.manifest.wanted import Settings, Wanted, syntax_of
-from enginesweep.servers.selects import Select
+from enginesweep.servers.selects import MOST_CHOICES, Select
 
 _OWN_KEYS = {"resources", "deploy", "gpus", "storageUri", "requestGPU", production_stack.MODEL}
 _OWN_KEYS |= {key.path[0] for key in production_stack.KEYS.values()}
-_MOST_CHOICES = 12
 
 
 def _selects(settings: Settings) -> Sequence[Select]:
@@ -49,8 +48,8 @@ def _lines(target: Target, content: str) -> list[CommandLine]:
 
 
 def _choices(lines: Sequence[CommandLine]) -> str:
-    shown = [f"{selects.written(one.select)} (line {one.line})" for one in lines[:_MOST_CHOICES]]
-    return ", ".join(shown) + (", ..." if lines[_MOST_CHOICES:] else "")
+    shown = [f"{selects.written(one.select)} (line {one.line})" for one in lines[:MOST_CHOICES]]
+    return ", ".join(shown) + (", ..." if lines[MOST_CHOICES:] else "")
 
 
 def _choose(lines: Sequence[CommandLine], select: Select, settings: Settings) -> CommandLine:
@@ -173,7 +172,7 @@ def _read_back(target: Target, files: Files, replaced: Files) -> interface.ReadB
     )
     backend = BACKENDS.get(now.program or settings.backend or "")
     if not backend or not backend.flags:
-        return interface.ReadBack(None, False, None)
+        return interface.ReadBack()
     syntax = backend.flags.syntax
 
     def options(line: CommandLine) -> Options:

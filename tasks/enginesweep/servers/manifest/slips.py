@@ -57,17 +57,17 @@ def _broken_continuations(script: str) -> list[Slip]:
 def slips(command: Sequence[Word]) -> Iterator[Slip]:
     """Yields those of a command and of the script that it stands in, by position in the file."""
     for word in command:
-        index = word.span[0] if isinstance(word, ShellWord) else word.node.start_mark.index
         if found := _TYPOGRAPHY.match(word.text):
             character = name_of_character(found[found.lastindex or 0])
             flag = _FLAG_NAME.match(word.text)  # A value may be a secret.
             beside = f" beside --{flag[1]}" if flag else ""
-            yield index, f"has {character}{beside}, as text from a web page does. Type it again."
+            problem = f"has {character}{beside}, as text from a web page does. Type it again."
+            yield word.offset, problem
         elif re.match(r"`\r?\n", word.text):
-            yield index, "ends in a backtick, as in PowerShell. End it with a backslash."
+            yield word.offset, "ends in a backtick, as in PowerShell. End it with a backslash."
     in_scripts = [word for word in command if isinstance(word, ShellWord)]
     # In a string that Compose splits, a command goes on over lines without a backslash.
-    continued = {word.span[0] for word in command[1:] if isinstance(word, ShellWord)}
+    continued = {word.offset for word in command[1:] if isinstance(word, ShellWord)}
     for script in {id(word.script): word.script for word in in_scripts}.values():
         for position, problem in _broken_continuations(script.text):
             index = script.spans[position][0]

@@ -13,6 +13,7 @@ from enginesweep.core.config.space import Options, variables_in
 from enginesweep.core.fields import Count, Scalar, Section, Value, Word, as_text
 from enginesweep.core.placeholders import fill_keeping_type, names_in
 from enginesweep.servers.interface import DeployableCandidate
+from enginesweep.servers.key_paths import FLAG
 from enginesweep.servers.manifest import flags
 from enginesweep.servers.manifest.find import CommandLine
 from enginesweep.servers.selects import Select
@@ -21,7 +22,7 @@ _TRUTHS = ("true", "false")
 
 
 def _require_flags(templates: dict[str, Scalar]) -> dict[str, Scalar]:
-    for name in (name for name in templates if not re.fullmatch(r"--?[A-Za-z][\w.-]*", name)):
+    for name in (name for name in templates if not FLAG.fullmatch(name)):
         raise ValueError(f"'{name}' is not a flag. Write its dashes, as in --max-num-seqs.")
     return templates
 

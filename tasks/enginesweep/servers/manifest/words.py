@@ -14,10 +14,9 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 from enginesweep.core.errors import BadInput
 from enginesweep.servers.manifest import nodes, shell
 from enginesweep.servers.manifest.shell import Span
+from enginesweep.servers.trees import BLANKS, TAG_AND_ANCHOR
 
-_PROPERTIES = r"(?:[!&]\S*\s+)*"
-_OPENING = re.compile(rf"""{_PROPERTIES}(?:["']|[|>][^\n]*)?""")
-_BLANKS = " \t\r\n"
+_OPENING = re.compile(rf"""{TAG_AND_ANCHOR.pattern}(?:["']|[|>][^\n]*)?""")
 # The last group of each is a character that is not blank, as that style of scalar writes it.
 _WRITTEN = {
     '"': re.compile(
@@ -52,6 +51,11 @@ class Item:
     node: Node
     parent: SequenceNode
 
+    @property
+    def offset(self) -> int:
+        """Where it starts in its document."""
+        return int(self.node.start_mark.index)
+
 
 @dataclass(frozen=True)
 class ShellWord:
@@ -69,6 +73,11 @@ class ShellWord:
     @property
     def span(self) -> Span:
         return self.script.in_file(self.word.start, self.word.end)
+
+    @property
+    def offset(self) -> int:
+        """Where it starts in its document."""
+        return self.span[0]
 
 
 Word = Item | ShellWord
@@ -140,6 +149,6 @@ def _spans(content: str, node: ScalarNode) -> Iterator[Span]:
     pattern = _WRITTEN.get(node.style) or _WRITTEN[None]
     written = (found.span() for found in pattern.finditer(content, position) if found[1])
     for character in node.value:
-        span = (position, position) if character in _BLANKS else next(written)
+        span = (position, position) if character in BLANKS else next(written)
         position = span[1]
         yield span
