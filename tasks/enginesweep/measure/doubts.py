@@ -165,11 +165,9 @@ def _undelivered(samples: Sequence[Sample]) -> str | None:
 
 def _wrong_inputs(samples: Sequence[Sample]) -> str | None:
     for sample in samples:
-        target, counted = sample.target_input_tokens, sample.input_tokens
-        if target and counted is not None and abs(counted - target) > max(2, 0.01 * target):
-            return (
-                f"prompt lengths drift: {target} tokens intended, but the server counted {counted}"
-            )
+        target, count = sample.target_input_tokens, sample.input_tokens
+        if target and count is not None and abs(count - target) > max(2, 0.01 * target):
+            return f"prompt lengths drift: {target} tokens intended, but the server counted {count}"
     return None
 
 
@@ -179,21 +177,21 @@ def _cut_prompts(samples: Sequence[Sample], traffic: Traffic) -> str | None:
     A file may be too long to count in every trial. So it counts the longest prompts, and those
     with the fewest tokens for their length, which a cut one would be among.
     """
-    counted: dict[str, int] = {}
+    counts: dict[str, int] = {}
     for sample in samples:
         # A server that does not count prompts may say 0.
         if sample.index_in_log is not None and sample.input_tokens:
             text = text_of(traffic.log.requests[sample.index_in_log].body)
-            counted[text] = min(sample.input_tokens, counted.get(text, sample.input_tokens))
-    longest = heapq.nlargest(_PROMPTS_TO_COUNT, counted, key=len)
-    thinnest = heapq.nlargest(_PROMPTS_TO_COUNT, counted, key=lambda t: len(t) / counted[t])
+            counts[text] = min(sample.input_tokens, counts.get(text, sample.input_tokens))
+    longest = heapq.nlargest(_PROMPTS_TO_COUNT, counts, key=len)
+    thinnest = heapq.nlargest(_PROMPTS_TO_COUNT, counts, key=lambda t: len(t) / counts[t])
     for text in dict.fromkeys(thinnest + longest):
         expected = traffic.prompts.lexicon.count(text) or 0
         # A server's tokenizer may be a conversion of ours, which splits some text otherwise.
-        if expected - counted[text] > max(8, 0.05 * expected):
+        if expected - counts[text] > max(8, 0.05 * expected):
             return (
                 f"prompts were cut short: one has {expected} tokens, but the server counted "
-                f"{counted[text]}. Give the server a longer context"
+                f"{counts[text]}. Give the server a longer context"
             )
     return None
 

@@ -127,10 +127,8 @@ class Monitor:
             return None
         is_enough = sent >= self.rules.steady_from and len(samples) >= self.goal.samples_needed
         is_steady = len(samples) >= 2 * self.users and uncertainty <= _STEADY
-        is_sure, is_long = (
-            is_steady and is_clear(figures, self.goal),
-            load.duration_s >= _FEWEST_S_TO_SCORE,
-        )
+        is_sure = is_steady and is_clear(figures, self.goal)
+        is_long = load.duration_s >= _FEWEST_S_TO_SCORE
         if is_enough and is_sure and is_long:
             return "steady"
         tests = ((is_sure, self.rules.cannot_score), (is_long, self.rules.is_behind))

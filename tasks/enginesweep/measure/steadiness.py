@@ -19,7 +19,7 @@ _SLACK_S = 0.02
 
 
 class _Times(NamedTuple):
-    """One request's, in seconds."""
+    """One request's times, in seconds."""
 
     ttft: float
     decode: float
@@ -31,10 +31,8 @@ def _times(samples: Sequence[Sample], tokens: float) -> list[_Times]:
     found = []
     for sample in samples:
         if sample.error is None and sample.first_token_s is not None:
-            ttft, decode = (
-                sample.first_token_s - sample.sent_s,
-                (tpot_s(sample) or 0) * (tokens - 1),
-            )
+            ttft = sample.first_token_s - sample.sent_s
+            decode = (tpot_s(sample) or 0) * (tokens - 1)
             found.append(_Times(ttft, decode, ttft + decode))
     return found
 

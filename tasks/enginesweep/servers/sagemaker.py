@@ -149,7 +149,7 @@ def _store_variables() -> tuple[str, ...]:
     return (_S3_ADDRESS,) if isinstance(settings.store(), str) and not is_amazon else ()
 
 
-class _NoAnswer(PromotionError):
+class _Unreachable(PromotionError):
     """AWS did not refuse; it could not be asked."""
 
 
@@ -168,10 +168,10 @@ def _call(target: Target, action: str, timeout_s: float, **arguments: Any) -> An
         try:
             children.run(command, timeout_s + _START_S)
         except TrialFailure as failure:
-            raise _NoAnswer(f"the call to SageMaker broke off: {failure}") from None
+            raise _Unreachable(f"the call to SageMaker broke off: {failure}") from None
         answer = json.loads(exchange.read_bytes())
     if "error" in answer:
-        kind = _NoAnswer if answer["is_outage"] else PromotionError
+        kind = _Unreachable if answer["is_outage"] else PromotionError
         raise kind(f"SageMaker endpoint {own.endpoint}: {redact(answer['error'])}")
     return answer["result"]
 
@@ -188,7 +188,7 @@ def _preflight(target: Target, deployables: Sequence[DeployableCandidate]) -> li
         misfits = _call(
             target, "check", 0, instance_type=own.instance_type, needs=needs, model_data=model_data
         )
-    except _NoAnswer as error:
+    except _Unreachable as error:
         raise Unavailable(str(error)) from None
     return [
         f"Some candidates could win and then not be promoted to {own.endpoint}, since {why}."

@@ -86,9 +86,8 @@ def _with_model(content: str, deployable: DeployableCandidate) -> str:
         values["tokenizer"] = str(deployable.tokenizer_dir)
     content = edit_tree.set_values(content, values, whole=True)
     unset = ["revision"]
-    if deployable.is_a_copied_tokenizer(
-        edit_tree.spellings(content, ["tokenizer"]).get("tokenizer")
-    ):
+    tokenizer = edit_tree.spellings(content, ["tokenizer"]).get("tokenizer")
+    if deployable.is_a_copied_tokenizer(tokenizer):
         unset.append("tokenizer")  # It is that of an earlier champion's model.
     return edit_tree.remove(content, [key for key in unset if key not in values])
 

@@ -28,6 +28,7 @@ _MARKS = {
     "chatglm3": ("[gMASK]", "<|user|>"),
     "phi3": ("<|user|>", "<|assistant|>", "<|end|>"),
 }
+_MAX_TEMPLATE_BYTES = 256 << 20
 TEXT_STYLES = (*_MARKS, "qwq-preview")
 _TURN_ENDS = {
     "llama3": ("<|eot_id|>",),
@@ -61,7 +62,7 @@ class Tokens:
 
 def _template(model: Model, config: Mapping[str, Any]) -> str:
     if (name := "chat_template.jinja") in model.files:
-        saved = input_limits.read_bytes(resolve.fetch(model, [name]) / name, 256 << 20)
+        saved = input_limits.read_bytes(resolve.fetch(model, [name]) / name, _MAX_TEMPLATE_BYTES)
         return saved.decode(errors="replace")
     written = config.get("chat_template") or ""
     return written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
@@ -114,7 +115,7 @@ def arguments(model: Model, style: str | None) -> dict[str, Any]:
         "tokenizer_parallelism": 16,
         "end_token_id": tokens.end_ids[0],
         "pad_token_id": tokens.end_ids[0] if tokens.pad_id is None else tokens.pad_id,
-        # Llama 3 has 250 that no model says.
+        # Llama 3 has 250 reserved tokens, which no model generates.
         "skip_special_tokens": sorted(n for t, n in tokens.special.items() if "reserved" not in t),
         "stop_words": list(dict.fromkeys(ends)),
     }

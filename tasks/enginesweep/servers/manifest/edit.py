@@ -73,9 +73,9 @@ class Editor:
         for word in (*self.line.start, *self.line.words)[-1:]:
             scalar = word.script.scalar if isinstance(word, ShellWord) else None
             if scalar and not scalar.style:
-                yield from filter(
-                    None, [self._read(edit_nodes.in_double_quotes(self.text, scalar))]
-                )
+                quoted = self._read(edit_nodes.in_double_quotes(self.text, scalar))
+                if quoted:
+                    yield quoted
 
     def replace_word(self, what: str, index: int, text: str) -> None:
         wanted = _texts(self.line.words)

@@ -86,11 +86,8 @@ def _with_model(
     contents = {path: text_of(before, path) for path in before}
     content, syntax, model = contents[target.path], server.flags.syntax, deployable.model
     named, checkpoint = _checkpoint(target, before), model.folder or model.id
-    live, file, key = (
-        deployable.live_model or model,
-        model_file.path_of(target),
-        _model_key(content),
-    )
+    live = deployable.live_model or model
+    file, key = model_file.path_of(target), _model_key(content)
     if live.id != model.id and not (file or key):
         raise BadInput(
             f"it names no model, so the server would keep {live.id} in place of {model.id}. Give "
