@@ -34,7 +34,7 @@ _WHEN = ("on Monday", "before lunch", "last winter")
 
 
 def padded(question: str, tokens: int, lexicon: Lexicon) -> str:
-    """The question after enough plain sentences to come close to the length, and not exceed it."""
+    """Puts plain sentences before the question, up to the length and not beyond it."""
 
     def count(text: str) -> int:
         return lexicon.count(text) or round(TOKENS_A_WORD * len(text.split()))
@@ -56,7 +56,7 @@ def _has_stopped(sample: Sample) -> bool:
 
 
 def _without_secrets(pieces: Sequence[str]) -> tuple[str, ...]:
-    """A secret comes in several pieces, so a reply that has one is kept as a single piece."""
+    """Redacts a reply. One with a secret becomes a single piece, since secrets span several."""
     text = "".join(pieces)
     return tuple(pieces) if (clean := redact(text)) == text else (clean,)
 

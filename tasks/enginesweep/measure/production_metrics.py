@@ -42,7 +42,7 @@ def _select(watch: Watch, name: str, *matchers: str) -> str:
 
 
 def _series(watch: Watch, role: str, suffix: str = "") -> list[str]:
-    """The selectors that may have a role's data."""
+    """Returns the selectors that may have a role's data."""
     if own := getattr(watch.metrics, role):
         return [_select(watch, own + suffix)]
     names = [name + suffix for name in _NAMES[role]]
@@ -128,7 +128,7 @@ class _Window:
         return self.values(f"max_over_time(({' or '.join(sums)}){within})")
 
     def replicas(self) -> _Values:
-        """Those that served, or else those that are there. One that is gone lingers in queries."""
+        """Counts the replicas that served, or else all that show. A gone one lingers in queries."""
         counts = _counts(self.watch)
         busy = [*(f"{self.growth(series)} > 0" for series in counts), *counts]
         return self.values(" or ".join(f"count(count by ({_REPLICA}) ({one}))" for one in busy))

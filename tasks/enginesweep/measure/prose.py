@@ -43,7 +43,7 @@ class Prose:
         self._tokens = functools.cache(self._count)
 
     def _count(self, words: str) -> float:
-        """As they stand within a text, where a tokenizer may split them otherwise than alone."""
+        """Counts the words' tokens within a text, where they may split otherwise than alone."""
         after, before = self._lexicon.count(f"a {words}"), self._lexicon.count("a")
         if after is None or before is None:
             return TOKENS_A_WORD * len(words.split())

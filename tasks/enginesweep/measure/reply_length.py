@@ -20,7 +20,7 @@ def with_normal_stopping(traffic: Traffic, why: str) -> Traffic:
 
 
 def _stricter(traffic: Traffic, warm_up: WarmUp) -> Traffic | None:
-    """The next means against replies that end early. Each costs the sampler time."""
+    """Adds the next means against replies that end early, if any. Each costs the sampler time."""
     dialect = traffic.dialect
     if dialect.spares_min_tokens:
         return replace(traffic, dialect=replace(dialect, spares_min_tokens=False))

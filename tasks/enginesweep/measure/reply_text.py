@@ -23,14 +23,14 @@ def _words(pieces: Sequence[str]) -> list[str]:
 
 
 def _width(sample: Sample) -> int:
-    """The pieces in a window: about 16 tokens, or half of a short reply."""
+    """Returns how many pieces a window has: about 16 tokens, or half of a short reply."""
     pieces = len(sample.pieces)
     tokens = max(sample.output_tokens or 0, pieces)
     return max(1, min(math.ceil(_WINDOW_TOKENS * pieces / tokens), pieces // 2))
 
 
 def _varieties(sample: Sample) -> list[float]:
-    """The distinct words for each token, in overlapping windows from the first to the last."""
+    """Returns the distinct words per token in each of a reply's overlapping windows."""
     pieces, width = sample.pieces, _width(sample)
     tokens = width * max(sample.output_tokens or 0, len(pieces)) / len(pieces)
     starts = [*range(0, len(pieces) - width, max(1, width // 2)), len(pieces) - width]

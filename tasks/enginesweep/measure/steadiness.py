@@ -27,7 +27,7 @@ class _Times(NamedTuple):
 
 
 def _times(samples: Sequence[Sample], tokens: float) -> list[_Times]:
-    """Of the successful requests, as if each reply had been of this length."""
+    """Returns the times of the successful requests, as if each reply had been of this length."""
     found = []
     for sample in samples:
         if sample.error is None and sample.first_token_s is not None:

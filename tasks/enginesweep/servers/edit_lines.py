@@ -43,7 +43,7 @@ def terminated(content: str, newline: str) -> str:
 
 
 def _quoted(value: str, old: str) -> str:
-    """In a way that a shell, Docker Compose and systemd all read alike."""
+    """Quotes a value so that a shell, Docker Compose and systemd all read it alike."""
     if found := re.search(r"['\r\n]|\\(\\|$)", value):
         raise BadInput(f"an .env file cannot hold {value!r}, because of its {found[0]!r}.")
     if old.startswith('"') and not re.search(r'["$`\\]', value):
@@ -52,6 +52,7 @@ def _quoted(value: str, old: str) -> str:
 
 
 def variables(content: str) -> dict[str, str]:
+    """Returns the variables of .env text, without their quotes."""
     return {
         found["name"]: found["quoted"][1:-1] if found["quoted"] else found["bare"]
         for found in _ASSIGNMENT.finditer(content)
@@ -59,6 +60,7 @@ def variables(content: str) -> dict[str, str]:
 
 
 def set_variables(content: str, values: Mapping[str, str]) -> str:
+    """Sets each variable where it stands, or else in a new last line."""
     newline, present = line_end(content), variables(content)
 
     def replace(match: re.Match[str]) -> str:
@@ -83,6 +85,7 @@ def set_variables(content: str, values: Mapping[str, str]) -> str:
 def remove_variables(content: str, names: Collection[str]) -> str:
     """Removes the lines that set these variables."""
     wanted = {name: value for name, value in variables(content).items() if name not in names}
+    # Setting them first refuses any that shares its line with something else.
     content = set_variables(content, dict.fromkeys(variables(content).keys() & set(names), "-"))
     for found in reversed(list(_ASSIGNMENT.finditer(content))):
         if found["name"] in names:
@@ -100,7 +103,7 @@ def _require_read_back(found: Mapping[str, str], wanted: Mapping[str, str]) -> N
 
 
 def _sections(content: str) -> list[tuple[str, int, int]]:
-    """Each section's name, and where its header starts and its last line ends."""
+    """Returns each section's name, and where its header starts and its last line ends."""
     headers = list(_SECTION.finditer(content))
     ends = [header.start() for header in headers[1:]] + [len(content)]
     return [

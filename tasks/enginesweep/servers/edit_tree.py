@@ -76,6 +76,7 @@ def remove(content: str, keys: Iterable[str]) -> str:
 
 
 def _proven(content: str, is_json: bool, wanted: object, key: str) -> Node | None:
+    """Returns the edited text's root, or raises BadInput if it does not read as `wanted`."""
     with contextlib.suppress(BadInput):
         if (plain(root := parse(content, is_json)) or {}) == wanted:
             return root
@@ -108,7 +109,7 @@ def _open_null(content: str, trail: Trail, is_json: bool) -> str:
 
 
 def _text(value: Entry) -> Any:
-    """What `plain` gives for the value."""
+    """Returns what `plain` will read once the value is written."""
     if isinstance(value, dict):
         return {key: _text(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -118,7 +119,10 @@ def _text(value: Entry) -> Any:
 
 
 def spell(value: Entry, is_json: bool, old_style: str | None = None) -> str:
-    """A value that was in quotes stays a string, as Kubernetes demands of variables."""
+    """Returns a value as YAML or JSON text on one line.
+
+    One that was in quotes stays a string, as Kubernetes demands of variables.
+    """
     if isinstance(value, dict):
         pairs = (f"{spell(key, is_json)}: {spell(item, is_json)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
@@ -134,7 +138,7 @@ def spell(value: Entry, is_json: bool, old_style: str | None = None) -> str:
 
 
 def end_of(content: str, node: Node) -> int:
-    """Where a node's own text ends. A block's end mark lies beyond the comments that follow it."""
+    """Returns where a node's text ends. A block's end mark lies beyond the comments after it."""
     if not isinstance(node, MappingNode | SequenceNode) or node.flow_style:
         return len(content[: node.end_mark.index].rstrip(BLANKS))
     if isinstance(node, SequenceNode):
@@ -150,7 +154,7 @@ def end_of_line(content: str, index: int) -> int:
 
 
 def _cut(content: str, trail: Trail) -> str:
-    """Without the entry at the trail's end."""
+    """Returns the text without the entry at the trail's end."""
     key, node = trail[-1]
     assert key
     assert node
@@ -164,7 +168,7 @@ def _cut(content: str, trail: Trail) -> str:
 
 
 def tag_and_anchor(content: str, node: Node, name: str, value: Entry) -> str:
-    """The tag and the anchor in front of a value, which stay."""
+    """Returns the tag and anchor before a node. Raises BadInput if the tag is unfit for `value`."""
     found = TAG_AND_ANCHOR.match(content, node.start_mark.index, node.end_mark.index)
     written = found[0] if found else ""
     kind = str(node.tag).removeprefix(CORE_TAG)
@@ -176,6 +180,7 @@ def tag_and_anchor(content: str, node: Node, name: str, value: Entry) -> str:
 def _edit(
     content: str, path: Sequence[str], trail: Trail, value: Entry, is_json: bool, whole: bool
 ) -> str:
+    """Returns the text with the value at the path, whose missing keys are added."""
     (key, node), missing = trail[-1], path[len(trail) - 1 :]
     newline, spelt = line_end(content), spell(value, is_json)
     if missing and isinstance(node, MappingNode) and node.flow_style:

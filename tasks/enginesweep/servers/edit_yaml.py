@@ -1,4 +1,4 @@
-"""Edits of YAML text that `edit_tree` has the parts for: whole mappings, and the names of keys."""
+"""Replaces whole mappings and renames keys in YAML text, by means of `edit_tree`."""
 
 from typing import Any
 

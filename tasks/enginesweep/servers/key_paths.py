@@ -18,11 +18,12 @@ def is_empty(node: Node | None) -> bool:
 
 
 def is_null(node: Node | None) -> bool:
-    """Written out, as `null` or `~`."""
+    """Tells whether the node is a null that is written out, as `null` or `~`."""
     return isinstance(node, ScalarNode) and bool(node.value) and node.tag == f"{CORE_TAG}null"
 
 
 def plain(node: Node | None) -> Any:
+    """Returns a node as dicts and texts. A list becomes a dict by position."""
     if isinstance(node, MappingNode):
         return {str(key.value): plain(value) for key, value in node.value}
     if isinstance(node, SequenceNode):
@@ -71,7 +72,7 @@ def refuse_other_notation(dotted: str, missing: Sequence[str]) -> None:
 
 
 def flags_around(content: str, key: str, *, is_json: bool = False) -> list[str]:
-    """For a key that is a position among flags: the flag that it belongs to, then the others."""
+    """Returns the flag that a position in a list belongs to, and then the list's other flags."""
     path, trail = follow(parse(content, is_json) if content.strip() else None, key)
     parent = trail[-2][1] if len(trail) > len(path) else None
     if not isinstance(parent, SequenceNode) or key.rpartition(".")[2] != path[-1]:
@@ -89,6 +90,10 @@ def missing_parts(content: str, key: str) -> int:
 
 
 def follow(root: Node | None, dotted: str) -> tuple[list[str], Trail]:
+    """Returns the key's parts, with a position for each list item, and the nodes that exist.
+
+    The key is in the file if the trail, which starts with the root, is longer than the path.
+    """
     rest, node = dotted.split("."), root
     path: list[str] = []
     trail: Trail = [(None, root)]

@@ -47,14 +47,14 @@ def _variables(deployable: DeployableCandidate) -> dict[str, str]:
 
 
 def _holds_variables(target: Target, content: str) -> bool:
-    """By its name, or by its content for a name such as /etc/default/llama-server."""
+    """Tells whether it is an .env file, by its name or by its content, as in /etc/default."""
     assigns = any(name.startswith("LLAMA_ARG_") for name in edit_lines.variables(content))
     has_sections = re.search(r"^[ \t]*\[", content, re.MULTILINE)
     return edit_lines.is_env_file(target.server.path) or (assigns and not has_sections)
 
 
 def _entries(target: Target, content: str) -> dict[str, str]:
-    """What the file says of our model."""
+    """Returns what the file says of our model."""
     if _holds_variables(target, content):
         return edit_lines.variables(content)
     return edit_lines.entries(edit_lines.only_sections(content, [_section(target)]))

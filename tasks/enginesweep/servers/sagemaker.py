@@ -106,7 +106,7 @@ def _placeholders(target: Target, backend: str) -> set[str] | None:
 
 
 def _family(deployable: DeployableCandidate) -> str | None:
-    """Of the instance that the space names, if it names one."""
+    """Returns the family of the instance that the space names, if it names one."""
     named = re.fullmatch(r"(?:ml\.)?([\w-]+)\.\w+", deployable.hardware)
     return named[1] if named else None
 
@@ -143,7 +143,10 @@ def _render(target: Target, before: Files, deployable: DeployableCandidate) -> d
 
 
 def _store_variables() -> tuple[str, ...]:
-    """The store's address, if that is not at Amazon. SageMaker could read no engine there."""
+    """Names the variable with the store's address, if that is not at Amazon.
+
+    It is unset for the calls, because SageMaker could read no engine there.
+    """
     host = urlsplit(os.environ.get(_S3_ADDRESS, "")).hostname or ""
     is_amazon = host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
     return (_S3_ADDRESS,) if isinstance(settings.store(), str) and not is_amazon else ()

@@ -125,12 +125,12 @@ def read_json(content: str) -> Any:
 
 
 def _unquoted(message: str) -> str:
-    """A password that starts with `*` or `!` is read as an alias or a tag, and named as one."""
+    """Drops the name of an alias or a tag, which may be a password that starts with `*` or `!`."""
     return re.sub(r" (alias|anchor|tag|handle) ['\"].*", r" \1", message.partition("\n")[0])
 
 
 def _cause(error: Exception, first_line: int = 1) -> str:
-    """Without the excerpt that ruamel adds, which may hold a secret."""
+    """Says what is wrong, without the excerpt that ruamel adds, which may hold a secret."""
     if (mark := getattr(error, "problem_mark", None)) is None:
         is_of_a_value = isinstance(error, ValueError | KeyError)  # These quote the value.
         return "a value does not fit its type" if is_of_a_value else _unquoted(str(error))
@@ -158,7 +158,7 @@ def _compose_yaml(content: str, loader: YAML, first_line: int = 1) -> Node | Non
 
 
 def _compose_json(content: str) -> Node:
-    """Not by the YAML parser, which refuses some JSON and misreads its surrogate pairs."""
+    """Returns JSON's root node. The YAML parser refuses some JSON and misreads surrogate pairs."""
     read_json(content)
 
     def mark(index: int) -> StreamMark:

@@ -73,6 +73,7 @@ def _fits(key: str, value: object) -> bool:
 
 
 def in_force(arguments: Mapping[str, Any], key: str) -> Any:
+    """Returns the value that GRPS runs with: the key's own if its type fits, or the default."""
     value = arguments.get(key)
     if not _fits(key, value):
         return DEFAULTS.get(key)
@@ -80,6 +81,7 @@ def in_force(arguments: Mapping[str, Any], key: str) -> Any:
 
 
 def mistakes(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """Yields a sentence for each key or value that GRPS ignores."""
     for key, value in as_read(arguments).items():
         if key not in TYPES:
             near = suggest(str(key), TYPES)

@@ -116,7 +116,7 @@ def _objections(target: Target, deployable: DeployableCandidate) -> Iterator[str
 
 
 def _entry(target: Target, data: Any) -> tuple[int, dict[str, Any]]:
-    """Our entry of `models`, and its position."""
+    """Returns the position of our entry in `models`, and the entry."""
     models = data.get("models") if isinstance(data, dict) else None
     found = {
         index: entry
@@ -137,7 +137,7 @@ def _entry(target: Target, data: Any) -> tuple[int, dict[str, Any]]:
 
 
 def _next_version(position: int, data: dict[str, Any], content: str) -> dict[str, Any]:
-    """The new version, and the `dag` nodes that must follow it."""
+    """Returns the keys that raise the entry's version, also in the `dag` nodes that name it."""
     dag = data.get("dag")
     nodes = dag.get("nodes") if isinstance(dag, dict) else None
     # As it is written: loading would turn 1.10 into 1.1.

@@ -53,7 +53,7 @@ class Tokens:
 
     @property
     def style(self) -> str | None:
-        """A base model has no template, but may have the tokens of its chat model."""
+        """GRPS's style for the chat template, or for the added tokens of a model without one."""
         said = self.template or " ".join(self.added)
         if "<|action_start|>" in self.added:  # InternLM's template is plain ChatML.
             said += "<|action_start|>"

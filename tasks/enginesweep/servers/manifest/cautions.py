@@ -20,6 +20,7 @@ _OF_KSERVE = ("model_name", "backend", "task", "model_dir", "workers")
 def about_flags(
     line: CommandLine, settings: Settings, deployable: DeployableCandidate
 ) -> Iterator[str]:
+    """Yields warnings about the line's flags, each worded to follow the line's title."""
     new = wanted.of(settings, line, deployable)
     now, edited = flags.options(line, new.syntax), {edit.option for edit in new.edits}
     for name in settings.flags:
@@ -56,12 +57,13 @@ def _is_misspelt(name: str, now: Options) -> bool:
 
 
 def _affects_figures(option: str) -> bool:
-    """Leaves out the model, its names, where and to whom the server answers, and its config."""
+    """Tells whether a flag can change a measurement, as names, secrets and addresses cannot."""
     named = (*checkpoint.OPTIONS, REVISION, checkpoint.SERVED_NAME, "config", *_OF_KSERVE)
     return not (option in named or SECRET_NAME.search(option) or OF_THE_HOST.fullmatch(option))
 
 
 def about_its_group(line: CommandLine, others: Sequence[CommandLine]) -> Iterator[str]:
+    """Yields a warning for each pod of the same replica that `select` leaves out."""
     for other in others:
         is_peer = other.document == line.document and other.program == line.program
         if is_peer and line.program and line.container.pods > 1:

@@ -31,7 +31,7 @@ def _is_json(content: str) -> bool:
 
 
 def _spelt(content: str, value: Entry, style: str | None = None) -> str:
-    """A text stays a text, and a number a number, whatever the quotes of what was there."""
+    """Spells a value for this file. A text stays a text and a number a number, in any quotes."""
     if not isinstance(value, str) or _is_json(content):
         return spell(value, _is_json(content))
     if style not in ("'", '"') and _BARE_WORD.fullmatch(value):

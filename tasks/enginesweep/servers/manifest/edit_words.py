@@ -25,7 +25,7 @@ def _quoted(text: str, old: str = "") -> str:
 
 
 def _in_shell(text: str, old: str = "") -> str:
-    """The name before `=` stays outside the quotes, or an assignment would be none."""
+    """Quotes a word for a shell. A name before `=` stays bare, so that it still assigns."""
     name = re.match(r"[\w.-]+=", text, re.ASCII)
     if not name or old.startswith(("'", '"')):
         return _quoted(text, old)

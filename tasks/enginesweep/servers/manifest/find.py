@@ -167,7 +167,10 @@ def servers(lines: Sequence[CommandLine]) -> list[CommandLine]:
 
 
 def _select(line: CommandLine, places: list[tuple[dict[str, str], str | None]]) -> dict[str, str]:
-    """Starts with the name, so that it still holds when the file gains another server."""
+    """Returns the names that tell a line from the others in its file.
+
+    They start with `name`, so that they still fit when the file gains another server.
+    """
     own, select = line.place, {}
     rivals = [place for place, program in places if program or not line.program]
     for key in (key for key in _PREFERRED_KEYS if key in own):

@@ -24,13 +24,13 @@ def options(line: CommandLine, syntax: Syntax) -> Options:
 
 
 def certain_options(line: CommandLine, syntax: Syntax) -> Options:
-    """Does the same, but leaves a variable as it is written if only its default is known."""
+    """Returns `options`, but leaves a variable as it is written if only its default is known."""
     written = options_of(_found(line, syntax))
     return options(line, syntax) | {o: v for o, v in written.items() if _DEFAULT.search(str(v))}
 
 
 def is_same(one: Scalar, other: Scalar) -> bool:
-    """JSON is the same in any layout. A switch is not the number 1."""
+    """Tells whether two values are equal. JSON may have any layout, and a switch is not 1."""
     return as_data(one) == as_data(other) and isinstance(one, bool) == isinstance(other, bool)
 
 

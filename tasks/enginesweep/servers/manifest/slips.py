@@ -55,7 +55,7 @@ def _broken_continuations(script: str) -> list[Slip]:
 
 
 def slips(command: Sequence[Word]) -> Iterator[Slip]:
-    """Yields those of a command and of the script that it stands in, by position in the file."""
+    """Yields the slips in a command and in the script that it stands in."""
     for word in command:
         if found := _TYPOGRAPHY.match(word.text):
             character = name_of_character(found[found.lastindex or 0])

@@ -68,7 +68,7 @@ def measured(syntax: Syntax, deployable: DeployableCandidate) -> Options:
 
 
 def _filled(templates: dict[str, Scalar], values: Options) -> Options:
-    """Leaves out what is meant for another space of the sweep."""
+    """Fills the templates, and leaves out those that are meant for another space of the sweep."""
     return {
         name: fill_keeping_type(template, values)
         for name, template in templates.items()
@@ -77,6 +77,7 @@ def _filled(templates: dict[str, Scalar], values: Options) -> Options:
 
 
 def of(settings: Settings, line: CommandLine, deployable: DeployableCandidate) -> Wanted:
+    """Returns the flags, variables and accelerators that the line must have for the candidate."""
     own, values = syntax_of(deployable.backend), deployable.values()
     # What only the live candidate has is taken away, unless it has moved into `args`.
     fixed = options_of(own.parse(deployable.args)) if own else {}

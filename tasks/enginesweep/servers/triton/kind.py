@@ -52,7 +52,7 @@ def _settings(target: Target) -> Settings:
 
 
 def _paths(target: Target) -> list[Path]:
-    """The engine's config first. `path` is the repository, or that config."""
+    """Returns the configs, with the engine's first. `path` is the repository, or that config."""
     is_file = target.path.suffix == ".pbtxt"
     own = target.path if is_file else target.path / _settings(target).name / _CONFIG
     others = (own.parent.parent / name / _CONFIG for name in _COMPANIONS)
@@ -129,7 +129,7 @@ def _render(target: Target, before: Files, deployable: DeployableCandidate) -> d
                 owned["gpt_model_path"] = str(deployable.engine_dir)
             missing = {key: text for key, text in owned.items() if text and key not in old}
             contents[path] = pbtxt.add_parameters(_edit(content, owned, batch, fill), missing)
-            pbtxt.values(contents[path])
+            pbtxt.values(contents[path])  # Raises if a value of 'fill' has broken the syntax.
     return as_saved(contents, before)
 
 

@@ -54,7 +54,7 @@ class _Block:
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
-    """protobuf writes each byte of another script as an octal escape."""
+    """Returns an escape's bytes. protobuf writes each byte beyond ASCII as an octal escape."""
     character = codecs.decode(escape[0], "unicode_escape")
     return character.encode("utf-8" if escape[0][1:2] == b"u" else "latin-1", errors="replace")
 
@@ -64,7 +64,7 @@ def _line(token: re.Match[str]) -> int:
 
 
 def _by_key(block: _Block) -> Iterator[Value]:
-    """An entry of `parameters` is {key: K, value: {string_value: V}}."""
+    """Yields a block's values. In `parameters`, {key: K, value: {string_value: V}} gives V at K."""
     keys = [value.text for value in block.values if value.path == ("parameters", "key")]
     for value in block.values:
         if len(keys) != 1:
@@ -74,7 +74,7 @@ def _by_key(block: _Block) -> Iterator[Value]:
 
 
 def values(content: str) -> list[Value]:
-    """Raises BadInput if the text is not well formed."""
+    """Returns every value in the text. Raises BadInput if that is not well formed."""
     found: list[Value] = []
     blocks: list[_Block] = []
     name: re.Match[str] | None = None

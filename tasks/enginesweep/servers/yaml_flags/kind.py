@@ -172,7 +172,7 @@ def _cautions(
 
 
 def _items(value: object) -> list[object]:
-    """A list of one in a config is a plain value on a command line, where numbers are words."""
+    """Returns the forms that a config's list may have in `args`: its first item, or all as text."""
     items = as_data(value) if isinstance(value, str) else None
     return [items[0], list(map(as_text, items))] if isinstance(items, list) and items else []
 
