@@ -11,7 +11,7 @@ from enginesweep.core.records.run import Trial
 from enginesweep.report import estimate as estimate_report
 from enginesweep.report import spending
 from enginesweep.selection.paired_test import FEWEST_ROUNDS
-from enginesweep.steps.estimate import assumed
+from enginesweep.steps.estimate import assumed_times
 from enginesweep.store.objects import Store
 
 # Two replicas of two GPUs fit on the machine, so one costs $5 an hour.
@@ -127,7 +127,7 @@ def test_a_run_corrects_it_and_leaves_its_engines_and_results(after_a_run, proje
     for part in ("starts", "measuring"):
         assert hours(again, part) == pytest.approx(hours(took, part), rel=0.01)
     # Its only trial had the downloads, if there were any.
-    assert hours(again, "other") >= assumed.PREPARING_S / 3600
+    assert hours(again, "other") >= assumed_times.PREPARING_S / 3600
 
     reused = estimated(write(search={"strategy": "grid"}))
     assert (reused["trials"], reused["reused_trials"], reused["high"]["device_hours"]) == (0, 1, 0)

@@ -16,25 +16,25 @@ from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.records.reuse import PastRun
 from enginesweep.core.records.run import Measurement, Plan, Trial
 from enginesweep.steps import recipes
-from enginesweep.steps.estimate import assumed
-from enginesweep.steps.estimate.earlier_runs import place
+from enginesweep.steps.estimate import assumed_times
+from enginesweep.steps.estimate.earlier_runs import program_key
+from enginesweep.steps.estimate.likely_run import Case
 from enginesweep.steps.estimate.trial_times import LevelTime, TrialTimes
 
 _MOST_RUNS = 8
 _ENOUGH_TRIALS = 64
 _BY_THE_LOAD = ("measuring", "quality_gate")
-_SAME_CANDIDATE, _SAME_PLACE, _OTHER_WORK = 1.3, 1.6, 2.0
+_SAME_CANDIDATE, _SAME_PROGRAM, _OTHER_WORK = 1.3, 1.6, 2.0
 """How far off a corrected time may be. The last is after a change of the model or the workloads."""
 
 
 class Factor(NamedTuple):
     expected: float
     spread: float
-    """The low end is so many times less, and the high end so many times more."""
+    """The low case is so many times less, and the high case so many times more."""
 
-    def at(self, end: int) -> float:
-        """`end` is -1 for the low end, 0 for what is expected and 1 for the high end."""
-        return self.expected * self.spread**end
+    def at(self, case: Case) -> float:
+        return self.expected * self.spread**case
 
 
 def _nearest(ladder: Sequence[LevelTime], level: Measurement) -> LevelTime:
@@ -51,7 +51,9 @@ def _ratios(times: TrialTimes, trial: Trial) -> Iterator[tuple[str, float]]:
     plan, candidate, took = times.plan, trial.candidate, device_time.activities(trial)
     stages = times.recipe(candidate).stages
     if trial.engine and stages:
-        each_s = [assumed.build_s(plan, candidate, stage, times.weights_gb) for stage in stages]
+        each_s = [
+            assumed_times.build_s(plan, candidate, stage, times.weights_gb) for stage in stages
+        ]
         yield f"build {stages[-1].name}", trial.engine.build_s / each_s[-1]
         if (before_s := trial.build_s - trial.engine.build_s) > 0.001 and stages[:-1]:
             yield from ((f"build {s.name}", before_s / sum(each_s[:-1])) for s in stages[:-1])
@@ -65,15 +67,15 @@ def _ratios(times: TrialTimes, trial: Trial) -> Iterator[tuple[str, float]]:
     ]
     yield "measuring", took["measuring"] / times.measuring_s(candidate, levels)
     if trial.seconds:
-        yield "other", took["other"] / assumed.PREPARING_S
+        yield "other", took["other"] / assumed_times.PREPARING_S
     if took["quality_gate"] and plan.sweep.quality:
         yield "quality_gate", took["quality_gate"] / times.gate_s(candidate)
 
 
 class Corrections:
     def __init__(self, plan: Plan, runs: Sequence[PastRun]) -> None:
-        """Learns from the newest of these runs that have trials in the places of the plan."""
-        self._places = list(map(place, plan.sweep.spaces))
+        """Learns from the newest of these runs that tried the plan's programs and hardware."""
+        self._programs = list(map(program_key, plan.sweep.spaces))
         self._ratios: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
         self.trials = used = 0
         for past in runs:
@@ -84,13 +86,13 @@ class Corrections:
                 used += self._learn(plan, past)
 
     def _learn(self, today: Plan, past: PastRun) -> bool:
-        plan, places = past.plan, list(map(place, past.plan.sweep.spaces))
+        plan, programs = past.plan, list(map(program_key, past.plan.sweep.spaces))
         if not all(space.backend in BACKENDS for space in plan.sweep.spaces):
             return False
         trials = [
             trial
             for trial in past.trials[-_ENOUGH_TRIALS:]
-            if places[trial.candidate.space] in self._places
+            if programs[trial.candidate.space] in self._programs
             and (trial.engine or trial.start_s or trial.measurements)
             and not recipes.backend_objection(plan, trial.candidate)
         ]
@@ -102,22 +104,22 @@ class Corrections:
         for trial in trials:
             for what, ratio in _ratios(times, trial):
                 is_alike = is_same_model and (is_same_load or what not in _BY_THE_LOAD)
-                for key in (trial.candidate.key, places[trial.candidate.space]):
+                for key in (trial.candidate.key, programs[trial.candidate.space]):
                     self._ratios[what, key, is_alike].append(ratio)
         self.trials += len(trials)
         return True
 
     def of(self, what: str, candidate: Candidate) -> Factor | None:
         """Goes by the candidate's own trials, or else by those of its program on its hardware."""
-        where = self._places[candidate.space]
+        program = self._programs[candidate.space]
         for key, is_alike, spread in (
             (candidate.key, True, _SAME_CANDIDATE),
-            (where, True, _SAME_PLACE),
-            (where, False, _OTHER_WORK),
+            (program, True, _SAME_PROGRAM),
+            (program, False, _OTHER_WORK),
         ):
             ratios = self._ratios.get((what, key, is_alike), [])
             # One trial's preparation may have had the downloads, which do not come again.
-            is_a_one_off = what == "other" and (key != where or len(ratios) == 1)
+            is_a_one_off = what == "other" and (key != program or len(ratios) == 1)
             if ratios and not is_a_one_off:
                 middle = statistics.median_low if what == "other" else statistics.median
                 return Factor(middle(ratios), spread)

@@ -30,7 +30,7 @@ from enginesweep.store.runs import Run, newest_first, sweep_names
 _MOST_OTHER_SWEEPS = 16
 
 
-def place(space: Space) -> str:
+def program_key(space: Space) -> str:
     """Returns a key that is equal for spaces with the same server program on the same hardware."""
     program = BACKENDS[space.backend].program(space) if space.backend in BACKENDS else None
     return digest(space.backend, program, space.hardware, space.hardware == "local" and space.queue)
@@ -83,12 +83,12 @@ class EarlierRuns:
         """For each space, the newest that has found a device and a toolchain."""
         by_key: dict[str, Trial] = {}
         for past in self.runs:
-            keys = [(space.key, place(space)) for space in past.plan.sweep.spaces]
+            keys = [(space.key, program_key(space)) for space in past.plan.sweep.spaces]
             for trial in reversed(past.trials):
                 for key in keys[trial.candidate.space] if trial.toolchain and trial.device else ():
                     by_key.setdefault(key, trial)
         spaces = enumerate(self.plan.sweep.spaces if by_key else ())
-        each = ((n, by_key.get(space.key) or by_key.get(place(space))) for n, space in spaces)
+        each = ((n, by_key.get(space.key) or by_key.get(program_key(space))) for n, space in spaces)
         return {position: trial for position, trial in each if trial}
 
     def _as_it_would_begin(self, candidate: Candidate) -> Trial | None:

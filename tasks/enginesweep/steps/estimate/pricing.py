@@ -11,8 +11,9 @@ from enginesweep.core.digest import digest
 from enginesweep.core.records.run import Plan
 from enginesweep.report.estimate import Charge, Instance, Scenario
 from enginesweep.steps import recipes
-from enginesweep.steps.estimate import assumed, course, trial_times
+from enginesweep.steps.estimate import assumed_times, trial_times
 from enginesweep.steps.estimate.corrections import Corrections, Factor
+from enginesweep.steps.estimate.likely_run import Case, Duel, LikelyRun
 from enginesweep.steps.estimate.trial_times import LevelTime, TrialTimes
 from enginesweep.steps.reuse import earlier_trials
 from enginesweep.steps.trial.shortcuts import may_cut_short
@@ -37,10 +38,10 @@ def instances(plan: Plan) -> list[Instance]:
 
 
 class Pricing:
-    """`end` is -1 for the low end of a time, 0 for what is expected and 1 for the high end."""
+    """Prices trials and rounds by the assumed times, as earlier runs have corrected them."""
 
-    def __init__(self, likely: course.Course, candidates: Sequence[Candidate]) -> None:
-        self.course, self.plan, self.earlier = likely, likely.plan, likely.earlier
+    def __init__(self, likely: LikelyRun, candidates: Sequence[Candidate]) -> None:
+        self.likely, self.plan, self.earlier = likely, likely.plan, likely.earlier
         self.times = TrialTimes(self.plan, candidates)
         self.corrections = Corrections(self.plan, self.earlier.runs)
         self._instances = instances(self.plan)
@@ -52,21 +53,19 @@ class Pricing:
             if old.trial.status in ("rejected", "built") or (old.trial.failure and old.had_company)
         }
 
-    def _factor(self, what: str, candidate: Candidate, end: int) -> float:
+    def _factor(self, what: str, candidate: Candidate, case: Case) -> float:
         plan, unknown = self.plan, _ASSUMED
         if what in ("measuring", "quality_gate"):
             has_sheet = trial_times.has_data_sheet(plan.hardware[candidate.space])
-            guess = _ON_A_CPU if assumed.family(plan, candidate.space) == "cpu" else _BY_GUESS
+            guess = _ON_A_CPU if assumed_times.family(plan, candidate.space) == "cpu" else _BY_GUESS
             unknown = _BY_DATA_SHEET if has_sheet and plan.model.shape else guess
         elif not (plan.model.shape or plan.model.checkpoint_bytes):
             unknown = _BY_GUESS
-        return (self.corrections.of(what, candidate) or unknown).at(end)
+        return (self.corrections.of(what, candidate) or unknown).at(case)
 
-    def charge(self, candidate: Candidate, part: Part, seconds: float) -> Charge:
-        hardware, devices = (
-            self.plan.hardware[candidate.space],
-            self.times.recipe(candidate).devices,
-        )
+    def _charge(self, candidate: Candidate, part: Part, seconds: float) -> Charge:
+        hardware = self.plan.hardware[candidate.space]
+        devices = self.times.recipe(candidate).devices
         cost = Cost.of(seconds, hardware, devices)
         replicas = 1 if hardware.open_count else max(1, hardware.devices // devices)
         idle = replicas / min(replicas, self.plan.sweep.search.parallel)
@@ -87,16 +86,16 @@ class Pricing:
             missing.append(stages[count - 1])
         return missing
 
-    def _build_s(self, candidate: Candidate, stages: Sequence[Stage], end: int) -> float:
+    def _build_s(self, candidate: Candidate, stages: Sequence[Stage], case: Case) -> float:
         return sum(
-            assumed.build_s(self.plan, candidate, stage, self.times.weights_gb)
-            * self._factor(f"build {stage.name}", candidate, end)
+            assumed_times.build_s(self.plan, candidate, stage, self.times.weights_gb)
+            * self._factor(f"build {stage.name}", candidate, case)
             for stage in stages
         )
 
-    def _levels(self, candidate: Candidate, extent: Extent, end: int) -> list[list[LevelTime]]:
+    def _levels(self, candidate: Candidate, extent: Extent, case: Case) -> list[list[LevelTime]]:
         sweep, found = self.plan.sweep, []
-        forecast = self.course.forecasts.get(candidate.key)
+        forecast = self.likely.forecasts.get(candidate.key)
         scoring = {level.workload: level for level in (forecast.levels if forecast else ())}
         for workload, ladder in zip(sweep.workloads, self.times.ladders(candidate), strict=True):
             loads = [(one.predicted.concurrency, one.predicted.request_rate) for one in ladder]
@@ -112,26 +111,30 @@ class Pricing:
                 found.append(ladder[first : first + _LEVELS_OF_A_LOSER])
             else:
                 # A ladder ends at the first level that breaks a limit, if the forecast is right.
-                ends = sweep.goal.load_limits and not sweep.search.full_ladder and end <= 0
+                ends = (
+                    sweep.goal.load_limits
+                    and not sweep.search.full_ladder
+                    and case is not Case.HIGH
+                )
                 found.append(ladder[: at + 2] if ends else ladder)
         return found
 
-    def _measuring_s(self, candidate: Candidate, extent: Extent, end: int) -> float:
-        levels = self._levels(candidate, extent, end)
+    def _measuring_s(self, candidate: Candidate, extent: Extent, case: Case) -> float:
+        levels = self._levels(candidate, extent, case)
         seconds = self.times.measuring_s(candidate, levels)
         # A guess at the speed says nothing of the time that arrivals take.
         is_guess = self.corrections.of("measuring", candidate) is None
         paced_s = min(sum(level.paced_s for own in levels for level in own), seconds) * is_guess
-        return paced_s + (seconds - paced_s) * self._factor("measuring", candidate, end)
+        return paced_s + (seconds - paced_s) * self._factor("measuring", candidate, case)
 
-    def _start_s(self, candidate: Candidate, end: int) -> float:
+    def _start_s(self, candidate: Candidate, case: Case) -> float:
         has_server = callable(self.times.recipe(candidate).serve)
-        return self.times.start_s(candidate) * self._factor("starts", candidate, end) * has_server
+        return self.times.start_s(candidate) * self._factor("starts", candidate, case) * has_server
 
-    def _gate_s(self, candidate: Candidate, end: int) -> float:
-        return self.times.gate_s(candidate) * self._factor("quality_gate", candidate, end)
+    def _gate_s(self, candidate: Candidate, case: Case) -> float:
+        return self.times.gate_s(candidate) * self._factor("quality_gate", candidate, case)
 
-    def _reference(self, candidate: Candidate, built: set[str], end: int) -> tuple[float, int]:
+    def _reference(self, candidate: Candidate, built: set[str], case: Case) -> tuple[float, int]:
         """The seconds and the builds that it takes to record the gate's reference, once."""
         if candidate.space not in self._references:
             own = recipes.reference(self.plan, candidate)
@@ -141,49 +144,56 @@ class Pricing:
             return 0, 0
         built.add(reference.key)
         if reference.key == candidate.key or recipes.backend_objection(self.plan, reference):
-            return self._gate_s(candidate, end), 0
+            return self._gate_s(candidate, case), 0
         stages = self._to_build(reference, built)
-        serving_s = self._start_s(candidate, end) + self._gate_s(candidate, end)
-        return self._build_s(reference, stages, end) + serving_s, bool(stages)
+        serving_s = self._start_s(candidate, case) + self._gate_s(candidate, case)
+        return self._build_s(reference, stages, case) + serving_s, bool(stages)
 
-    def trial(self, candidate: Candidate, place: int, built: set[str], end: int) -> Scenario:
-        """`place` is how many results the run has before it."""
+    def trial(self, candidate: Candidate, results: int, built: set[str], case: Case) -> Scenario:
+        """Prices a trial that comes after so many `results`.
+
+        `built` has the keys of what the run has made or fetched by then, and gets the trial's.
+        """
         sweep, recipe = self.plan.sweep, self.times.recipe(candidate)
         serve = recipe.serve
         reference_s, builds = 0.0, 0
-        if callable(serve) and self.plan.sweep.quality:
-            reference_s, builds = self._reference(candidate, built, end)
+        if callable(serve) and sweep.quality:
+            reference_s, builds = self._reference(candidate, built, case)
         stages = self._to_build(candidate, built)
-        seconds: dict[Part, float] = {"builds": self._build_s(candidate, stages, end)}
-        seconds["other"] = assumed.PREPARING_S * self._factor("other", candidate, end)
-        if (old := self._ended_early.get(candidate.key)) and end <= 0:
+        seconds: dict[Part, float] = {"builds": self._build_s(candidate, stages, case)}
+        seconds["other"] = assumed_times.PREPARING_S * self._factor("other", candidate, case)
+        if (old := self._ended_early.get(candidate.key)) and case is not Case.HIGH:
             took = device_time.activities(old)
             seconds |= {part: took[part] for part in ("starts", "measuring", "quality_gate")}
         elif serve:
             # Of results in no order, the n-th is the best so far once in n times.
-            leads = (0, 1, 2)[end + 1] / (place + 1)
-            may_cut = callable(serve) and place and may_cut_short(sweep, candidate, recipe.settings)
+            leads = (0, 1, 2)[case + 1] / (results + 1)
+            may_cut = (
+                callable(serve) and results and may_cut_short(sweep, candidate, recipe.settings)
+            )
             leads = min(leads, 1) if may_cut else 1
-            whole_s, short_s = (self._measuring_s(candidate, e, end) for e in ("ladder", "loser"))
+            whole_s, short_s = (self._measuring_s(candidate, e, case) for e in ("ladder", "loser"))
             seconds["measuring"] = leads * whole_s + (1 - leads) * min(short_s, whole_s)
-            seconds["starts"] = self._start_s(candidate, end)
-            seconds["quality_gate"] = self._gate_s(candidate, end)
+            seconds["starts"] = self._start_s(candidate, case)
+            seconds["quality_gate"] = self._gate_s(candidate, case)
         seconds["quality_gate"] = seconds.get("quality_gate", 0) + reference_s
-        if end >= 0 and "model" not in built and not self.earlier.has_model():
+        if case is not Case.LOW and "model" not in built and not self.earlier.has_model():
             built.add("model")
-            seconds["other"] += assumed.DOWNLOAD_S_A_GB * self.times.weights_gb * _ASSUMED.at(end)
-        charges = [self.charge(candidate, part, own) for part, own in seconds.items()]
+            seconds["other"] += (
+                assumed_times.DOWNLOAD_S_A_GB * self.times.weights_gb * _ASSUMED.at(case)
+            )
+        charges = [self._charge(candidate, part, own) for part, own in seconds.items()]
         return Scenario(charges, trials=1, builds=builds + bool(stages))
 
-    def rounds(self, duel: course.Duel, end: int) -> Iterator[Scenario]:
+    def rounds(self, duel: Duel, case: Case) -> Iterator[Scenario]:
         sides = [side for side in duel.sides if self.times.recipe(side).serve]
         extent: Extent = "ladder" if self.plan.sweep.search.full_ladder else "round"
         for number in range(duel.rounds if sides else 0):
             charges = []
             for side in sides:
-                seconds = self._start_s(side, end) + self._measuring_s(side, extent, end)
-                seconds += assumed.PREPARING_S * self._factor("other", side, end)
+                seconds = self._start_s(side, case) + self._measuring_s(side, extent, case)
+                seconds += assumed_times.PREPARING_S * self._factor("other", side, case)
                 is_gated = duel.has_gate and not number and side is sides[0]
-                seconds += self._gate_s(side, end) if is_gated else 0
-                charges.append(self.charge(side, "confirmation", seconds))
+                seconds += self._gate_s(side, case) if is_gated else 0
+                charges.append(self._charge(side, "confirmation", seconds))
             yield Scenario(charges, rounds=1)

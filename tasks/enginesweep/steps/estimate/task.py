@@ -1,14 +1,15 @@
-"""Plays a run through on paper three times, as a short, a likely and a long one, and prices it."""
+"""Simulates a run three times, as a short, an expected and a long one, and prices each."""
 
 from collections.abc import Iterator
 
 from enginesweep.core import device_time
 from enginesweep.core.device_time import Cost
+from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan
 from enginesweep.report.estimate import Estimate, Scenario
 from enginesweep.selection.paired_test import ASSURED_ROUNDS
 from enginesweep.steps.estimate import trial_times
-from enginesweep.steps.estimate.course import Course
+from enginesweep.steps.estimate.likely_run import Case, LikelyRun
 from enginesweep.steps.estimate.pricing import Pricing, instances
 
 
@@ -22,21 +23,21 @@ def _is_spent(plan: Plan, cost: Cost) -> bool:
     return any(limit and spent >= limit for spent, limit in limits)
 
 
-def play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
+def simulate(pricing: Pricing, case: Case) -> tuple[Scenario, bool]:
     """Returns the run, and whether a budget ends its search."""
-    plan, likely, built = pricing.plan, pricing.course, set[str]()
-    wanted, steps, cost = likely.trials[end], list[Scenario](), Cost()
-    set_aside = list(pricing.rounds(likely.duel(wanted, end), end))[:ASSURED_ROUNDS]
+    plan, likely, built = pricing.plan, pricing.likely, set[str]()
+    wanted, steps, cost = likely.trials[case], list[Scenario](), Cost()
+    set_aside = list(pricing.rounds(likely.duel(wanted, case), case))[:ASSURED_ROUNDS]
     for candidate in wanted:
-        place = len(steps) + len(likely.reused)
+        results = len(steps) + len(likely.reused)
         # Rounds are set aside once something leads what is live, which is measured in any case.
         may_end = steps and candidate != plan.incumbent
-        if may_end and _is_spent(plan, _plus(cost, *set_aside) if place > 1 else cost):
+        if may_end and _is_spent(plan, _plus(cost, *set_aside) if results > 1 else cost):
             break
-        steps.append(pricing.trial(candidate, place, built, end))
+        steps.append(pricing.trial(candidate, results, built, case))
         cost = _plus(cost, steps[-1])
     tried = wanted[: len(steps)]
-    for number, played in enumerate(pricing.rounds(likely.duel(tried, end), end), 1):
+    for number, played in enumerate(pricing.rounds(likely.duel(tried, case), case), 1):
         if number > ASSURED_ROUNDS and _is_spent(plan, cost):
             break
         steps.append(played)
@@ -46,11 +47,15 @@ def play(pricing: Pricing, end: int) -> tuple[Scenario, bool]:
 
 def _notes(pricing: Pricing, is_cut: bool) -> Iterator[str]:
     plan, sweep, count = pricing.plan, pricing.plan.sweep, pricing.corrections.trials
-    untimed = [c for c in pricing.course.trials[0] if not pricing.corrections.of("measuring", c)]
+    untimed = [
+        c
+        for c in pricing.likely.trials[Case.EXPECTED]
+        if not pricing.corrections.of("measuring", c)
+    ]
     untimed = [candidate for candidate in untimed if pricing.times.recipe(candidate).serve]
     if count:
         yield (
-            f"Corrected by {count} earlier trial{'s' * (count > 1)}. It takes the toolchain and "
+            f"Corrected by {counted(count, 'earlier trial')}. It takes the toolchain and "
             "the devices to be as they were then."
         )
     else:
@@ -74,7 +79,7 @@ def _notes(pricing: Pricing, is_cut: bool) -> Iterator[str]:
         yield "The budget is likely to end the search."
 
 
-def pricing_of(likely: Course) -> Pricing:
+def pricing_of(likely: LikelyRun) -> Pricing:
     """Returns the prices of every candidate that the run may measure."""
     wanted = [*likely.listed[:1], *(one for own in likely.trials.values() for one in own)]
     wanted += [trial.candidate for trial in likely.reused]
@@ -82,10 +87,12 @@ def pricing_of(likely: Course) -> Pricing:
     return Pricing(likely, list({candidate.key: candidate for candidate in wanted}.values()))
 
 
-def estimate(likely: Course) -> Estimate:
+def estimate(likely: LikelyRun) -> Estimate:
     plan, pricing = likely.plan, pricing_of(likely)
-    (expected, is_cut), (low, _), (high, _) = (play(pricing, end) for end in (0, -1, 1))
-    again = {candidate.key for candidate in likely.trials[0][: expected.trials]}
+    (expected, is_cut), (low, _), (high, _) = (
+        simulate(pricing, case) for case in (Case.EXPECTED, Case.LOW, Case.HIGH)
+    )
+    again = {candidate.key for candidate in likely.trials[Case.EXPECTED][: expected.trials]}
     return Estimate(
         expected,
         low,

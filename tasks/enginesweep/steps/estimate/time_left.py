@@ -1,7 +1,7 @@
 """How long runs that are under way will yet take: `plan`'s estimate, less what is done.
 
-A run's own trials correct it, as those of earlier runs do. It holds for a run on this machine,
-where one trial or round follows another.
+A run's own trials correct it, as those of earlier runs do. It is for a run on this machine, where
+one trial or round follows another.
 """
 
 import functools
@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 from enginesweep.core.config.space import Candidate
 from enginesweep.selection.paired_test import FEWEST_ROUNDS
 from enginesweep.selection.verdict import same_workers
-from enginesweep.steps.estimate.course import Course, Duel
 from enginesweep.steps.estimate.earlier_runs import as_past_run
+from enginesweep.steps.estimate.likely_run import Case, Duel, LikelyRun
 from enginesweep.steps.estimate.pricing import Pricing
-from enginesweep.steps.estimate.task import play, pricing_of
+from enginesweep.steps.estimate.task import pricing_of, simulate
 from enginesweep.store.runs import Run
 
 
@@ -61,19 +61,19 @@ def _rounds_left(run: Run) -> Duel:
     return Duel(sides, max((FEWEST_ROUNDS if rival else 1) - played, 1), has_gate)
 
 
-def _predict(run: Run, course: Course, expected: Sequence[Candidate]) -> TimeLeft:
+def _predict(run: Run, likely: LikelyRun, expected: Sequence[Candidate]) -> TimeLeft:
     if run.selection():
         trials, duel = [], _rounds_left(run)
     else:
-        trials, duel = _trials_left(run, expected), course.duel(expected, 0)
+        trials, duel = _trials_left(run, expected), likely.duel(expected, Case.EXPECTED)
     if not (candidates := [*trials, *duel.sides]):
         return TimeLeft(0, 0)
     own = as_past_run(run)
-    earlier = replace(course.earlier, past=[own, *course.earlier.runs])
-    pricing, built = Pricing(replace(course, earlier=earlier), candidates), set[str]()
-    places = enumerate(trials, len(own.trials) + len(course.reused))
-    steps = [pricing.trial(candidate, place, built, 0) for place, candidate in places]
-    steps += pricing.rounds(duel, 0)
+    earlier = replace(likely.earlier, past=[own, *likely.earlier.runs])
+    pricing, built = Pricing(replace(likely, earlier=earlier), candidates), set[str]()
+    numbered = enumerate(trials, len(own.trials) + len(likely.reused))
+    steps = [pricing.trial(one, results, built, Case.EXPECTED) for results, one in numbered]
+    steps += pricing.rounds(duel, Case.EXPECTED)
     seconds = [sum(charge.seconds for charge in step.charges) for step in steps]
     is_untimed = any(pricing.corrections.of("measuring", one) is None for one in candidates)
     is_guess = is_untimed or pricing.corrections.trials < 2
@@ -83,19 +83,20 @@ def _predict(run: Run, course: Course, expected: Sequence[Candidate]) -> TimeLef
 class Countdown:
     """Follows the runs of one DAG through the store."""
 
-    def __init__(self, runs: Sequence[Run], course_of: Callable[[Run], Course]) -> None:
-        self._runs, self._course_of = runs, course_of
+    def __init__(self, runs: Sequence[Run], likely_run_of: Callable[[Run], LikelyRun]) -> None:
+        self._runs, self._likely_run_of = runs, likely_run_of
         self._states: dict[str, tuple[int, ...]] = {}
         self._left: dict[str, TimeLeft] = {}
 
     @functools.cached_property
-    def _expected(self) -> dict[str, tuple[Course, Sequence[Candidate]]]:
-        """Each sweep's course, and the trials of it that its budget is likely to allow."""
-        courses = {run.sweep: self._course_of(run) for run in self._runs}
-        return {
-            name: (course, course.trials[0][: play(pricing_of(course), 0)[0].trials])
-            for name, course in courses.items()
-        }
+    def _expected(self) -> dict[str, tuple[LikelyRun, Sequence[Candidate]]]:
+        """Each sweep's likely run, and the trials of it that its budget is likely to allow."""
+        found = {}
+        for run in self._runs:
+            likely = self._likely_run_of(run)
+            expected, _ = simulate(pricing_of(likely), Case.EXPECTED)
+            found[run.sweep] = likely, likely.trials[Case.EXPECTED][: expected.trials]
+        return found
 
     def update(self) -> TimeLeft | None:
         """Returns a new prediction if a run has moved on since the last one, or else None."""

@@ -17,7 +17,7 @@ from enginesweep.search.heuristic.layout import TYPICAL_SHAPE, data_sheet
 from enginesweep.search.prediction import PredictedLevel
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
-from enginesweep.steps.estimate import assumed
+from enginesweep.steps.estimate import assumed_times
 
 _MOST_PREDICTIONS = 600
 """Of candidates at levels. Beyond that, neighbours in the order of trying share their speeds."""
@@ -57,7 +57,9 @@ def has_data_sheet(hardware: Hardware) -> bool:
 
 
 def _with_data_sheet(plan: Plan, position: int) -> Hardware:
-    hardware = plan.hardware[position].model_copy(update={"family": assumed.family(plan, position)})
+    hardware = plan.hardware[position].model_copy(
+        update={"family": assumed_times.family(plan, position)}
+    )
     sheet = data_sheet(hardware, plan.model, "")
     tflops = {"bf16": sheet["flops_16"] / 1e12, **hardware.tflops}
     figures = {"bandwidth_gb_s": sheet["bytes_per_s"] / 1e9, "tflops": tflops}
@@ -138,7 +140,7 @@ class TrialTimes:
         return self._ladders[candidate.key]
 
     def start_s(self, candidate: Candidate) -> float:
-        return assumed.start_s(self.plan, candidate, self.recipe(candidate), self.weights_gb)
+        return assumed_times.start_s(self.plan, candidate, self.recipe(candidate), self.weights_gb)
 
     def measuring_s(self, candidate: Candidate, levels: Sequence[Sequence[LevelTime]]) -> float:
         """Returns the time for these levels of each workload."""

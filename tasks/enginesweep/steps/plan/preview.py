@@ -18,7 +18,7 @@ from enginesweep.search.prediction import Forecast
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import order
 from enginesweep.steps.candidates import shortlist as shortlist_search
-from enginesweep.steps.estimate import course
+from enginesweep.steps.estimate import likely_run
 from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.estimate.task import estimate
 from enginesweep.steps.plan import task as plan_task
@@ -40,11 +40,11 @@ class _Listing(NamedTuple):
     excluded: list[tuple[Candidate, str]]
     predicted: list[Forecast]
     earlier_results: int
-    likely: course.Course
+    likely: likely_run.LikelyRun
 
 
 def _list(plan: Plan, store: Store | None, digests: Mapping[str, str | None]) -> _Listing:
-    """Lists each queue's candidates as its slots would take them, and predicts their course."""
+    """Lists each queue's candidates as its slots would take them, and predicts the run."""
     past = history.load(Run(store, plan.sweep.name, plan.run)) if store else []
     found = list(earlier_trials.trials(plan, digests, past)) if past else []
     search = plan.sweep.search
@@ -67,12 +67,12 @@ def _list(plan: Plan, store: Store | None, digests: Mapping[str, str | None]) ->
     candidates = [candidate for *_, candidate in listed]
     predicted = _predict(states, candidates[:MAX_LISTED])
     by_key = {forecast.candidate.key: forecast for forecast in predicted}
-    likely = course.likely(plan, candidates, by_key, EarlierRuns(plan, store, past, found))
+    likely = likely_run.predict(plan, candidates, by_key, EarlierRuns(plan, store, past, found))
     marked = [(candidate, not spare) for spare, _, candidate in listed]
     return _Listing(marked, excluded, predicted, len(hints), likely)
 
 
-def likely_course(run: Run) -> course.Course:
+def likely_course(run: Run) -> likely_run.LikelyRun:
     """Returns what `plan` would expect of a run that has begun."""
     return _list(run.plan, run.store, history.prompts_of(run)).likely
 

@@ -1,9 +1,10 @@
-"""The course that a run is likely to take: which trials it makes, and whom it confirms."""
+"""Predicts which trials a run makes, and which candidates it confirms."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
 from enginesweep.core.config.space import Candidate
@@ -21,11 +22,19 @@ from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.reuse import earlier_trials
 
 _USUAL_TRIALS = 5
-"""After so many `heuristic` stops, in a space of a few options."""
+"""The trials after which `heuristic` usually stops, in a space of a few options."""
 _FEW_OPTIONS = 3
 _TRIALS_AN_OPTION = 0.75
 _LONG_SEARCH = 2.5
 _LONG_CONFIRMATION = 3
+
+
+class Case(IntEnum):
+    """An estimate has three: a short and quick run, the expected one, and a long and slow one."""
+
+    LOW = -1
+    EXPECTED = 0
+    HIGH = 1
 
 
 class Duel(NamedTuple):
@@ -38,26 +47,24 @@ class Duel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Course:
-    """`end` is -1 for a short run, 0 for the expected one and 1 for a long one."""
-
+class LikelyRun:
     plan: Plan
     listed: Sequence[Candidate]
     """The viable candidates, each queue's in the order of trying."""
     earlier: EarlierRuns
     forecasts: Mapping[str, Forecast]
     reused: Sequence[Trial]
-    trials: Mapping[int, Sequence[Candidate]]
-    """By `end`, in the order of trying, and before any budget ends the search."""
+    trials: Mapping[Case, Sequence[Candidate]]
+    """In the order of trying, and before any budget ends the search."""
 
     def _known(self, tried: Sequence[Candidate]) -> tuple[list[Trial], list[Candidate]]:
-        """The results that the run is likely to rank, and the candidates of which none tells."""
+        """Returns the results that the run is likely to rank, and the candidates without one."""
         keys = {candidate.key for candidate in tried}
         last = [old.trial for old in earlier_trials.newest(self.earlier.found)]
         known = [trial for trial in last if trial.candidate.key in keys]
-        told = {trial.candidate.key for trial in known}
+        measured = {trial.candidate.key for trial in known}
         known += [trial for trial in self.reused if trial.candidate.key not in keys]
-        return known, [candidate for candidate in tried if candidate.key not in told]
+        return known, [candidate for candidate in tried if candidate.key not in measured]
 
     def _so_far(self, challenger: Trial, live: Trial) -> RoundsSoFar | None:
         """The rounds that these very trials have played under today's goal."""
@@ -83,8 +90,9 @@ class Course:
                 return one.trial.candidate
         return None
 
-    def duel(self, tried: Sequence[Candidate], end: int) -> Duel:
-        plan, sweep, live = self.plan, self.plan.sweep, self.plan.incumbent
+    def duel(self, tried: Sequence[Candidate], case: Case) -> Duel:
+        """Returns the confirmation that is likely to follow these trials."""
+        sweep, live = self.plan.sweep, self.plan.incumbent
         known, unknown = self._known(tried)
         repeats = [r for part in self.earlier.inheritances for o in part.reused for r in o.repeats]
         scored = [one for one in rank(known, sweep, repeats) if one.score]
@@ -95,21 +103,26 @@ class Course:
             return Duel([leader], 1, bool(sweep.quality)) if leader and is_due else Duel()
 
         # What has been measured before may still come out ahead by chance.
-        hopefuls = [c for c in (tried if end > 0 else unknown) if c != live]
+        contenders = [c for c in (tried if case is Case.HIGH else unknown) if c != live]
         if challenger := self._challenger(scored, tried):
             is_reused = challenger not in tried
-        elif hopefuls and end >= 0:
-            challenger, is_reused = max(hopefuls, key=self._promise), False
+        elif contenders and case is not Case.LOW:
+            challenger, is_reused = max(contenders, key=self._promise), False
         else:
             return Duel()
         has_gate = is_reused and bool(sweep.quality)
         has_won = is_reused and any(again.candidate == challenger for again in repeats)
-        if has_won and live not in tried and sweep.promote.mode != "apply" and end <= 0:
+        if (
+            has_won
+            and live not in tried
+            and sweep.promote.mode != "apply"
+            and case is not Case.HIGH
+        ):
             return Duel([challenger], int(has_gate), has_gate)  # The proposal is only repeated.
         spaces = [sweep.spaces[one.space] for one in (challenger, live)]
         is_present = len({(space.queue, space.hardware) for space in spaces}) == 1
-        most = min(_LONG_CONFIRMATION * FEWEST_ROUNDS, plan.sweep.promote.max_rounds)
-        rounds = most if end > 0 else FEWEST_ROUNDS
+        most = min(_LONG_CONFIRMATION * FEWEST_ROUNDS, sweep.promote.max_rounds)
+        rounds = most if case is Case.HIGH else FEWEST_ROUNDS
         return Duel([challenger, live] if is_present else [challenger], rounds, has_gate)
 
     def _promise(self, candidate: Candidate) -> float:
@@ -149,7 +162,7 @@ def _has_converged(plan: Plan, queue: str, reused: Sequence[Trial], hints: Seque
 
 def _on_queue(
     plan: Plan, queue: str, listed: Sequence[Candidate], earlier: EarlierRuns
-) -> dict[int, list[Candidate]]:
+) -> dict[Case, list[Candidate]]:
     sweep, slots, parts = plan.sweep, plan.slots[queue], earlier.inheritances
 
     def is_here(candidate: Candidate) -> bool:
@@ -163,29 +176,33 @@ def _on_queue(
     new += new[-1:] * (slots - len(own))
     due = [old.trial.candidate for part in parts for old in part.reused if old.second_look]
     second_looks = list(filter(is_here, due))[: sweep.search.max_second_looks]
-    counts = dict.fromkeys((-1, 0, 1), slots)
+    counts = dict.fromkeys(Case, slots)
     if sweep.search.strategy == "heuristic" and sweep.search.stop_early and new:
         first = [candidate for candidate in order.first(plan, queue) if candidate in new]
         usual, had = _usual_trials(plan, queue, earlier), sum(is_here(t.candidate) for t in reused)
         left = max(usual - had, 1)
-        counts = {-1: max(MIN_RESULTS - had, 1), 0: left, 1: math.ceil(_LONG_SEARCH * max(left, 2))}
+        counts = {
+            Case.LOW: max(MIN_RESULTS - had, 1),
+            Case.EXPECTED: left,
+            Case.HIGH: math.ceil(_LONG_SEARCH * max(left, 2)),
+        }
         hints = [trial for part in parts for trial in (*part.unsettled, *part.stale)]
         if had >= MIN_RESULTS and _has_converged(plan, queue, reused, hints):
             # A result that is measured again may change its mind.
-            counts = {-1: 0, 0: 0, 1: 2 * bool(first or second_looks)}
-        counts = {end: max(count, len(first)) for end, count in counts.items()}
-    return {end: [*new[:count], *second_looks][:slots] for end, count in counts.items()}
+            counts = {Case.LOW: 0, Case.EXPECTED: 0, Case.HIGH: 2 * bool(first or second_looks)}
+        counts = {case: max(count, len(first)) for case, count in counts.items()}
+    return {case: [*new[:count], *second_looks][:slots] for case, count in counts.items()}
 
 
-def likely(
+def predict(
     plan: Plan, listed: Sequence[Candidate], forecasts: Mapping[str, Forecast], earlier: EarlierRuns
-) -> Course:
+) -> LikelyRun:
     queues = [_on_queue(plan, queue, listed, earlier) for queue in plan.slots]
     trials = {
-        end: [
-            one for turn in itertools.zip_longest(*(q[end] for q in queues)) for one in turn if one
+        case: [
+            one for turn in itertools.zip_longest(*(q[case] for q in queues)) for one in turn if one
         ]
-        for end in (-1, 0, 1)
+        for case in Case
     }
     reused = [old.trial for part in earlier.inheritances for old in part.reused]
-    return Course(plan, listed, earlier, forecasts, reused, trials)
+    return LikelyRun(plan, listed, earlier, forecasts, reused, trials)
