@@ -18,7 +18,7 @@ from enginesweep.models import known_shapes
 from enginesweep.selection import shortlist
 from enginesweep.selection.ranking import rank
 from enginesweep.steps import recipes
-from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.candidates import shortlist_search
 from enginesweep.steps.pick import task as pick_task
 from standins import ngc
 from standins.tensorrt_llm import Installation

@@ -9,7 +9,7 @@ from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.records.run import Plan
 from enginesweep.search.interface import SearchState, SpaceDescription, Strategy
-from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.candidates import shortlist_search
 from enginesweep.steps.recipes import job_of, objection, recipe
 from enginesweep.steps.server_configs import compatibility
 

@@ -79,10 +79,10 @@ def diagnose(
         resolve.local_path(model, Path.cwd())  # Raises for a path that does not exist.
     device, checks = machine.check_devices()
     programs = Programs(device)
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
             # Even for its help, a vendor's program may open a device, and it loads the CPU.
-            held.enter_context(lease.whole_host(_PATIENCE_S))
+            stack.enter_context(lease.whole_host(_PATIENCE_S))
         except Unavailable:
             busy = "Not checked, so as not to disturb a running trial. Try again when it has ended."
             found = spaces.Findings([Check("toolchain", "warning", busy)])

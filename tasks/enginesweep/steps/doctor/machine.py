@@ -18,7 +18,7 @@ from enginesweep.store.objects import Store
 _LOW_BYTES = 5 * 10**9
 
 
-def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[Check]:
+def _accelerators(found: Inventory, device: Device, leased: set[str]) -> Iterator[Check]:
     yield driver.check(found)
     unit = " NeuronCores" if found.family == "neuron" else ""
     facts = [found.instance_type or found.architecture]
@@ -34,7 +34,7 @@ def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[
             yield Check("catalogue", "warning", f"No entry is reported as {found.name}. {remedy}")
     except BadInput as error:
         yield Check("catalogue", "failed", str(error))
-    intruders = lease.foreign(found, held)
+    intruders = lease.foreign(found, leased)
     for intruder in intruders:
         remedy = f"Stop it, or leave that device out of {detect.VENDORS[found.family].VARIABLE}."
         yield Check(
@@ -43,7 +43,7 @@ def _accelerators(found: Inventory, device: Device, held: set[str]) -> Iterator[
             f"Another process is using {intruder.description}, which blocks measurement. {remedy}",
         )
     if not intruders:
-        yield Check("processes", "ok", "Only trials are running." if held else "All are idle.")
+        yield Check("processes", "ok", "Only trials are running." if leased else "All are idle.")
 
 
 def check_devices() -> tuple[Device, list[Check]]:
@@ -52,14 +52,14 @@ def check_devices() -> tuple[Device, list[Check]]:
     troubles = []
     for vendor in detect.VENDORS.values():
         try:
-            with wait_queue.held() as held:
+            with wait_queue.held() as leased:
                 found = vendor.inventory()
         except Unavailable as error:
             troubles.append(Check("driver", "failed", f"{str(error).rstrip('.')}."))
             continue
         if found:
             device = detect.device_of(found)
-            return device, list(_accelerators(found, device, set(held)))
+            return device, list(_accelerators(found, device, set(leased)))
     device = detect.device_of(None)
     cpu = f"{device.name} ({', '.join([device.architecture, *device.cpu_features])})"
     absent = Check("driver", "skipped", "Neither nvidia-smi nor neuron-ls is installed.")

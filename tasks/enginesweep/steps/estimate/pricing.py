@@ -50,7 +50,8 @@ class Pricing:
         self._ended_early = {
             old.trial.candidate.key: old.trial
             for old in earlier_trials.newest(self.earlier.found)
-            if old.trial.status in ("rejected", "built") or (old.trial.failure and old.had_company)
+            if old.trial.status in ("rejected", "built")
+            or (old.trial.failure and old.worker_was_sound)
         }
 
     def _factor(self, what: str, candidate: Candidate, case: Case) -> float:

@@ -18,10 +18,8 @@ from enginesweep.search.interface import Converged, SearchState
 from enginesweep.selection import regressions
 from enginesweep.selection.ranking import rank
 from enginesweep.steps import recipes
-from enginesweep.steps.candidates import budget, order
-from enginesweep.steps.candidates import shortlist as shortlist_search
-from enginesweep.steps.pick import second_looks
-from enginesweep.steps.recipes import devices_of
+from enginesweep.steps.candidates import budget, order, shortlist_search
+from enginesweep.steps.pick import second_look_slots
 from enginesweep.steps.reuse import carry_over, earlier_trials, history, validity
 from enginesweep.steps.server_configs import render
 from enginesweep.store.runs import Run
@@ -30,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def _unjudged(run: Run, queue: str) -> list[int]:
-    """The spaces of the queue whose earlier trials are still to be held against a worker."""
+    """The spaces of the queue whose earlier trials are still to be checked on a worker."""
     sweep = run.plan.sweep
     if not sweep.search.reuse or not earlier_trials.has_earlier_runs(run):
         return []
@@ -116,8 +114,8 @@ def _choose(run: Run, queue: str, picks: Sequence[Pick]) -> Candidate | None:
         return next((c for c in viable if c in wanted or within.admits(c)), None)
 
     narrowed = shortlist_search.narrow(plan, state)
-    waiting = second_looks.waiting(plan, queue, inherited, picks, narrowed.admits)
-    if second_looks.have_their_turn(plan, queue, picks, len(waiting)):
+    waiting = second_look_slots.waiting(plan, queue, inherited, picks, narrowed.admits)
+    if second_look_slots.have_their_turn(plan, queue, picks, len(waiting)):
         return waiting[0]
     try:
         found = best(narrowed)
@@ -138,7 +136,7 @@ def _next(run: Run, queue: str, picks: Sequence[Pick], last_try: bool) -> Candid
     if is_due and all(old.trial.candidate != live for old in run.reused()):
         assert live
         return live
-    if reason := budget.exhausted(run, len(picks), functools.partial(devices_of, run.plan)):
+    if reason := budget.exhausted(run, len(picks), functools.partial(recipes.devices_of, run.plan)):
         return Stop(queue=queue, kind="budget", reason=reason)
     try:
         able = "be a pick" if shortlist_search.applies(run.plan.sweep) else "work"

@@ -16,8 +16,7 @@ from enginesweep.search.heuristic.forecast import forecasts
 from enginesweep.search.interface import SearchState
 from enginesweep.search.prediction import Forecast
 from enginesweep.steps import recipes
-from enginesweep.steps.candidates import order
-from enginesweep.steps.candidates import shortlist as shortlist_search
+from enginesweep.steps.candidates import order, shortlist_search
 from enginesweep.steps.estimate import likely_run
 from enginesweep.steps.estimate.earlier_runs import EarlierRuns
 from enginesweep.steps.estimate.task import estimate

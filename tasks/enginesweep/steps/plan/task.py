@@ -250,7 +250,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
 def resume_or_start(store: Store, request: Request) -> Run:
     """Returns the latest run if it is unfinished and nothing has changed, or else a new one."""
     for run in itertools.islice(newest_first(store, request.sweep.name), 1):
-        if not store.has(run.key("outcome.json")) and _still_holds(run, request):
+        if not store.has(run.key("outcome.json")) and _can_resume(run, request):
             done, total = len(run.trial_numbers()), sum(run.plan.slots.values())
             trials = counted(total, "trial")
             log.info("Resuming run %s, with %d of its %s done", run.id, done, trials)
@@ -260,7 +260,7 @@ def resume_or_start(store: Store, request: Request) -> Run:
     return start(store, request, new_run_id(now(), uuid.uuid4().hex))
 
 
-def _still_holds(run: Run, request: Request) -> bool:
+def _can_resume(run: Run, request: Request) -> bool:
     plan, ledger = run.plan, Ledger(run.store, run.sweep)
     try:
         for model in (plan.model, *plan.checkpoints.values()):

@@ -25,8 +25,8 @@ class EarlierTrial:
     """With today's candidate, and the measurements of those workloads that are still the same."""
     workloads: dict[str, str]
     """Their old names, by those of today."""
-    had_company: bool
-    """Whether another candidate of its space worked in that run, so that the worker was sound."""
+    worker_was_sound: bool
+    """Whether another candidate of its space worked in that run."""
     space: Space
     """As the file had it then."""
     later_runs: Sequence[PastRun]

@@ -42,7 +42,7 @@ def is_settled(plan: Plan, alike: Sequence[EarlierTrial], others_work: bool) -> 
     if trial.status in ("ok", "built"):
         is_unchecked = trial.status == "ok" and plan.sweep.quality and trial.drift is None
         return not is_unchecked or times > 1
-    if not any(one.had_company for one in alike):  # The worker may have been at fault.
+    if not any(one.worker_was_sound for one in alike):
         times = times - 1 if others_work else 0
     if not times or trial.candidate == plan.incumbent:
         return False

@@ -1,4 +1,4 @@
-"""Chooses the load levels with which a trial finds the highest rate that holds.
+"""Chooses the load levels with which a trial finds the highest rate that the server sustains.
 
 It is a pure function of the levels so far, so a later run can tell whether they are enough.
 """
@@ -90,16 +90,16 @@ def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     return math.exp(roots[0] if len(roots) < 3 else statistics.median(roots))
 
 
-def _up(held: Sequence[Measurement], goal: Goal, estimate: float | None) -> float:
+def _up(passed: Sequence[Measurement], goal: Goal, estimate: float | None) -> float:
     """Returns the next rate while none has missed.
 
-    It aims high: an overshoot costs no more than a level that holds, and tells more.
+    It aims high: an overshoot costs no more than a level that passes, and tells more.
     """
-    top, rate = held[-1], _rate(held[-1])
+    top, rate = passed[-1], _rate(passed[-1])
     if estimate and capacity.pressure(top, goal) > _AT_LIMIT:
-        return max(1.05 * estimate, rate * 1.1 ** len(held) ** 2)
+        return max(1.05 * estimate, rate * 1.1 ** len(passed) ** 2)
     one_at_a_time = 1 / max(_service_s(top), 1e-3)
-    return max(rate * (4 if len(held) > 1 and not estimate else 2), one_at_a_time)
+    return max(rate * (4 if len(passed) > 1 and not estimate else 2), one_at_a_time)
 
 
 def at_most(measured: Sequence[Measurement], goal: Goal) -> float:
@@ -115,18 +115,18 @@ def at_most(measured: Sequence[Measurement], goal: Goal) -> float:
 
 def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     """Returns the rate to measure next, or None once the capacity is known or there is none."""
-    last, held, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)
+    last, passed, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)
     unclear = [m for m in measured if m.doubt_kinds == ("too_short",)]
     unclear = [m for m in unclear if capacity.pressure(m, goal) <= 1]
     stalled = [m for m in measured if m.client_limited]
     unclear += stalled if len(stalled) == 1 else []  # Only a second shows the client's limit.
-    second, top = [0, 0, *map(_rate, held)][-2:]
-    misses = [m for m in measured if m not in (*held, *unclear) and _rate(m) > second]
+    second, top = [0, 0, *map(_rate, passed)][-2:]
+    misses = [m for m in measured if m not in (*passed, *unclear) and _rate(m) > second]
     if not (miss := min(misses, key=_bound, default=None)):
-        if last in unclear or not held:
+        if last in unclear or not passed:
             return min(_rate(last) * 1.1, last.requests / max(_service_s(last), 1e-3))
-        return None if second * _CLOSE >= MAX_RATE else _up(held, goal, estimate)
-    if not held and _is_hopeless(miss, goal):
+        return None if second * _CLOSE >= MAX_RATE else _up(passed, goal, estimate)
+    if not passed and _is_hopeless(miss, goal):
         return None
     # The first level is short, so its miss is less sure.
     bound = _bound(miss) * (_CLOSE if miss is measured[0] and len(measured) > 1 else 1)
@@ -139,9 +139,9 @@ def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
         spare = _SPARE / math.sqrt(max(1, bound * _service_s(miss)))
         has_room = capacity.pressure(miss, goal) > 1 and top < _NEAR * (1 - spare) * bound
         estimate = bound * (1 - spare * has_room)
-    # The heaviest level that held is believed until a lighter one misses.
+    # The heaviest level that passed is believed until a lighter one misses.
     estimate = min(max(estimate, top if top < bound else second), bound)
-    is_near = second >= _NEAR * estimate and capacity.pressure(held[-1], goal) > _AT_LIMIT
+    is_near = second >= _NEAR * estimate and capacity.pressure(passed[-1], goal) > _AT_LIMIT
     if bound <= second * (_IN_SIGHT if is_near else _CLOSE):
         return None
     if top >= _NEAR * estimate and bound > top * _IN_SIGHT:

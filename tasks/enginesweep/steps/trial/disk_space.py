@@ -57,9 +57,9 @@ def ensure_free_space(store: Store, needed_bytes: int, purpose: str) -> None:
     if store.is_remote and is_short():
         ownership.reap_orphans()
         with _cache_lock():
-            held = {mark.stem for mark in ownership.own_folder().parent.glob(f"*/*{_MARK}")}
+            in_use = {mark.stem for mark in ownership.own_folder().parent.glob(f"*/*{_MARK}")}
             for folder in sorted(store.root.glob("engines/*/*/files"), key=os.path.getmtime):
-                if is_short() and folder.parents[1].name not in held:
+                if is_short() and folder.parents[1].name not in in_use:
                     shutil.rmtree(folder, ignore_errors=True)
     if is_short():
         sizes = (disk.free_bytes(store.root), needed_bytes, reserve_bytes)

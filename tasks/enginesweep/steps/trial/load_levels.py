@@ -113,11 +113,11 @@ class Ladder:
         return min(self.left, key=lambda level: abs(math.log(load_of(level) / wanted)))
 
     def choose(self, levels: Sequence[Level]) -> Level | None:
-        """Goes up from the heaviest level that held, and then down."""
+        """Goes up from the heaviest level that passed, and then down."""
         miss = self.lightest_miss
-        held = [load_of(m) for m in self.measured if not miss or load_of(m) < load_of(miss)]
-        if held or not miss:
-            heavier = (level for level in levels if load_of(level) > max(held))
+        passed = [load_of(m) for m in self.measured if not miss or load_of(m) < load_of(miss)]
+        if passed or not miss:
+            heavier = (level for level in levels if load_of(level) > max(passed))
             return next(heavier, levels[-1] if levels else None)
         # Beyond its limit, a latency seldom falls faster than the load.
         step = min(max(capacity.pressure(miss, self.sweep.goal), 1), _LONGEST_STEP)

@@ -245,11 +245,8 @@ def _climb(
     running: RunningTrial, served: RunningServer, climb: _Climb, shortcuts: Shortcuts
 ) -> Rejection | None:
     """Measures the levels that one workload needs. Returns why the trial cannot be trusted."""
-    workload, server, is_new = (
-        climb.traffic.workload,
-        served.server,
-        not climb.traffic.why_not_forced,
-    )
+    workload, server = climb.traffic.workload, served.server
+    was_forced = not climb.traffic.why_not_forced
 
     def first_rate() -> float:
         expected = load_levels.expected_rate(running, workload)
@@ -277,7 +274,7 @@ def _climb(
             kind, text = result.rejection
             return Rejection(kind, f"{text} ({workload.name} at {load})")
         running.leap, progress = None, load_levels.progress(running, shortcuts)
-    if is_new and climb.traffic.why_not_forced:
+    if was_forced and climb.traffic.why_not_forced:
         running.warn(_normal_stopping(running.trial, climb.traffic))
     if rejection := load_levels.distrust(running.trial, str(workload.name)):
         return rejection

@@ -1,4 +1,4 @@
-"""The quality gate: a trial's output is held against that of the unquantized reference."""
+"""The quality gate: a trial's output is compared with that of the unquantized reference."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Holds a trial to what its running server says of its settings."""
+"""Checks a trial's settings against what its running server says of them."""
 
 import json
 from dataclasses import replace

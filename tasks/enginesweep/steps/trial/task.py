@@ -284,13 +284,13 @@ def _obtain_reference(source: quality_reference.ReferenceSource, job: Job) -> Re
         with _serve(aside, job) as served:
             return _record(source, served)
 
-    with ownership.scratch() as logs, ExitStack() as held:
+    with ownership.scratch() as logs, ExitStack() as stack:
         aside = RunningTrial(owner.run, owner.trial, logs, "the quality reference")
         # The lease before the claim, as in every trial: the other order could deadlock.
         if not source.is_stored:
             recipe = BACKENDS[job.space.backend].recipe(job)
             resolve.fetch(job.checkpoint, recipe.model_files)  # Not while it holds a device.
-            held.enter_context(_leased(owner, recipe.devices))  # The wait is the owner's.
+            stack.enter_context(_leased(owner, recipe.devices))  # The wait is the owner's.
             aside.env = owner.env
         try:
             return source.obtain(record)

@@ -1,4 +1,4 @@
-"""Holds the store to a quota."""
+"""Keeps the store within a quota."""
 
 import shutil
 from collections import Counter, defaultdict

@@ -34,9 +34,9 @@ def waiting(
 
 
 def have_their_turn(plan: Plan, queue: str, picks: Sequence[Pick], count: int) -> bool:
-    """Tells whether only the slots are left that are set aside, so that they go before the new.
+    """Tells whether the slots that are left are all set aside for second looks.
 
-    Without these, a space that is too large to finish would never have a slot to spare.
+    Without such slots, a space that is too large to finish would never have a slot to spare.
     """
     left = plan.slots[queue] - sum(pick.queue == queue for pick in picks)
     return 0 < left <= min(count, plan.slots[queue] // _SLOTS_FOR_ONE_SET_ASIDE)
