@@ -1,10 +1,11 @@
 """Asks a candidate's backend how it is built and served, and whether it can work."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from enginesweep.backends import BACKENDS, option_types, script_digests
 from enginesweep.backends import devices_of as devices_of
-from enginesweep.backends.interface import Job, Recipe
+from enginesweep.backends.interface import Job, Recipe, Stage
 from enginesweep.backends.reference import reference_options
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
@@ -59,6 +60,13 @@ def backend_objection(plan: Plan, candidate: Candidate) -> str | None:
 
 def recipe(plan: Plan, candidate: Candidate) -> Recipe:
     return BACKENDS[candidate.backend].recipe(job_of(plan, candidate))
+
+
+def stage_digests(candidate: Candidate, stages: Sequence[Stage]) -> list[str]:
+    """Returns a digest for each stage, which is equal for candidates that share its result."""
+    inputs = [(stage.name, dict(stage.inputs)) for stage in stages]
+    place = candidate.backend, candidate.hardware
+    return [digest(place, inputs[: count + 1]) for count in range(len(inputs))]
 
 
 def speculation(plan: Plan, candidate: Candidate) -> str | None:

@@ -13,10 +13,6 @@ from enginesweep.store.runs import Run
 DevicesOf = Callable[[Trial], int]
 
 
-def _seconds(trial: Trial) -> float:
-    return device_time.seconds(trial)
-
-
 def _has_budget(run: Run) -> bool:
     search = run.plan.sweep.search
     return bool(search.max_device_hours or search.max_usd)
@@ -45,9 +41,8 @@ def _round_seconds(run: Run, trial: Trial) -> float:
     scoring = score_trial(trial, sweep).levels
     others = (m for m in trial.measurements if m not in scoring and not m.is_auto)
     others_s = 0 if sweep.search.full_ladder else sum(level.duration_s for level in others)
-    return max(
-        _seconds(trial) - trial.build_s - took["quality_gate"] - took["reference"] - others_s, 0
-    )
+    whole_s = device_time.seconds(trial)
+    return max(whole_s - trial.build_s - took["quality_gate"] - took["reference"] - others_s, 0)
 
 
 def _overrun(
@@ -82,7 +77,7 @@ def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
     """
     if not _has_budget(run) or not (trials := run.trials()):
         return None
-    spans = [(trial, _seconds(trial) * picks / len(trials)) for trial in trials]
+    spans = [(trial, device_time.seconds(trial) * picks / len(trials)) for trial in trials]
     rounds = [(t, _round_seconds(run, t) * ASSURED_ROUNDS) for t in _to_confirm(run)]
     estimates = ["those under way"] if picks != len(trials) else []
     estimates += ["confirming the leader"] if rounds else []
@@ -95,7 +90,7 @@ def no_more_rounds(run: Run, devices_of: DevicesOf) -> str | None:
     """Says why no round of confirmation may start, beyond those that were set aside."""
     if not _has_budget(run):
         return None
-    spans = [(trial, _seconds(trial)) for trial in (*run.trials(), *run.repeats())]
+    spans = [(trial, device_time.seconds(trial)) for trial in (*run.trials(), *run.repeats())]
     overrun = _overrun(run, spans, devices_of, "")
     why = f"the budget ended its confirmation: trials and rounds have {overrun}"
     return overrun and f"{why}. Raise that for more rounds"

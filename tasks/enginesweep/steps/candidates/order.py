@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from enginesweep.backends import BACKENDS
 from enginesweep.core.config.space import Candidate, Space
-from enginesweep.core.digest import digest
 from enginesweep.core.records.run import Plan
 from enginesweep.search.interface import SearchState, SpaceDescription, Strategy
 from enginesweep.steps.candidates import shortlist_search
-from enginesweep.steps.recipes import job_of, objection, recipe
+from enginesweep.steps.recipes import job_of, objection, recipe, stage_digests
 from enginesweep.steps.server_configs import compatibility
 
 MAX_EXCLUDED = 20_000
@@ -58,9 +57,7 @@ def initial_state(plan: Plan, queue: str) -> SearchState:
     def stages(candidate: Candidate) -> list[str]:
         if objection(plan, candidate):
             return []
-        inputs = [(stage.name, dict(stage.inputs)) for stage in recipe(plan, candidate).stages]
-        place = candidate.backend, candidate.hardware
-        return [digest(place, inputs[: count + 1]) for count in range(len(inputs))]
+        return stage_digests(candidate, recipe(plan, candidate).stages)
 
     return SearchState(
         plan.sweep,

@@ -7,7 +7,6 @@ from enginesweep.backends.interface import Stage
 from enginesweep.core import device_time
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.device_time import Cost, Part
-from enginesweep.core.digest import digest
 from enginesweep.core.records.run import Plan
 from enginesweep.report.estimate import Charge, Instance, Scenario
 from enginesweep.steps import recipes
@@ -76,9 +75,7 @@ class Pricing:
     def _to_build(self, candidate: Candidate, built: set[str]) -> list[Stage]:
         """The stages after the last that is there already. They are added to `built`."""
         stages, missing = self.times.recipe(candidate).stages, list[Stage]()
-        for count in range(len(stages), 0, -1):
-            inputs = [(stage.name, dict(stage.inputs)) for stage in stages[:count]]
-            key = digest(candidate.backend, candidate.hardware, inputs)
+        for count, key in reversed(list(enumerate(recipes.stage_digests(candidate, stages), 1))):
             if key not in self._stored:
                 self._stored[key] = self.earlier.has_engine(candidate, stages[:count])
             if key in built or self._stored[key]:

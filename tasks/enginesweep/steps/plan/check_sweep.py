@@ -154,14 +154,13 @@ def cautions(sweep: Sweep) -> list[str]:
         ):
             warnings.append(
                 f"The window of {workload.name} has {counted(workload.requests or 0, 'request')}, "
-                "too few for the "
-                f"goal's percentiles. It is repeated in other words, up to {levels[0].requests}."
+                "too few for the goal's percentiles. It is repeated in other words, up to "
+                f"{levels[0].requests}."
             )
         elif workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
             warnings.append(
                 f"Workload {workload.name} asks for {counted(workload.requests, 'request')}, "
-                "too few for its "
-                f"users or the goal's percentiles. Up to {most} are sent at a level."
+                f"too few for its users or the goal's percentiles. Up to {most} are sent at a level."
             )
         for key in ("input_tokens", "output_tokens"):
             if lengths := getattr(workload, key):

@@ -171,10 +171,8 @@ def plan_and_requests(
         pinned = {str(one.workload.name): one for one in each}
         warnings += [warning for one in each for warning in one.warnings]
         sweep = sweep.model_copy(update={"workloads": tuple(one.workload for one in each)})
-        logs, heaviest = (
-            {n: one.log for n, one in pinned.items()},
-            auto_options.with_most_users(sweep),
-        )
+        logs = {name: one.log for name, one in pinned.items()}
+        heaviest = auto_options.with_most_users(sweep)
         prompt_tokens, request_tokens = check_sweep.lengths(heaviest, model, logs)
         plan = Plan(
             run=run_id,

@@ -13,7 +13,7 @@ from enginesweep.core.prompt import whole_text_of
 from enginesweep.formats.traces.entries import Entry
 
 TEXT_BLOCK_BYTES = 64
-_MOONCAKE_BLOCK_TOKENS = 512
+MOONCAKE_BLOCK_TOKENS = 512
 
 
 class Blocks(NamedTuple):
@@ -46,7 +46,7 @@ def hashed_tokens(prompts: Sequence[Blocks]) -> int:
         for p in prompts
         if len(p.hashes) > 1 and not p.tokens_each
     ]
-    most = min(_MOONCAKE_BLOCK_TOKENS, np.percentile(room, 5) if room else np.inf)
+    most = min(MOONCAKE_BLOCK_TOKENS, np.percentile(room, 5) if room else np.inf)
     return 1 << int(np.log2(max(1, most)))
 
 

@@ -85,10 +85,8 @@ def _lengths(series: Sequence[Series], most: float) -> _Lengths | None:
     """Spreads lengths over a histogram's buckets, evenly by ratio, and bends them to its mean."""
     buckets, mean = defaultdict[float, float](float), None
     for labels, ((_, value), *_) in series:
-        if "le" in labels:
-            buckets[float(labels["le"])] += (
-                value  # One server may write 1 where another writes 1.0.
-            )
+        if "le" in labels:  # One server may write 1 where another writes 1.0.
+            buckets[float(labels["le"])] += value
         else:
             mean = value
     if not buckets or not max(buckets.values()):

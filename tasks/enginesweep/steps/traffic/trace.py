@@ -41,13 +41,11 @@ def summary(
     times_s: Floats, span_s: float, lengths: Sequence[TokenCounts], share: float | None
 ) -> TrafficSummary:
     busy_s = min(BUSY_S, span_s)
+    peak = window.busiest(times_s, busy_s)[1] if span_s > BUSY_S else len(times_s)
     return TrafficSummary(
         requests=len(times_s),
         span_s=span_s,
-        peak_requests_per_s=(
-            window.busiest(times_s, busy_s)[1] if span_s > BUSY_S else len(times_s)
-        )
-        / busy_s,
+        peak_requests_per_s=peak / busy_s,
         input_tokens=lengths[0],
         output_tokens=lengths[1],
         shared_prefix_share=share,
@@ -140,8 +138,9 @@ class Trace:
     @functools.cached_property
     def compared(self) -> _Compared:
         lengths, table, stretch = self.lengths, self.table, Stretch(0, np.inf)
-        block_tokens = 512 if "hash_ids" in table.reader.paths else prefixes.TEXT_BLOCK_BYTES / 4
-        is_plain = not table.has_text and "hash_ids" not in table.reader.paths
+        has_ids = "hash_ids" in table.reader.paths
+        block_tokens = prefixes.MOONCAKE_BLOCK_TOKENS if has_ids else prefixes.TEXT_BLOCK_BYTES / 4
+        is_plain = not (table.has_text or has_ids)
         most = min(_MOST_COMPARED, int(_MOST_BLOCKS * block_tokens / lengths[0].mean))
         if self.window_span_s < self.span_s and len(self.times_s) > most:
             span_s = max(window.shortest_span_s(self.times_s, most), 2 * self.window_span_s)

@@ -152,10 +152,8 @@ class Gate:
     def _drift(self, reference: Reference) -> Drift:
         dialect = self.connect(_DRIFT_FORMS)
         if expected := reference.chat_positions:
-            lexicon, prefixes = (
-                lexicon_of(self.running.run.plan.model),
-                [p.prefix for p in expected],
-            )
+            lexicon = lexicon_of(self.running.run.plan.model)
+            prefixes = [position.prefix for position in expected]
             tokenizer = lexicon.tokenizer if reference.chat_takes_ids else None
             if observed := drift.observe_in_chat(self.bench, dialect, prefixes, tokenizer):
                 return drift.compare(expected, observed)
