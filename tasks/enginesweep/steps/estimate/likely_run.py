@@ -112,12 +112,8 @@ class LikelyRun:
             return Duel()
         has_gate = is_reused and bool(sweep.quality)
         has_won = is_reused and any(again.candidate == challenger for again in repeats)
-        if (
-            has_won
-            and live not in tried
-            and sweep.promote.mode != "apply"
-            and case is not Case.HIGH
-        ):
+        is_proposed = has_won and live not in tried and sweep.promote.mode != "apply"
+        if is_proposed and case is not Case.HIGH:
             return Duel([challenger], int(has_gate), has_gate)  # The proposal is only repeated.
         spaces = [sweep.spaces[one.space] for one in (challenger, live)]
         is_present = len({(space.queue, space.hardware) for space in spaces}) == 1

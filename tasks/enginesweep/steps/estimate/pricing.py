@@ -109,12 +109,8 @@ class Pricing:
                 found.append(ladder[first : first + _LEVELS_OF_A_LOSER])
             else:
                 # A ladder ends at the first level that breaks a limit, if the forecast is right.
-                ends = (
-                    sweep.goal.load_limits
-                    and not sweep.search.full_ladder
-                    and case is not Case.HIGH
-                )
-                found.append(ladder[: at + 2] if ends else ladder)
+                ends = sweep.goal.load_limits and not sweep.search.full_ladder
+                found.append(ladder[: at + 2] if ends and case is not Case.HIGH else ladder)
         return found
 
     def _measuring_s(self, candidate: Candidate, extent: Extent, case: Case) -> float:
@@ -177,9 +173,8 @@ class Pricing:
         seconds["quality_gate"] = seconds.get("quality_gate", 0) + reference_s
         if case is not Case.LOW and "model" not in built and not self.earlier.has_model():
             built.add("model")
-            seconds["other"] += (
-                assumed_times.DOWNLOAD_S_A_GB * self.times.weights_gb * _ASSUMED.at(case)
-            )
+            download_s = assumed_times.DOWNLOAD_S_A_GB * self.times.weights_gb
+            seconds["other"] += download_s * _ASSUMED.at(case)
         charges = [self._charge(candidate, part, own) for part, own in seconds.items()]
         return Scenario(charges, trials=1, builds=builds + bool(stages))
 

@@ -47,11 +47,8 @@ def simulate(pricing: Pricing, case: Case) -> tuple[Scenario, bool]:
 
 def _notes(pricing: Pricing, is_cut: bool) -> Iterator[str]:
     plan, sweep, count = pricing.plan, pricing.plan.sweep, pricing.corrections.trials
-    untimed = [
-        c
-        for c in pricing.likely.trials[Case.EXPECTED]
-        if not pricing.corrections.of("measuring", c)
-    ]
+    likely = pricing.likely.trials[Case.EXPECTED]
+    untimed = [c for c in likely if not pricing.corrections.of("measuring", c)]
     untimed = [candidate for candidate in untimed if pricing.times.recipe(candidate).serve]
     if count:
         yield (
@@ -89,9 +86,8 @@ def pricing_of(likely: LikelyRun) -> Pricing:
 
 def estimate(likely: LikelyRun) -> Estimate:
     plan, pricing = likely.plan, pricing_of(likely)
-    (expected, is_cut), (low, _), (high, _) = (
-        simulate(pricing, case) for case in (Case.EXPECTED, Case.LOW, Case.HIGH)
-    )
+    expected, is_cut = simulate(pricing, Case.EXPECTED)
+    (low, _), (high, _) = simulate(pricing, Case.LOW), simulate(pricing, Case.HIGH)
     again = {candidate.key for candidate in likely.trials[Case.EXPECTED][: expected.trials]}
     return Estimate(
         expected,

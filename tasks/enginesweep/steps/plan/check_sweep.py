@@ -160,7 +160,8 @@ def cautions(sweep: Sweep) -> list[str]:
         elif workload.requests and (most := max(lv.requests for lv in levels)) > workload.requests:
             warnings.append(
                 f"Workload {workload.name} asks for {counted(workload.requests, 'request')}, "
-                f"too few for its users or the goal's percentiles. Up to {most} are sent at a level."
+                f"too few for its users or the goal's percentiles. Up to {most} are sent at a "
+                "level."
             )
         for key in ("input_tokens", "output_tokens"):
             if lengths := getattr(workload, key):
