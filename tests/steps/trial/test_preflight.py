@@ -1,5 +1,7 @@
 """What a late stage needs is checked before the build."""
 
+import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Preflight
 from enginesweep.core.errors import TrialFailure
+from enginesweep.host.devices import lease
 
 
 @pytest.fixture
@@ -50,3 +53,14 @@ def test_a_worker_that_only_builds_leaves_out_what_needs_the_devices(project, gi
     give(preflights=[Preflight("config", refuse), rights], obstacle=lambda _: "It cannot serve.")
     trial = trial_of(project)
     assert (trial.status, trial.warnings) == ("built", ("No rights.",))
+
+
+def test_the_wait_for_its_devices_is_no_device_time(project, give, monkeypatch):
+    @contextmanager
+    def after_another_trial(*_):
+        time.sleep(0.2)
+        yield {}
+
+    monkeypatch.setattr(lease, "hold", after_another_trial)
+    give(preflights=[Preflight("config", refuse)], files=lambda _: {"server.yaml": ""})
+    assert trial_of(project).seconds["waiting"] >= 0.2

@@ -7,7 +7,6 @@ from pathlib import Path
 from enginesweep.backends.interface import CommandContext, Preflight, Recipe, Runner
 from enginesweep.core.model import Model
 from enginesweep.core.records.run import Toolchain
-from enginesweep.host.devices import lease
 from enginesweep.host.processes import ownership
 from enginesweep.models import resolve
 from enginesweep.steps.trial import build
@@ -35,11 +34,9 @@ def before_build(running: RunningTrial, recipe: Recipe, *, will_serve: bool) -> 
     wanted = [one for one in recipe.preflights if will_serve or not one.needs_devices]
     if not wanted or not build.is_needed(running, recipe.stages):
         return
-    plan, device, toolchain = running.run.plan, running.trial.device, running.trial.toolchain
-    assert device
+    plan, toolchain = running.run.plan, running.trial.toolchain
     assert toolchain
-    count = recipe.devices if will_serve else 0
-    with lease.hold(device, count, toolchain, plan.sweep.timeouts.lease_s) as running.env:
+    with running.leasing(recipe.devices if will_serve else 0):
         for one in wanted:
             running.enter("prepare", f"checking before the build ({one.name})")
             run = running.runner("preflight.log")

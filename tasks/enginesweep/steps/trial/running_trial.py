@@ -1,7 +1,8 @@
 """A trial under way. What it has found so far is kept if a later stage fails."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -22,6 +23,7 @@ from enginesweep.core.records.run import (
     Trial,
     TrialStage,
 )
+from enginesweep.host.devices import lease
 from enginesweep.host.processes import children
 from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
@@ -85,6 +87,18 @@ class RunningTrial:
 
     def warn(self, *warnings: str) -> None:
         self.note(warnings=(*self.trial.warnings, *map(redact, warnings)))
+
+    @contextmanager
+    def leasing(self, count: int) -> Iterator[None]:
+        """Leases so many devices for the block. The wait for them is not device time."""
+        device, toolchain = self.trial.device, self.trial.toolchain
+        assert device
+        assert toolchain
+        timeout_s = self.run.plan.sweep.timeouts.lease_s
+        with ExitStack() as stack:
+            with self.stopwatch.timing("waiting"):
+                self.env = stack.enter_context(lease.hold(device, count, toolchain, timeout_s))
+            yield
 
     def confine(self, command: Command) -> Command:
         return replace(command, env={**self.env, **command.env})

@@ -16,7 +16,7 @@ from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput, EnginesweepError, FailureKind, TrialFailure
 from enginesweep.core.records.run import Pick, Reference, Trial, now
 from enginesweep.host import api_keys
-from enginesweep.host.devices import detect, lease
+from enginesweep.host.devices import detect
 from enginesweep.host.processes import cancel, ownership
 from enginesweep.host.processes.children import Command
 from enginesweep.host.secrets import redact
@@ -176,12 +176,7 @@ def _work(running: RunningTrial, quality: Quality | None) -> None:
 @contextmanager
 def _leased(running: RunningTrial, count: int) -> Iterator[None]:
     trial, plan = running.trial, running.run.plan
-    assert trial.device
-    assert trial.toolchain
-    holding = lease.hold(trial.device, count, trial.toolchain, plan.sweep.timeouts.lease_s)
-    with ExitStack() as held:
-        with running.stopwatch.timing("waiting"):
-            running.env = held.enter_context(holding)
+    with running.leasing(count):
         resolve.require_unchanged(plan.other_checkpoint(trial.candidate.options) or plan.model)
         yield
 
