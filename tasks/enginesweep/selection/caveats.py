@@ -121,13 +121,15 @@ def _repeat_warnings(ranking: Ranking) -> list[str]:
                 f"the winner meets the limit of {limit:g} on {name} only when pooled: its repeats "
                 f"have {_range(best, name)}."
             )
-    if rival := next((ranked.row for ranked in ranking.leaders[1:] if ranked.score), None):
-        ranges = [row.spread(metric) or (row.metrics[metric] or 0,) * 2 for row in (best, rival)]
+    if runner_up := next((ranked.row for ranked in ranking.leaders[1:] if ranked.score), None):
+        ranges = [
+            row.spread(metric) or (row.metrics[metric] or 0,) * 2 for row in (best, runner_up)
+        ]
         overlap = max(low for low, _ in ranges) <= min(high for _, high in ranges)
-        if overlap and (best.repeats or rival.repeats):
+        if overlap and (best.repeats or runner_up.repeats):
             found.append(
                 f"the winner's lead is within the spread of the repeats: {best.name} has "
-                f"{_range(best, metric)}, and {rival.name} has {_range(rival, metric)}."
+                f"{_range(best, metric)}, and {runner_up.name} has {_range(runner_up, metric)}."
             )
     return found
 

@@ -29,7 +29,7 @@ _MOST_TREND = math.log(1.3)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SignalChange:
     """One signal at like load. A latency's change is a ratio, and a share's a difference."""
 
     before: float
@@ -134,7 +134,7 @@ def _without_outliers(changes: _Table) -> _Table:
     return clipped
 
 
-def compare(signal: str, pairing: Pairing) -> Comparison | None:
+def compare(signal: str, pairing: Pairing) -> SignalChange | None:
     """Returns None if too little of the traffic has partners."""
     from scipy.special import stdtrit
 
@@ -168,4 +168,4 @@ def compare(signal: str, pairing: Pairing) -> Comparison | None:
     least = change - stdtrit(len(blocks) - 1, 1 - _ONE_SIDED_RISK) * math.sqrt(variance)
     means = (weights @ ours[rows] - change, weights @ ours[rows], change, least)
     first, second, change, least = (math.exp(x) if is_latency else float(x) for x in means)
-    return Comparison(first, second, change, least, float(weights @ slope[rows]))
+    return SignalChange(first, second, change, least, float(weights @ slope[rows]))

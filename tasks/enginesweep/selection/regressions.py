@@ -150,7 +150,7 @@ def concern(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> str
     """
     found = (
         *early_stopping.concerns(ours, theirs, _lead(ours, theirs, sweep)),
-        *_loads_not_held(ours, theirs),
+        *_overloads(ours, theirs),
         *_freezes(ours, theirs, sweep),
         *_slowdowns(ours, theirs, sweep),
         *_slow_answers(ours, theirs),
@@ -158,7 +158,7 @@ def concern(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> str
     return next(iter(found), None)
 
 
-def _loads_not_held(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[str]:
+def _overloads(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[str]:
     """Yields the loads at which only the candidate falls behind. Its score may hide them."""
 
     def falls_behind(measurements: Sequence[Measurement]) -> bool:
@@ -198,11 +198,11 @@ def _freezes(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> It
         other = others.get(level) or [
             m for key in scoring if key[0] == level[0] for m in others.get(key, ())
         ]
-        rival_ms = _median(m.pause_ms for m in other)
-        if rival_ms:
+        other_ms = _median(m.pause_ms for m in other)
+        if other_ms:
             prefill_ms = min(prefill_ms, 40 * usual_ms)
-        if pause_ms > max(_SHORTEST_FREEZE_MS, accepted_ms, 4 * usual_ms, prefill_ms, 2 * rival_ms):
-            against = f", and those of what is live {rival_ms:.0f} ms" if rival_ms else ""
+        if pause_ms > max(_SHORTEST_FREEZE_MS, accepted_ms, 4 * usual_ms, prefill_ms, 2 * other_ms):
+            against = f", and those of what is live {other_ms:.0f} ms" if other_ms else ""
             yield (
                 f"its streams freeze: a quarter or more have a gap of {pause_ms:.0f} ms{against} "
                 f"({level[0]} at {level[1]}). A limit on itl_max_ms says what you accept"
@@ -258,9 +258,9 @@ def _slowdowns(ours: Sequence[Trial], theirs: Sequence[Trial], sweep: Sweep) -> 
 
 def _slow_answers(ours: Sequence[Trial], theirs: Sequence[Trial]) -> Iterator[str]:
     """Yields a concern if the gate's probes were slow. Only they stop as real requests do."""
-    own_ms, rival_ms = (_median(trial.probe_itl_ms for trial in side) for side in (ours, theirs))
+    own_ms, other_ms = (_median(trial.probe_itl_ms for trial in side) for side in (ours, theirs))
     loaded_ms = _metric((m for trial in ours for m in trial.measurements), "itl_p50_ms")
-    if loaded_ms and own_ms > max(3 * loaded_ms, loaded_ms + 10, 1.2 * rival_ms):
+    if loaded_ms and own_ms > max(3 * loaded_ms, loaded_ms + 10, 1.2 * other_ms):
         yield (
             f"it is slower on real questions: {own_ms:.0f} ms between tokens in the gate's probes, "
             f"and {loaded_ms:.0f} ms in the measured requests"

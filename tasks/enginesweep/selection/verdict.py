@@ -111,7 +111,7 @@ def same_workers(plan: Plan, *trials: Trial) -> bool:
 def decide(evidence: Evidence) -> Selection:
     """Returns the verdict. If that is `confirm`, ask again with the confirmation added."""
     sweep = evidence.plan.sweep
-    # Without this run's rounds, so that the order of the challengers holds while they are fought.
+    # Without this run's rounds, so that the challengers keep their order during the rounds.
     scored_trials = rank(evidence.trials, sweep, evidence.earlier_repeats)
     contenders = evidence.contenders(scored_trials)
     if not contenders and (reason := _only_built(evidence.trials)):
@@ -155,23 +155,23 @@ def _among(
 ) -> Selection:
     sweep = evidence.plan.sweep
     if evidence.champion is None and sweep.baseline is None:
-        return _without_rival(
+        return _without_comparison(
             evidence, contenders, "{} is the best, and there is no champion yet.".format
         )
     if live is None or not live.is_known:
         why = f": {live.why_not}".rstrip(".") if live else ""
         doubt = f"this run has no trusted measurement of {evidence.title}{why}"
-        return _without_rival(evidence, contenders, "{} is the best.".format, doubt)
+        return _without_comparison(evidence, contenders, "{} is the best.".format, doubt)
     return _challenge(evidence, contenders, live)
 
 
-def _without_rival(
+def _without_comparison(
     evidence: Evidence,
     contenders: Sequence[ScoredTrial],
     claim: Callable[[str], str],
     doubt: str | None = None,
 ) -> Selection:
-    """Picks a winner when there is no rival. An old leader must still show that it works."""
+    """Picks a winner with no champion to beat. An old leader must still show that it works."""
     plan, lost = evidence.plan, dict[int, str]()
     for leader in contenders:
         trial = leader.trial
@@ -221,7 +221,7 @@ def _challenge(
 ) -> Selection:
     """Tries the challengers against what is live, best first. The leader may have been lucky."""
     plan, needed = evidence.plan, evidence.plan.sweep.promote.min_gain
-    rival, to_beat = f"{evidence.title} ({live.trial.label})", live.score
+    live_name, to_beat = f"{evidence.title} ({live.trial.label})", live.score
     reasons: dict[int, str] = {}
     margin = None
     for challenger in _challengers(evidence, contenders, live):
@@ -230,7 +230,7 @@ def _challenge(
         name, number = challenger.trial.label, challenger.trial.number
         lead, so_far = _lead(plan, challenger, to_beat), evidence.earlier.get(number)
         leads = lead is None or lead > needed
-        claim = f"{name} {'leads' if leads else 'may be better than'} {rival}."
+        claim = f"{name} {'leads' if leads else 'may be better than'} {live_name}."
         if (confirmation := evidence.confirmations.get(number)) is None:
             if not earlier_rounds.gets_rounds(lead, so_far, needed):
                 continue
@@ -238,12 +238,12 @@ def _challenge(
                 verdict="confirm", winner=number, rival=live.trial.number, gain=lead, reason=claim
             )
         if confirmation.result == "wins":
-            reason = f"{name} beats {rival}: {confirmation.why}."
+            reason = f"{name} beats {live_name}: {confirmation.why}."
             return _change(evidence, challenger, reason, confirmation.gain)
         if confirmation.result == "unopposed":
             return _change(evidence, challenger, claim, lead, confirmation.why)
         reasons[number] = (
-            f"{name} {'challenged' if so_far else 'led'} {rival}, but {confirmation.why}."
+            f"{name} {'challenged' if so_far else 'led'} {live_name}, but {confirmation.why}."
         )
         margin = confirmation.gain
         (pooled,) = rank([live.trial], plan.sweep, [*evidence.earlier_repeats, *evidence.repeats])
@@ -269,7 +269,7 @@ def _keep(evidence: Evidence, live: ScoredTrial, reason: str, by: float | None =
     (live,) = rank([live.trial], evidence.plan.sweep, repeats)
     if live.score and evidence.plan.is_new_model and evidence.can_serve(live.trial):
         claim = f"The options of {evidence.title} ({{}}) suit the new model."
-        return _without_rival(evidence, [live], claim.format)
+        return _without_comparison(evidence, [live], claim.format)
     if live.why_not:
         reason += f" Mind that {evidence.title} now breaks the limits: {live.why_not}."
     pooled = rank(evidence.trials, evidence.plan.sweep, repeats)

@@ -10,7 +10,7 @@ from enginesweep.core.production_slices import ERRORS, LATENCY_SIGNALS, LEAD_IN,
 from enginesweep.core.records.decisions import WatchVerdict
 from enginesweep.core.records.run import Measurement
 from enginesweep.selection import like_load
-from enginesweep.selection.like_load import Comparison
+from enginesweep.selection.like_load import SignalChange
 
 _TITLES = {
     "ttft": "the time to the first token",
@@ -62,7 +62,7 @@ def foreseen(winner: Sequence[Measurement], live: Sequence[Measurement]) -> dict
     return found
 
 
-def _describe(signal: str, found: Comparison, terms: Terms) -> str:
+def _describe(signal: str, found: SignalChange, terms: Terms) -> str:
     if signal in LATENCY_SIGNALS:
         times = f"from {found.before:.4g} to {found.after:.4g} ms ({found.change - 1:+.0%})"
         return f"{_TITLES[signal]} went {times}"
@@ -70,7 +70,7 @@ def _describe(signal: str, found: Comparison, terms: Terms) -> str:
     return f"the share that {what} went from {found.before:.1%} to {found.after:.1%}"
 
 
-def _is_worse(signal: str, found: Comparison, terms: Terms, *, is_final: bool) -> bool | None:
+def _is_worse(signal: str, found: SignalChange, terms: Terms, *, is_final: bool) -> bool | None:
     """Tells whether a signal is worse. None if it looks so, but chance could explain that."""
     if signal in LATENCY_SIGNALS:
         breaks_limit = found.after > terms.limits.get(f"{signal}_mean_ms", float("inf"))

@@ -353,14 +353,14 @@ def test_a_rollback_that_had_to_wait_undoes_no_more_than_its_user_saw(
             raise PromotionError("the server is down")
         run_command(*arguments, cancellable=cancellable)
 
-    def noticed(*arguments, held=locks.held, **keys):
+    def noticed(*arguments, acquired=locks.acquired, **keys):
         if begun.is_set():
             waiting.set()
-        return held(*arguments, **keys)
+        return acquired(*arguments, **keys)
 
     waiting = threading.Event()
     monkeypatch.setattr(reload, "run_command", slow)
-    monkeypatch.setattr(locks, "held", noticed)
+    monkeypatch.setattr(locks, "acquired", noticed)
     with ThreadPoolExecutor() as pool:
         work = partial(roll_back, ledger()) if other == "rollback" else built("third").sweep
         first = pool.submit(work)

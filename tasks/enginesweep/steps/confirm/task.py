@@ -1,4 +1,4 @@
-"""The `select` and `confirm` tasks: find the leader, and let it fight the champion fairly."""
+"""The `select` and `confirm` tasks: find the leader, and measure it against the champion."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -131,13 +131,13 @@ def confirm(run: Run, *, last_try: bool = True) -> None:
     numbers, earlier = (first := select(run)).trials, first.earlier
     while (selection := decide(evidence := _evidence(run, numbers, earlier))).verdict == "confirm":
         trials = {trial.number: trial for trial in evidence.trials}
-        challenger, rival = trials[selection.winner or 0], trials.get(selection.rival or 0)
+        challenger, live = trials[selection.winner or 0], trials.get(selection.rival or 0)
         # A repeated proposal can be approved, so its winner passes the gate again, alone.
         won = _earlier_win(run, evidence, selection)
         has_led = selection.gain is None or selection.gain > run.plan.sweep.promote.min_gain
         is_assured = has_led and not evidence.confirmations
         confirmation = _run_rounds(
-            run, evidence, challenger, None if won else rival, last_try, is_assured=is_assured
+            run, evidence, challenger, None if won else live, last_try, is_assured=is_assured
         )
         if won and confirmation.result == "wins":
             confirmation = won
@@ -149,7 +149,7 @@ def _run_rounds(
     run: Run,
     evidence: Evidence,
     challenger: Trial,
-    rival: Trial | None,
+    live: Trial | None,
     last_try: bool,
     *,
     is_assured: bool,
@@ -157,19 +157,19 @@ def _run_rounds(
     """Measures the pair again and again, until the result is clear. Finished rounds are kept."""
     sweep, scores = run.plan.sweep, list[paired_test.Round]()
     goal, min_gain = sweep.goal, sweep.promote.min_gain
-    present = rival if rival and same_workers(run.plan, challenger, rival) else None
-    own, rivals = [challenger], [rival] if rival else []
+    live_here = live if live and same_workers(run.plan, challenger, live) else None
+    own_starts, live_starts = [challenger], [live] if live else []
     before, gate = evidence.earlier.get(challenger.number), evidence.needs_the_gate(challenger)
     is_runner_up = any(other.gain is not None for other in evidence.confirmations.values())
-    in_trials = score_trial(challenger, sweep).score, score_trial(rival or challenger, sweep).score
+    in_trials = score_trial(challenger, sweep).score, score_trial(live or challenger, sweep).score
     known = paired_test.Known(
         # A score that was cut short may be far below its rounds', which would pass for noise.
         trials=None if challenger.cut_short else in_trials,
-        noise=past_rounds.noise_for(run, challenger) if rival else Noise(),
+        noise=past_rounds.noise_for(run, challenger) if live else Noise(),
         earlier=before.log_gains if before else (),
         is_first_in_line=not is_runner_up and challenger.number not in evidence.reused,
     )
-    ruling, adds_up = None, present is not None
+    ruling, adds_up = None, live_here is not None
     while ruling is None:
         number = len(scores) + 1
         if (played := run.round(challenger.number, number)) is None:
@@ -179,37 +179,37 @@ def _run_rounds(
                 ruling = Confirmation(result="loses", why=why)
                 break
             played = _measure_round(
-                run, number, challenger, present, last_try, gate and number == 1
+                run, number, challenger, live_here, last_try, gate and number == 1
             )
         again = played.challenger
-        ours, theirs = score_trial(again, sweep), score_trial(played.rival or rival or again, sweep)
+        ours, theirs = score_trial(again, sweep), score_trial(played.rival or live or again, sweep)
         mishap = _mishap(run.plan, challenger, again)
-        against = f", against {figure(theirs.score)}" if rival and not mishap else ""
+        against = f", against {figure(theirs.score)}" if live and not mishap else ""
         log.info("[round %d] %s: %s%s", number, challenger.label, figure(ours.score), against)
-        own.append(again)
-        rivals += [played.rival] if played.rival else []
-        if not mishap and (unopposed := _without_a_match(rival, theirs)):
+        own_starts.append(again)
+        live_starts += [played.rival] if played.rival else []
+        if not mishap and (unopposed := _without_comparison(live, theirs)):
             return unopposed
-        if why := mishap or flaw_of(own, rivals):
+        if why := mishap or flaw_of(own_starts, live_starts):
             closed = None
-            if before and rival:  # Left open, it would play every night.
+            if before and live:  # Left open, it would play every night.
                 closed = before.model_copy(update={"is_open": False})
-                closed = past_rounds.stamped(run, closed, before, challenger, rival)
+                closed = past_rounds.stamped(run, closed, before, challenger, live)
             return Confirmation(result="loses", why=why, so_far=closed)
         if past_rounds.device_of(again) != past_rounds.device_of(challenger):
             known, adds_up = replace(known, noise=Noise(), earlier=()), False
         scores.append((ours.score, theirs.score))
-        misses = (score_trial(trial, sweep).excess for trial in rivals)
+        misses = (score_trial(trial, sweep).excess for trial in live_starts)
         are_clear = all(excess >= paired_test.CLEAR_MISS for excess in misses if excess)
-        with_luck = [_score_with_luck(trial, sweep) for trial in rivals] if present else []
+        with_luck = [_score_with_luck(trial, sweep) for trial in live_starts] if live_here else []
         known = replace(known, misses_are_clear=are_clear, with_luck=with_luck)
         ruling = paired_test.rule(scores, goal, min_gain, sweep.promote.max_rounds, known)
     so_far = earlier_rounds.added_up(scores, goal, min_gain, known, ruling) if scores else None
-    if not (so_far and present and adds_up):
+    if not (so_far and live_here and adds_up):
         return ruling
     goes_on = ruling.result == "loses" and so_far.is_open and sweep.search.reuse
     why = f"{ruling.why}. Later runs add to these rounds" if goes_on else ruling.why
-    so_far = past_rounds.stamped(run, so_far, before, challenger, present)
+    so_far = past_rounds.stamped(run, so_far, before, challenger, live_here)
     return ruling.model_copy(update={"why": why, "so_far": so_far})
 
 
@@ -221,7 +221,7 @@ def _score_with_luck(trial: Trial, sweep: Sweep) -> float | None:
 
 
 def _mishap(plan: Plan, challenger: Trial, again: Trial) -> str | None:
-    """Says why a challenger loses by this measurement, whatever its rival does."""
+    """Says why a challenger loses by this measurement, whatever the champion does."""
     scored = score_trial(again, plan.sweep)
     if not scored.is_known:
         return f"it failed when measured again: {scored.why_not}"
@@ -232,14 +232,14 @@ def _mishap(plan: Plan, challenger: Trial, again: Trial) -> str | None:
     return None if scored.score else f"it broke the limits when measured again: {scored.why_not}"
 
 
-def _without_a_match(rival: Trial | None, theirs: ScoredTrial) -> Confirmation | None:
-    """The ruling on a sound challenger that has nothing to be compared with."""
-    if rival is None:
+def _without_comparison(live: Trial | None, theirs: ScoredTrial) -> Confirmation | None:
+    """Returns the ruling on a sound challenger that has nothing to be compared with."""
+    if live is None:
         return Confirmation(result="wins", why="it still meets the goal")
     if not theirs.is_known:
         why = f"what is live failed when measured again: {theirs.why_not}"
         return Confirmation(result="unopposed", why=why)
-    if theirs.trial.toolchain != rival.toolchain:
+    if theirs.trial.toolchain != live.toolchain:
         why = "the toolchain of what is live has changed since its trial"
         return Confirmation(result="unopposed", why=why)
     return None
@@ -250,10 +250,10 @@ def _digests(trial: Trial) -> dict[str, str]:
 
 
 def _measure_round(
-    run: Run, number: int, challenger: Trial, rival: Trial | None, last_try: bool, gate: bool
+    run: Run, number: int, challenger: Trial, live: Trial | None, last_try: bool, gate: bool
 ) -> Round:
     """Measures and stores a round. Each goes first in turn, so that drift favours neither."""
-    order = [trial for trial in (challenger, rival) if trial][:: 1 if number % 2 else -1]
+    order = [trial for trial in (challenger, live) if trial][:: 1 if number % 2 else -1]
     repeat = f"round {number} of trial {challenger.number}"
     again: dict[int, Trial] = {}
     for trial in order:
@@ -266,9 +266,9 @@ def _measure_round(
             gate=gate and trial is challenger,
         )
         if trial is challenger and _mishap(run.plan, challenger, again[trial.number]):
-            break  # It has lost, so its rival's turn would be wasted.
+            break  # It has lost, so the champion's turn would be wasted.
     played = Round(
-        challenger=again[challenger.number], rival=again.get(rival.number) if rival else None
+        challenger=again[challenger.number], rival=again.get(live.number) if live else None
     )
     with cancel.shield():
         return run.add_round(number, played)

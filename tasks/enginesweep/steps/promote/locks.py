@@ -34,7 +34,7 @@ def is_promoting(ledger: Ledger) -> bool:
 
 
 @contextlib.contextmanager
-def held(ledger: Ledger, plan: Plan, *, last_resort: bool = False) -> Iterator[None]:
+def acquired(ledger: Ledger, plan: Plan, *, last_resort: bool = False) -> Iterator[None]:
     """Locks the sweep and its configs.
 
     The file locks keep out this host's other stores, and the turns this store's other hosts. As a

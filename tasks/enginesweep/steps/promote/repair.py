@@ -58,7 +58,7 @@ def exclusive(
     """
     others = other_ledgers(ledger)
     while True:
-        with locks.held(ledger, plan, last_resort=last_resort):
+        with locks.acquired(ledger, plan, last_resort=last_resort):
             _repair(ledger, force=force, last_resort=last_resort)
             cut_off = (o for o in others if _has_cut_off_write(o, plan, last_resort))
             if not (other := next(cut_off, None)):
@@ -97,7 +97,7 @@ def repair(ledger: Ledger, *, force: bool = False, last_resort: bool = False) ->
     """
     if not (entry := ledger.unsettled() or next(iter(ledger.unrecorded()), None)):
         return None
-    with locks.held(ledger, plan_of(ledger, entry), last_resort=last_resort):
+    with locks.acquired(ledger, plan_of(ledger, entry), last_resort=last_resort):
         return _repair(ledger, force=force, last_resort=last_resort)
 
 
