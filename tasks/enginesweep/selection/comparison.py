@@ -1,6 +1,5 @@
 """Ranks rows from any source for each model, by the rules that choose a champion."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -148,7 +147,10 @@ def length_clusters(lengths: Iterable[float | None]) -> dict[float | None, int]:
 
 
 def _mark_workloads(ranked_rows: Sequence[RankedRow]) -> list[RankedRow]:
-    """Returns an example of each in each source. Stated and unstated lengths count apart."""
+    """Numbers each row's workload, and returns one row for each workload of each source.
+
+    Stated and unstated lengths count apart.
+    """
     rows = [ranked.row for ranked in ranked_rows]
     kinds = [(row.setup.source, row.input_tokens, row.output_tokens) for row in rows]
     examples = {
@@ -159,34 +161,34 @@ def _mark_workloads(ranked_rows: Sequence[RankedRow]) -> list[RankedRow]:
     if max(*inputs.values(), *outputs.values()) > 1:
         for ranked, (_, tokens_in, tokens_out) in zip(ranked_rows, kinds, strict=True):
             ranked.workload = inputs[tokens_in] * 10**6 + outputs[tokens_out]
-    distinct = {(k[0], p.workload, k[1] is None, k[2] is None): p for k, p in examples.items()}
+    distinct = {
+        (source, ranked.workload, tokens_in is None, tokens_out is None): ranked
+        for (source, tokens_in, tokens_out), ranked in examples.items()
+    }
     return list(distinct.values())
 
 
 def _mark_front(ranked_rows: Sequence[RankedRow], throughput: str, latency: str) -> None:
-    """Those that no other row of their workload matches on one axis and beats on the other."""
+    """Marks the rows that no other of their workload matches on one axis and beats on the other."""
     points = [
-        (delay, rate, ranked.workload, ranked)
+        (delay, rate, ranked)
         for ranked in ranked_rows
         if (delay := ranked.row.metrics.get(latency))
         and (rate := ranked.row.metrics.get(throughput))
         and ranked.is_trusted
     ]
+    points.sort(key=itemgetter(1), reverse=True)
     points.sort(key=itemgetter(0))
-    fronts: dict[int, list[tuple[float, float, int, RankedRow]]] = {}
-    for point in points:
-        front = fronts.setdefault(point[2], [])
-        if front and point[1] <= front[-1][1] and point[:2] != front[-1][:2]:
-            continue
-        while front and front[-1][0] == point[0] and front[-1][1] < point[1]:
-            front.pop()
-        front.append(point)
-    for point in itertools.chain(*fronts.values()):
-        point[3].is_pareto = True
+    last_on_front: dict[int, tuple[float, float]] = {}
+    for delay, rate, ranked in points:
+        last = last_on_front.get(ranked.workload)
+        if last is None or rate > last[1] or (delay, rate) == last:
+            last_on_front[ranked.workload] = delay, rate
+            ranked.is_pareto = True
 
 
-def _fullest(rows: Sequence[Row], names: Sequence[str]) -> str | None:
-    """The first of the metrics that the most rows know."""
+def _most_measured(rows: Sequence[Row], names: Sequence[str]) -> str | None:
+    """Returns the metric that the most rows of a sample have. A tie goes to the first."""
     sample = rows[:: len(rows) // 2000 + 1]
     counts = {name: sum(bool(row.metrics.get(name)) for row in sample) for name in names}
     best = max(counts, key=counts.__getitem__)
@@ -200,8 +202,10 @@ def rank_rows(
     ranked_rows = [_rank_row(row, goal, scored_trials.get(row.setup)) for row in rows]
     examples = _mark_workloads(ranked_rows)
     asked = [name for name in (*goal.limits, goal.metric) if name.startswith(LATENCIES)]
-    latency = (asked and _fullest(rows, asked)) or _fullest(rows, _LATENCY_AXES)
-    throughput = _fullest(rows, ["output_tokens_per_s", "requests_per_s"]) or "output_tokens_per_s"
+    latency = (asked and _most_measured(rows, asked)) or _most_measured(rows, _LATENCY_AXES)
+    throughput = (
+        _most_measured(rows, ["output_tokens_per_s", "requests_per_s"]) or "output_tokens_per_s"
+    )
     if latency:
         _mark_front(ranked_rows, throughput, latency)
     lacking = [
@@ -210,10 +214,10 @@ def rank_rows(
     # Sorts by one number are several times faster than one by a pair, and they are stable.
     ranked_rows.sort(key=attrgetter("shortfall"))
     ranked_rows.sort(key=attrgetter("excess"))
-    setups = list(map(attrgetter("row.setup"), ranked_rows))
-    best = dict(zip(reversed(setups), reversed(ranked_rows), strict=True))
-    leaders = list(map(best.__getitem__, dict.fromkeys(setups)))
-    metrics = known_metrics(rows)
+    best: dict[Setup, RankedRow] = {}
+    for ranked in ranked_rows:
+        best.setdefault(ranked.row.setup, ranked)
+    metrics, leaders = known_metrics(rows), list(best.values())
     return Ranking(
         model, goal, ranked_rows, throughput, latency, metrics, leaders, examples, lacking
     )

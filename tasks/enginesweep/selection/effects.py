@@ -63,9 +63,9 @@ def effects(ranking: Ranking) -> list[Effect]:
     """Returns each option's effect under the winner's workload, the largest first."""
     first = ranking.ranked_rows[0].workload if ranking.ranked_rows else 0
     best = {
-        p.row.setup: p
-        for p in reversed(ranking.ranked_rows)
-        if p.workload == first or not p.row.metrics
+        ranked.row.setup: ranked
+        for ranked in reversed(ranking.ranked_rows)
+        if ranked.workload == first or not ranked.row.metrics
     }
     leaders = list(best.values())[:: len(best) // _MOST_SETUPS + 1]
     factors = _factors(leaders)
