@@ -64,7 +64,7 @@ class News:
         return self.ledger.store.has(self._key)
 
     def mark_told(self) -> None:
-        with contextlib.suppress(EnginesweepError):  # It is then told twice, which is the lesser.
+        with contextlib.suppress(EnginesweepError):  # At worst, it is then sent twice.
             self.ledger.store.create(self._key, Record())
 
 

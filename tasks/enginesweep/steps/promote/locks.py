@@ -37,8 +37,8 @@ def is_promoting(ledger: Ledger) -> bool:
 def acquired(ledger: Ledger, plan: Plan, *, last_resort: bool = False) -> Iterator[None]:
     """Locks the sweep and its configs.
 
-    The file locks keep out this host's other stores, and the turns this store's other hosts. As a
-    last resort it does without a lock that cannot be written. It still waits for one that is held.
+    File locks keep out other stores on this host, and claims keep out other hosts of this store.
+    As a last resort it skips a lock that cannot be written, but still waits for one that is taken.
     """
     with contextlib.ExitStack() as stack:
         for name in sorted(map(digest, {ledger.sweep, *config_paths(plan)})):

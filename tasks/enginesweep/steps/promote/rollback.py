@@ -122,8 +122,8 @@ def _open_revert(ledger: Ledger, undone: Promotion, why: str, *, force: bool) ->
         if all(change.before == change.after for change in entry.files):  # A person was faster.
             done = entry.model_copy(update={"pull_request": f"{git.url} at {commit}"})
             return pull_requests.record(ledger, done)
-        text = wording.for_rollback(entry, undone, diffs.diff(entry.files))
-        request = propose.put_up(requests, entry, text)
+        body = wording.for_rollback(entry, undone, diffs.diff(entry.files))
+        request = propose.put_up(requests, entry, body)
         if request.state != "open":
             raise PromotionError(f"{request.ending} See 'enginesweep history'.")
         return entry.model_copy(update={"pull_request": request.url})

@@ -1,1 +1,1 @@
-"""The `report` task: the HTML report, MLflow and the upload to NGC."""
+"""The `report` task: the HTML report, MLflow, the upload to NGC, and following pull requests."""

@@ -34,7 +34,7 @@ _PAUSES_S = (1, 3)
 
 
 def notice(ledger: Ledger) -> None:
-    """Does as `follow`, with a warning for a failure. A run can measure without the forge."""
+    """Calls `follow`, and only warns if that fails. A run can measure without the forge."""
     try:
         follow(ledger)
     except EnginesweepError as error:

@@ -1,4 +1,4 @@
-"""Writes a run's HTML report from its records."""
+"""The `report` task: writes a run's HTML report, and keeps the reports and MLflow up to date."""
 
 import logging
 

@@ -18,7 +18,7 @@ from enginesweep.servers.manifest.wanted import syntax_of
 from enginesweep.servers.manifest.words import Item
 
 _JSON_PAIR = re.compile(r'"([\w.-]++)"\s*+:\s*+"(?:\\.|[^"\\])*+"')
-_TITLE = ("kind", "name")
+_TITLE_KEYS = ("kind", "name")
 
 
 class Setting(NamedTuple):
@@ -47,7 +47,10 @@ def _is_secret(name: str) -> bool:
 
 
 def settings(file_name: str, content: str) -> dict[object, Setting]:
-    """Returns them under keys that stay the same when others move. Raises BadInput."""
+    """Returns a file's settings, under keys that stay the same when others move.
+
+    Raises BadInput if the file is neither a script nor YAML.
+    """
     is_script = find.is_script(file_name, content)
     documents = [trees.Document(1, content, 0, 1)] if is_script else trees.documents(content)
     found: dict[object, Setting] = {}
@@ -61,60 +64,65 @@ def settings(file_name: str, content: str) -> dict[object, Setting]:
 
 
 def _of_document(
-    document: trees.Document, is_script: bool, has_others: bool
+    document: trees.Document, is_script: bool, has_other_documents: bool
 ) -> Iterator[tuple[str, Setting]]:
-    lines = list(find.in_document(document, script=is_script))
-    for command in lines:
-        yield from _of_command(command, has_others)
+    commands = list(find.in_document(document, script=is_script))
+    for command in commands:
+        yield from _of_command(command, has_other_documents)
     if is_script:
         return
-    root = lines[0].root if lines else trees.parse_document(document)
+    root = commands[0].root if commands else trees.parse_document(document)
     if not nodes.entries(root):  # Any text is one YAML scalar.
         return
     names = selects.names_of(document, root)
-    title = " ".join(filter(None, [f"document {document.number},", *map(names.get, _TITLE)]))
-    containers = {line.container.path: line for line in reversed(lines)}
+    title = " ".join(filter(None, [f"document {document.number},", *map(names.get, _TITLE_KEYS)]))
+    containers = {command.container.path: command for command in reversed(commands)}
     for path, named, value in _leaves(nodes.data(root)):
         inside = (containers.get(path[:size]) for size in range(len(path)))
-        line = next(filter(None, inside), None)
-        skipped = len(line.container.path) if line else 0
+        command = next(filter(None, inside), None)
+        skipped = len(command.container.path) if command else 0
         own = path[skipped:]
-        if line and (
-            own[0] in line.container.command_keys or own[:2] == production_stack.EXTRA_ARGS
+        if command and (
+            own[0] in command.container.command_keys or own[:2] == production_stack.EXTRA_ARGS
         ):
             continue
         name = ".".join(named[skipped:])
-        is_unclear = bool(line) or has_others or isinstance(path[-1], int)
-        yield (
-            name,
-            Setting(
-                line.title if line else title.rstrip(","),
-                name,
-                f": {value}",
-                is_unclear or path[-1] == "value",
-                names.get("kind") == "Secret",
-            ),
+        is_nameless = isinstance(path[-1], int) or path[-1] == "value"
+        setting = Setting(
+            place=command.title if command else title.rstrip(","),
+            name=name,
+            value=f": {value}",
+            needs_naming=bool(command) or has_other_documents or is_nameless,
+            is_secret=names.get("kind") == "Secret",
         )
+        yield name, setting
 
 
-def _of_command(line: CommandLine, has_others: bool) -> Iterator[tuple[str, Setting]]:
-    words = [word.text for word in line.words]
-    # Only a file's own list of words on one line shows its flags as it is.
-    rows = {word.node.start_mark.line if isinstance(word, Item) else None for word in line.words}
-    is_unclear = has_others or bool(line.container.names) or None in rows or len(rows) > 1
-    for flag in (syntax_of(line.program) or Syntax()).parse(words):
+def _of_command(command: CommandLine, has_other_documents: bool) -> Iterator[tuple[str, Setting]]:
+    words = [word.text for word in command.words]
+    # A plain diff shows the flags only if they are a YAML list on one line of the file.
+    line_numbers = {
+        word.node.start_mark.line if isinstance(word, Item) else None for word in command.words
+    }
+    needs_naming = (
+        has_other_documents
+        or bool(command.container.names)
+        or None in line_numbers
+        or len(line_numbers) > 1
+    )
+    for flag in (syntax_of(command.program) or Syntax()).parse(words):
         said = " ".join(words[flag.start : flag.end])
         name = re.split(r"[ =]", said)[0] if flag.option else ""
-        yield flag.option, Setting(line.title, name, said[len(name) :], is_unclear)
-    for word in line.assignments:
+        yield flag.option, Setting(command.title, name, said[len(name) :], needs_naming)
+    for word in command.assignments:
         name, _, value = word.text.partition("=")
-        yield f"${name}", Setting(line.title, name, f"={value}", True)
+        yield f"${name}", Setting(command.title, name, f"={value}", needs_naming=True)
 
 
 def _leaves(
     data: Any, path: KeyPath = (), named: tuple[str, ...] = ()
 ) -> Iterator[tuple[KeyPath, tuple[str, ...], str]]:
-    """Yields each value with its path, and with the same path with list items by their names."""
+    """Yields each value with its path, and that path again with names for list indices."""
     if isinstance(data, dict):
         is_named_item = bool(path) and isinstance(path[-1], int) and len(data) > 1
         for key, item in data.items():
