@@ -1,5 +1,6 @@
 """The output of `enginesweep status` and `history`. The Engines page shows the same facts."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -262,6 +263,12 @@ def _tuning_text(tuning: Tuning) -> str:
     return text
 
 
+def _without(text: str, repeated: str) -> str:
+    """Returns the sentences of the text that `repeated` does not have."""
+    own, known = (re.split(r"(?<=\.) ", one) for one in (text, repeated))
+    return " ".join(sentence for sentence in own if sentence not in known)
+
+
 def facts(status: Status) -> Iterator[Fact]:
     """Yields what is live, what it has gained and cost, and how the last run ended."""
     champion, measured = status.champion, status.measured
@@ -292,7 +299,8 @@ def facts(status: Status) -> Iterator[Fact]:
     if status.last_run:
         run, outcome = status.last_run
         now = status.last_run_standing or Standing(outcome.decision)
-        said_of_it = now.since or outcome.error or outcome.reason
+        since = _without(now.since, status.watch.reason) if status.watch else now.since
+        said_of_it = since or outcome.error or outcome.reason
         mood: Mood = "bad" if outcome.failed and not now.since else "plain"
         yield Fact("Last run", f"{run}, {now.state.replace('_', ' ')}. {said_of_it}", mood)
     if status.watch:

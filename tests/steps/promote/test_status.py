@@ -9,9 +9,11 @@ import pytest
 from rich.console import Console
 
 from enginesweep import tracking
+from enginesweep.core.records.decisions import Settlement, WatchVerdict
 from enginesweep.host.processes.ports import free_port
 from enginesweep.report import engines_page, exports, history
 from enginesweep.steps.compare.task import Question, compare
+from enginesweep.steps.plan import check_promotion
 from enginesweep.steps.promote import overview
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.rollback import roll_back
@@ -86,6 +88,26 @@ def test_status_and_the_page_have_the_gain_the_cost_and_what_is_open(project):
     assert "1 sweep, as of" in text_of(page)
     assert "Not run yet: idle" in page
     assert len(re.search('points="(.*?)"', page)[1].split()) == 3
+
+
+@pytest.mark.parametrize("result", ["sound", "worse"])
+def test_status_gives_the_verdict_of_the_watch_once(project, monkeypatch, result):
+    monkeypatch.setattr(check_promotion, "check_watch", lambda _: [])
+    watch = {"prometheus": f"http://127.0.0.1:{free_port()}", "selector": 'job="chat"'}
+    approve(night(project, {"a": 100, "b": 200}, promote={"mode": "propose", "watch": watch}))
+    reason = "The first token took 1.5 times as long. That was at like load."
+    ledger().add_verdict(1, WatchVerdict(result=result, reason=reason))
+    if result == "worse":
+        roll_back(ledger(), why=reason)
+        ledger().add_response(1, Settlement(state="committed", reason="It is rolled back."))
+    status = status_of(ledger())
+    said = {fact.name: fact.text for fact in history.facts(status)}
+
+    assert said["Watch"].startswith(reason)
+    assert not re.search("first token|like load", said["Last run"])
+    assert "approved by dana" in said["Last run"]
+    assert ("It was rolled back on" in said["Last run"]) == (result == "worse")
+    assert reason in history.status_as_json(status)["last_run"]["since_then"]
 
 
 def test_reused_figures_keep_the_date_of_their_measurement(project, monkeypatch):
