@@ -1,5 +1,6 @@
 """The HTML report and the plugin; in headless Chromium, also MLflow's and Airflow's pages."""
 
+import io
 import json
 import os
 import re
@@ -13,15 +14,16 @@ from html import unescape
 from urllib.parse import quote
 
 import pytest
+from rich.console import Console
 
 from enginesweep.airflow.rest import Deployment
 from enginesweep.host import settings
 from enginesweep.host.processes.ports import free_port
-from enginesweep.report import html
+from enginesweep.report import html, results
 from enginesweep.steps.compare.task import Question, compare
 from enginesweep.steps.publish import task as publish_task
 from support.project import CLI, ROOT, wait_until
-from support.written_nights import text_of
+from support.written_nights import level, night, text_of
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='//x'>y</a>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -71,6 +73,22 @@ def test_a_runs_report_tells_the_decision_first_and_then_the_rest(project):
     best, champion, _ = charts["The champion's score by run"]["data"]
     assert len(champion["y"]) == 2
     assert best["y"][-1] > 2 * champion["y"][-1]
+
+
+def test_the_terminal_and_the_report_give_a_traces_speed_as_a_rate(project):
+    def replayed(tokens_per_s, speed):
+        load = {"concurrency": None, "request_rate": 3 * speed, "speed": speed}
+        return [level(tokens_per_s).model_copy(update=load)]
+
+    run = night(project, {"a": replayed(100, 2), "b": replayed(200, 4.13)})
+    terminal = Console(file=io.StringIO(), width=999)
+    results.show(results.Results(run, run.outcome(), None), terminal)
+    page = text_of(publish_task.page(run))
+
+    said = "In w1, the load x4.13 is 12.39 requests/s. The trace's own pace, x1, is 3.00 requests"
+    assert said in terminal.file.getvalue()
+    assert said in page
+    assert "tag=b at 12.39 requests/s" in page
 
 
 def hostile_report(folder):

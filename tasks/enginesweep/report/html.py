@@ -207,6 +207,7 @@ def of_run(comparison: Comparison, details: RunDetails) -> str:
         verdicts=[(plan.model.id, *_verdict(details))],
         sizing=list(traffic_report.sizing_lines(sizings, "Before" if is_past else "Now")),
         traffic_tables={name: traffic_report.rows(one) for name, one in plan.traffic.items()},
+        speeds=traffic_report.speed_lines(details.scored_trials),
         origins=origins.lines(plan, [scored.trial.candidate for scored in details.scored_trials]),
         spent=details.spent and spending.for_page(details.spent),
         bottlenecks=[pair for pair in limited if pair[1]][:_MOST_ROWS],

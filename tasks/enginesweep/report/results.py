@@ -263,6 +263,8 @@ def show(results: Results, console: Console) -> None:
     console.print()
     if results.reused_from:
         console.print("* Reused from an earlier run. 'search.reuse: false' measures it again.")
+    for line in traffic.speed_lines(results.scored_trials):
+        console.print(line)
     for line in origins.lines(plan, [scored.trial.candidate for scored in results.scored_trials]):
         console.print(line)
     console.print(spending.summary(spending.of_run(results.run)))

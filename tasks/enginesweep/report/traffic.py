@@ -10,12 +10,13 @@ from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan
 from enginesweep.core.records.traffic import PinnedTraffic, TokenCounts, TrafficSummary
 from enginesweep.report.progress import figure
+from enginesweep.selection.ranking import ScoredTrial
 from enginesweep.selection.sizing import Need, Sizing
 
 _TITLES = {"trace": "the trace", "prometheus": "production"}
 
 
-def duration(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
     unit, size = next((pair for pair in units if seconds >= 3 * pair[1]), ("s", 1))
     return f"{figure(seconds / size)} {unit}"
@@ -27,7 +28,7 @@ def _cells(summary: TrafficSummary) -> dict[str, str]:
 
     share = summary.shared_prefix_share
     return {
-        "Requests": f"{summary.requests:,} in {duration(summary.span_s)}",
+        "Requests": f"{summary.requests:,} in {_duration(summary.span_s)}",
         "Requests a second": figure(summary.requests_per_s),
         "At the peak": figure(summary.peak_requests_per_s),
         "Input tokens (mean / p50 / p95 / max)": lengths(summary.input_tokens),
@@ -64,6 +65,19 @@ def as_json(plan: Plan) -> list[dict[str, Any]]:
         | {"left_out": one.left_out, "moved": one.moved}
         for name, one in plan.traffic.items()
     ]
+
+
+def speed_lines(scored_trials: Sequence[ScoredTrial]) -> list[str]:
+    """Returns a sentence for each trace, which gives its best trial's speed as a request rate."""
+    lines: dict[str, str] = {}
+    for level in (level for scored in scored_trials for level in scored.levels):
+        if level.speed and level.request_rate and level.workload not in lines:
+            lines[level.workload] = (
+                f"In {level.workload}, the load {level.level} is {level.request_rate:g} "
+                f"requests/s. The trace's own pace, x1, is "
+                f"{figure(level.request_rate / level.speed)} requests/s."
+            )
+    return list(lines.values())
 
 
 def _needs(need: Need, *, is_capacity: bool) -> str:
