@@ -9,7 +9,7 @@ from enginesweep.core.config.space import Options
 from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Outcome
 from enginesweep.core.records.reuse import Reused, Stop
-from enginesweep.core.records.run import Plan, Trial
+from enginesweep.core.records.run import Engine, Plan, Trial
 from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.selection.ranking import score_trial
@@ -55,13 +55,13 @@ def _load(plan: Plan, trial: Trial) -> dict[str, object]:
     levels, workload = score_trial(trial, plan.sweep).levels, plan.sweep.workloads[0]
     return {
         "concurrency": levels[0].concurrency if levels else None,
-        "request_rate": _whole(levels[0].request_rate) if levels else None,
+        "request_rate": _rate_text(levels[0].request_rate) if levels else None,
         "input_tokens": workload.input_tokens and workload.input_tokens.mean,
         "output_tokens": workload.output_tokens.mean,
     }
 
 
-def _whole(value: float | None) -> str | None:
+def _rate_text(value: float | None) -> str | None:
     return None if value is None else f"{value:.10g}"
 
 
@@ -138,6 +138,23 @@ def of_picks(picks: Sequence[ShortlistEntry]) -> Fields:
     return Fields(tags=dict(zip(names, values, strict=True)))
 
 
+def _build_metrics(trial: Trial, engine: Engine) -> dict[str, float | None]:
+    """Returns the figures of the build, with the numbers among its stages' facts.
+
+    Any stage that compiles may report `compile_s` and `cache_hit`. A trial that found the engine
+    in the store compiled nothing, which counts as a hit.
+    """
+    facts, reused = engine.facts, trial.engine_reused
+    metrics: dict[str, float | None] = {"build_s": trial.build_s}
+    metrics |= {"engine_bytes": engine.size_bytes, "engine_reused": float(reused)}
+    metrics |= {name: float(v or 0) for name, v in facts.items() if type(v) in (int, float)}
+    if "compile_s" in facts:
+        hit = reused or facts.get("cache_hit")
+        metrics["compile_s"] = 0 if reused else float(facts["compile_s"] or 0)
+        metrics["cache_hit"] = None if hit is None else float(hit)
+    return metrics
+
+
 def of_trial(plan: Plan, trial: Trial) -> Fields:
     candidate, device, toolchain = trial.candidate, trial.device, trial.toolchain
     params = _model(plan) | {"backend": candidate.backend, "hardware": candidate.hardware}
@@ -170,17 +187,8 @@ def of_trial(plan: Plan, trial: Trial) -> Fields:
         metrics |= {"drift_kl": trial.drift.kl, "drift_agreement": trial.drift.agreement}
         metrics |= {"rouge1": trial.drift.rouge1, "reference_rouge1": trial.drift.reference_rouge1}
     if trial.engine:
-        metrics["build_s"] = trial.build_s
-        metrics["engine_bytes"] = trial.engine.size_bytes
-        metrics["engine_reused"] = float(trial.engine_reused)
-        facts = trial.engine.facts
-        numbers = {name: v for name, v in facts.items() if type(v) in (int, float)}
-        metrics |= {name: float(v or 0) for name, v in numbers.items()}
-        if "compile_s" in facts:  # This trial compiled nothing if the engine was in the store.
-            hit, compile_s = trial.engine_reused or facts.get("cache_hit"), facts["compile_s"]
-            metrics["compile_s"] = 0 if trial.engine_reused else float(compile_s or 0)
-            metrics["cache_hit"] = None if hit is None else float(hit)
-        tags |= {name: facts.get(name) for name in ("cache_repo", "exported_from")}
+        metrics |= _build_metrics(trial, trial.engine)
+        tags = {name: v for name, v in trial.engine.facts.items() if isinstance(v, str)} | tags
     for measurement in trial.measurements:
         level = f"{measurement.workload}/{measurement.level}".replace("+", "")
         tags |= {"measured_by": measurement.measured_by, "token_source": measurement.token_source}
@@ -219,7 +227,7 @@ def of_row(row: Row) -> Fields:
         "backend": setup.backend,
         "hardware": setup.hardware,
         "concurrency": row.concurrency,
-        "request_rate": _whole(row.request_rate),
+        "request_rate": _rate_text(row.request_rate),
         "input_tokens": row.input_tokens and round(row.input_tokens),
         "output_tokens": row.output_tokens and round(row.output_tokens),
     }

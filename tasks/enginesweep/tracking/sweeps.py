@@ -280,7 +280,7 @@ def _is_version_of(experiment: Experiment, version: str, promotion: Promotion) -
 
 
 def _version(experiment: Experiment, promotion: Promotion) -> str:
-    """Finds or creates it."""
+    """Returns the promotion's model version, which is created if MLflow lacks it."""
     from mlflow.exceptions import MlflowException
 
     client, name, trial = experiment.client, experiment.name, promotion.trial
