@@ -27,6 +27,7 @@ from enginesweep.host.locks import locked
 from enginesweep.host.processes import children, ownership, ports
 from enginesweep.host.processes.children import Child, Command
 from enginesweep.host.processes.ports import LOOPBACK
+from enginesweep.tracking.links import URL_VARIABLE
 from enginesweep.tracking.service import is_served, opening_database
 
 log = logging.getLogger(__name__)
@@ -164,7 +165,7 @@ def running(configs: Path, airflow_port: int | None, mlflow_port: int | None) ->
         passwords = _secret_file(folder / "passwords.json", {USER: secrets.token_urlsafe(18)})
         env = _airflow_env(folder, airflow_url, passwords) | settings.for_tasks(configs)
         if "mlflow" in commands:
-            env["ENGINESWEEP_MLFLOW_URL"] = mlflow_url
+            env[URL_VARIABLE] = mlflow_url
         _migrate(folder, env)
         for name, *flags in (
             ["api-server", "--host", LOOPBACK, "--port", str(airflow_port), "--workers", "1"],

@@ -12,7 +12,9 @@ from airflow.utils.session import create_session
 from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session
 
-_OWN_DAG = "sweep_"
+from enginesweep.airflow import discovery
+
+_DAG_PREFIX = discovery.dag_id("")
 
 IS_PLAN_RESULT = and_(
     XComModel.key == "return_value",
@@ -47,7 +49,7 @@ def of(user: BaseUser, sweeps: Sequence[str]) -> Access:
     with create_session() as session:
         rows = session.execute(select(DagModel.dag_id, DagModel.is_stale))
         is_stale = {row.dag_id: row.is_stale for row in rows}
-        dags = {sweep: {_OWN_DAG + sweep} & is_stale.keys() for sweep in sweeps}
+        dags = {sweep: {discovery.dag_id(sweep)} & is_stale.keys() for sweep in sweeps}
         reads_all = readable >= is_stale.keys() and manager.is_authorized_dag(
             method="GET", user=user
         )
@@ -56,10 +58,10 @@ def of(user: BaseUser, sweeps: Sequence[str]) -> Access:
         ours = select(DagTag.dag_id).where(
             DagTag.name == "enginesweep", DagTag.dag_id.in_(readable)
         )
-        named = {d for d in session.scalars(ours) if d.startswith(_OWN_DAG) and not is_stale[d]}
+        named = {d for d in session.scalars(ours) if d.startswith(_DAG_PREFIX) and not is_stale[d]}
     return Access(
         {sweep: own & readable for sweep, own in dags.items() if reads_all or own & readable},
-        sorted({dag_id.removeprefix(_OWN_DAG) for dag_id in named} - set(sweeps)),
+        sorted({dag_id.removeprefix(_DAG_PREFIX) for dag_id in named} - set(sweeps)),
     )
 
 

@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from enginesweep.cli import compare_flags, new_flags, traffic
+from enginesweep.cli.common_flags import Json
 
 EXIT_STATUSES = {
     0: "The work is done. Keeping the champion is a success.",
@@ -75,7 +76,6 @@ AnySweep = Annotated[
     str | None,
     typer.Argument(metavar="NAME", help="Use only the sweep of this name. Default: every sweep."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
 def _show_version(wanted: bool) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from enginesweep.cli.common_flags import Json
+
 
 def new(
     name: Annotated[
@@ -62,9 +64,7 @@ def new(
         bool,
         typer.Option("--trust", help="Also keep the flags and variables that load code."),
     ] = False,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON document on stdout.")
-    ] = False,
+    json: Json = False,
 ) -> None:
     """Write `NAME.yaml`, a first sweep for a model or for what is deployed. It replaces no file."""
     from enginesweep.cli import new as command

@@ -38,10 +38,11 @@ def _mlflow(uri: str) -> str:
 
 def up(folder: str | None, airflow_port: int | None, mlflow_port: int | None) -> int:
     from enginesweep.airflow import local_service
+    from enginesweep.formats import sweep_file
 
     with terminal.command(as_json=False), terminal.progress():
         configs = settings.absolute(folder, "The folder") if folder else settings.configs()
-        if not any((configs / name).is_dir() for name in ("sweeps", "neuron-cache")):
+        if not any((configs / name).is_dir() for name in sweep_file.FOLDERS):
             raise BadInput(f"{configs} has no folder 'sweeps'. Run: enginesweep init {configs}")
         store = Store()
         store.names("sweeps")  # A store that refuses us should say so now, and not at night.

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from enginesweep.cli.common_flags import Json
+
 
 def traffic(
     file: Annotated[
@@ -30,9 +32,7 @@ def traffic(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")
     ] = None,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON document on stdout.")
-    ] = False,
+    json: Json = False,
 ) -> None:
     """Describe a trace: its rates, bursts, lengths and shared prefixes."""
     from enginesweep.cli import terminal

@@ -10,6 +10,7 @@ from rich.table import Table
 from enginesweep.core import device_time
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.device_time import PARTS, Cost, Part
+from enginesweep.core.plural import counted
 from enginesweep.report.spending import PART_NAMES, dollars, time_unit
 
 
@@ -208,10 +209,6 @@ def _show_instances(estimate: Estimate, console: Console) -> None:
         )
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def show(estimate: Estimate, console: Console) -> None:
     whole, expected = estimate.cost(), estimate.expected
     console.print(f"\nCost, predicted and not measured: {_headline(whole)}", style="bold")
@@ -225,9 +222,9 @@ def show(estimate: Estimate, console: Console) -> None:
         console.print(f"Workload {own.name}: {lengths}, at {_load(own)}")
     reused = estimate.reused_trials
     console.print(
-        f"It expects {_count(expected.trials, 'trial')}, {_count(expected.builds, 'build')} and "
-        f"{_count(expected.rounds, 'round')} of confirmation"
-        + (f", and to reuse {_count(reused, 'result')}." if reused else ".")
+        f"It expects {counted(expected.trials, 'trial')}, {counted(expected.builds, 'build')} and "
+        f"{counted(expected.rounds, 'round')} of confirmation"
+        + (f", and to reuse {counted(reused, 'result')}." if reused else ".")
     )
     for note in estimate.notes:
         console.print(note, style="dim")

@@ -16,7 +16,8 @@ from enginesweep.selection.sizing import sizings
 from enginesweep.selection.traffic import HOURS_PER_MONTH
 
 _LATENCIES = ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "e2e_p95_ms")
-_RATE, _COST = "output_tokens_per_s", "usd_per_million_tokens"
+_RATE = "output_tokens_per_s"
+_REST_OF_DIFF = "under the request's files"
 _LONGEST_TITLE = 200
 _LONGEST_DIFF = 20_000
 _LONGEST_NOTE = 1000
@@ -57,7 +58,7 @@ def title(entry: Promotion, sweep: str) -> str:
     return _inert(f"{action} {entry.trial.label} for {sweep}")[:_LONGEST_TITLE]
 
 
-def _diff(diff: str, rest: str = "under the request's files") -> str:
+def _diff(diff: str, rest: str = _REST_OF_DIFF) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
     cut = f"\n@@ the rest is {rest} @@" if diff[_LONGEST_DIFF:] else ""
     return f"{fence}diff\n{diff[:_LONGEST_DIFF]}{cut}\n{fence}"
@@ -71,7 +72,7 @@ def _row(name: str, before: float | None, after: float | None, limit: float | No
 
 def _monthly(level: Measurement | None, traffic: Measurement) -> float | None:
     """What the tokens that `traffic` serves would cost in a month, at the level's price."""
-    cost, rate = level.metrics.get(_COST) if level else None, traffic.metrics.get(_RATE)
+    cost, rate = level.metrics.get(wording.COST) if level else None, traffic.metrics.get(_RATE)
     return cost * rate * 3600 * HOURS_PER_MONTH / 1e6 if cost and rate else None
 
 
@@ -82,7 +83,7 @@ def _figures(case: Case) -> Iterator[str]:
         old = old_levels.get(new.workload)
         rows = ["| | Before | After | Change | Limit |", "|---|--:|--:|--:|--:|"]
         rows.append(f"| load | {old.level if old else 'not measured'} | {new.level} | | |")
-        for name in dict.fromkeys([*goal.metrics, _RATE, *_LATENCIES, "error_rate", _COST]):
+        for name in dict.fromkeys([*goal.metrics, _RATE, *_LATENCIES, "error_rate", wording.COST]):
             values = old.metrics.get(name) if old else None, new.metrics.get(name)
             if values != (None, None):
                 rows.append(_row(wording.long_title(name), *values, goal.limits.get(name)))
@@ -142,7 +143,7 @@ def for_promotion(case: Case) -> str:
     parts = [
         f"This replaces {plain(live)} by {plain(winner.label)}, for {plain(plan.model.id)}.",
         plain(case.reason),
-        *evidence(case, "Check before you merge", "under the request's files"),
+        *evidence(case, "Check before you merge", _REST_OF_DIFF),
         f"{linked}The report of run {plan.run} is at {plain(case.report)}.",
         "Merge this to make it the champion, or close it to reject it. Later runs rewrite this "
         "text, and never overwrite a commit of yours."
