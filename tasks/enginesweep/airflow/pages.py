@@ -92,7 +92,7 @@ def end_in_mlflow(dag_id: str, run_id: str) -> None:
         log.warning("The stopped run stays open in MLflow: %s", redact(str(error)))
 
 
-def _notice(markup: str, status: int = 200) -> HTMLResponse:
+def _message_page(markup: str, status: int = 200) -> HTMLResponse:
     style = "font: 15px/1.8 system-ui, sans-serif; padding: 16px"
     head = '<meta name="color-scheme" content="light dark">'
     return HTMLResponse(f'<!doctype html>{head}<body style="{style}">{markup}</body>', status)
@@ -118,12 +118,12 @@ def report(
                 f"{html.escape(own.rstrip('.'))}</a></li>"
                 for own in runs
             )
-            return _notice(f"This run has a report for each sweep:<ul>{''.join(items)}</ul>")
+            return _message_page(f"This run has a report for each sweep:<ul>{''.join(items)}</ul>")
         if (run := next(iter(runs.values()), None)) is None or not run.exists():
-            return _notice("There is no report: this run has not planned a sweep.", 404)
+            return _message_page("There is no report: this run has not planned a sweep.", 404)
         return HTMLResponse(publish_task.current_page(run), headers=_SANDBOX)
     except EnginesweepError as error:
-        return _notice(html.escape(redact(str(error))), 503)
+        return _message_page(html.escape(redact(str(error))), 503)
 
 
 @app.get("/engines")
@@ -137,7 +137,7 @@ def engines(user: GetUserDep, background: BackgroundTasks) -> HTMLResponse:
         access = sweep_access.of(user, sweep_names(store) if store else [])
         found = overview.of(store, list(access.dags)) if store else engines_page.Overview()
     except EnginesweepError as error:
-        return _notice(html.escape(redact(str(error))), 503)
+        return _message_page(html.escape(redact(str(error))), 503)
     if store and (behind := [one.sweep for one in found.sweeps if one.tuning.uncounted_runs]):
         background.add_task(overview.count_all_runs, store, behind)
     return HTMLResponse(engines_page.page(found, access.never_run), headers=_NO_SCRIPTS)
@@ -152,7 +152,7 @@ def sweep_report(user: GetUserDep, sweep: str, run: str) -> HTMLResponse:
         store = Store.if_present()
         is_known = store and sweep in sweep_names(store) and run in run_ids(store, sweep)
         if not (store and is_known and sweep_access.may_read_runs(user, sweep)):
-            return _notice("There is no such report, or you may not read it.", 404)
+            return _message_page("There is no such report, or you may not read it.", 404)
         return HTMLResponse(publish_task.current_page(Run(store, sweep, run)), headers=_SANDBOX)
     except EnginesweepError as error:
-        return _notice(html.escape(redact(str(error))), 503)
+        return _message_page(html.escape(redact(str(error))), 503)

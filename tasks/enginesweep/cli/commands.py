@@ -52,7 +52,7 @@ def run(file: str, model: str | None, max_trials: int | None, *, as_json: bool) 
             for key, text in one.output.items():
                 terminal.console().print(f"{key.capitalize()}: {text}")
         results_report.show_next_steps([one.results for one in ended], terminal.console())
-        if terminal.console().is_terminal:  # Where the decision has scrolled out of sight.
+        if terminal.console().is_terminal:  # There the decision has scrolled out of sight.
             for one in ended:
                 results_report.show_gain(one.results, terminal.console())
         for one in ended:
@@ -78,6 +78,7 @@ def job(step: str, sweep: str, run_id: str, queue: str, slot: int, *, last_try: 
 
 
 def _ask_for_approval(results: results_report.Results) -> int:
+    """Offers to apply the run's proposal if a person can answer, and returns the exit status."""
     from enginesweep.cli import production
 
     sweep = results.plan.sweep

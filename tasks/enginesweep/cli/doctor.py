@@ -29,9 +29,9 @@ def doctor(
     queue: str | None,
     *,
     as_json: bool,
-    deep: bool = False,
-    model: str | None = None,
-    report_file: str | None = None,
+    deep: bool,
+    model: str | None,
+    report_file: str | None,
 ) -> int:
     with terminal.command(as_json=as_json, results="checks"), terminal.progress():
         if model and not deep:

@@ -16,9 +16,10 @@ from enginesweep.host.secrets import redact
 if TYPE_CHECKING:
     from enginesweep.steps.estimate.time_left import TimeLeft
 
-REFRESHES_A_SECOND = 2
+REFRESHES_PER_S = 2
 """Few, since it is drawn beside a measurement."""
-_A_FRAME_A_REFRESH = 0.08 * REFRESHES_A_SECOND
+_SPINNER_SPEED = 0.08 * REFRESHES_PER_S
+"""Advances the spinner, whose frames last 0.08 s, by one frame at each refresh."""
 _BAR_WIDTH = 12
 
 
@@ -26,7 +27,7 @@ def _elapsed(seconds: float) -> str:
     return str(timedelta(seconds=int(seconds))).removeprefix("0:")
 
 
-def roughly(seconds: float) -> str:
+def _roughly(seconds: float) -> str:
     """Formats a predicted time, with no more digits than it deserves."""
     if seconds < 85:
         return f"about {max(10 * round(seconds / 10), 10)} s"
@@ -40,7 +41,7 @@ class LiveLine:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._began_s = clock, clock()
-        self._spinner = Spinner("dots", style="status.spinner", speed=_A_FRAME_A_REFRESH)
+        self._spinner = Spinner("dots", style="status.spinner", speed=_SPINNER_SPEED)
         # Each is replaced whole, since another thread draws.
         self._step = "", self._began_s
         self._prediction: tuple[TimeLeft, float] | None = None
@@ -62,7 +63,7 @@ class LiveLine:
             left_s = max(current_s, 0) + left.later_s
             if left_s:
                 row.append(ProgressBar(spent_s + left_s, spent_s, _BAR_WIDTH))
-                text += f", {roughly(left_s)} left"
+                text += f", {_roughly(left_s)} left"
                 # Nothing tells how long a trial or a round will yet take once it is overdue.
                 text += "" if current_s > 0 else f" after this {left.current}"
                 text += " (a rough guess)" if left.is_guess else ""

@@ -10,7 +10,7 @@ from enginesweep.core.errors import BadInput
 from enginesweep.steps.new import sweep_text, task
 
 
-def variables(assignments: Sequence[str]) -> dict[str, str]:
+def _variables(assignments: Sequence[str]) -> dict[str, str]:
     if not all(re.match(r"\w+=", one) for one in assignments):
         raise BadInput("--var needs NAME=VALUE, as in --var TP=2.")
     return dict(one.split("=", 1) for one in assignments)
@@ -18,7 +18,7 @@ def variables(assignments: Sequence[str]) -> dict[str, str]:
 
 def new(wanted: task.Wanted, assignments: Sequence[str], *, as_json: bool) -> int:
     with terminal.command(as_json=as_json):
-        written = task.write(replace(wanted, variables=variables(assignments)))
+        written = task.write(replace(wanted, variables=_variables(assignments)))
     draft, console = written.draft, terminal.console()
     assumed = list(map(sweep_text.printable, draft.deployment.notes))
     if as_json:

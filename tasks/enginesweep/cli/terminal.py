@@ -1,4 +1,4 @@
-"""Progress on stderr, and errors and signals as exit statuses."""
+"""What all commands share: the console, progress on stderr, and exit statuses for errors."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.segment import Segment
 from rich.text import Text
 
-from enginesweep.cli.live_line import REFRESHES_A_SECOND, LiveLine
+from enginesweep.cli.live_line import REFRESHES_PER_S, LiveLine
 from enginesweep.core.errors import BadInput, EnginesweepError, Interrupted
 from enginesweep.host.secrets import redact
 
@@ -69,19 +69,19 @@ def _interrupt(signal_number: int, _frame: object) -> None:
 
 
 class Progress(logging.Handler):
-    """DEBUG records say what is going on now. On a terminal they are a live line, else lines."""
+    """Prints the log to stderr. On a terminal, DEBUG records name the step in a live line."""
 
     def __init__(self) -> None:
         super().__init__()
         self.console, self._line = console(stderr=True), LiveLine()
         self.live = Live(
-            self._line, console=self.console, refresh_per_second=REFRESHES_A_SECOND, transient=True
+            self._line, console=self.console, refresh_per_second=REFRESHES_PER_S, transient=True
         )
         self._warned: set[str] = set()
         self._countdown: Countdown | None = None
 
     def count_down(self, runs: "Sequence[Run]") -> None:
-        """Adds the time that these runs have left. Nothing predicts how long a job waits."""
+        """Shows the time left, unless a run has jobs: nothing predicts how long those wait."""
         has_jobs = any(space.launcher for run in runs for space in run.plan.sweep.spaces)
         if self.console.is_interactive and not has_jobs:
             from enginesweep.steps.estimate.time_left import Countdown
@@ -116,6 +116,7 @@ class Progress(logging.Handler):
 
 @contextmanager
 def progress() -> Iterator[Progress]:
+    """Shows the package's log on stderr while the block runs."""
     handler, ours = Progress(), logging.getLogger("enginesweep")
     ours.setLevel(logging.DEBUG)
     ours.propagate = False

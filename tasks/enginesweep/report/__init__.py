@@ -1,1 +1,1 @@
-"""What people and programs are shown. It formats what it is given, and reads nothing."""
+"""What people and programs are shown. It may read a run's records, and changes none."""

@@ -14,7 +14,7 @@ from enginesweep.core.records.run import now
 from enginesweep.host import secrets
 from enginesweep.report.doctor import Diagnosis, as_json
 
-_TELLING = (
+_VARIABLE_PREFIXES = (
     "ENGINESWEEP_",
     "AWS_",
     "CUDA_",
@@ -78,7 +78,7 @@ def _masked(data: Any, hidden: list[str]) -> Any:
 
 
 def text(diagnosis: Diagnosis) -> str:
-    """Returns the checks, and each tiny trial with its logs. The worker's variables are named."""
+    """Returns the checks, and each tiny trial with its logs. Of variables, it has only names."""
     trials = [
         {
             "model": one.model,
@@ -93,7 +93,7 @@ def text(diagnosis: Diagnosis) -> str:
         "created_at": now().isoformat(),
         "python": platform.python_version(),
         "platform": platform.platform(),
-        "variables": sorted(name for name in os.environ if name.startswith(_TELLING)),
+        "variables": sorted(name for name in os.environ if name.startswith(_VARIABLE_PREFIXES)),
     }
     hidden = [secret for one in diagnosis.trials for secret in _secrets_in(one.space)]
     whole = _masked(about | as_json(diagnosis) | {"trials": trials}, hidden)

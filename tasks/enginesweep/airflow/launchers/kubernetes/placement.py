@@ -15,7 +15,7 @@ _GPU_PRODUCT = "nvidia.com/gpu.product"
 _BRANDS = ("", "NVIDIA ", "NVIDIA GeForce ", "GeForce ", "Tesla ")
 _NEURON_CHIPS = "aws.amazon.com/neuron"
 _RESOURCES = {"gpu": "nvidia.com/gpu", "neuron": _NEURON_CHIPS}
-_CORES_A_CHIP = {"Inferentia2": 2, "Trainium": 2, "Trainium2": 4, "Trainium3": 4}
+_CORES_PER_CHIP = {"Inferentia2": 2, "Trainium": 2, "Trainium2": 4, "Trainium3": 4}
 """As the catalogue counts them. Whole chips need no scheduler extension to be kept apart."""
 
 
@@ -51,7 +51,7 @@ def _devices(section: Kubernetes, hardware: Hardware, needed: Callable[[], int])
     count = needed() if hardware.open_count else hardware.devices
     if resource != _NEURON_CHIPS:
         return {resource: count}
-    if cores := _CORES_A_CHIP.get(hardware.accelerator or ""):
+    if cores := _CORES_PER_CHIP.get(hardware.accelerator or ""):
         return {resource: math.ceil(count / cores)}
     return {"aws.amazon.com/neuroncore": count}
 
