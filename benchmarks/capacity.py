@@ -23,7 +23,7 @@ import numpy as np
 from enginesweep.core import capacity
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.workload import Lengths, Level, Workload
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.measure import bench, lexicon
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.load import Load

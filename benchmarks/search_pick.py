@@ -14,7 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from enginesweep.core.records.run import Failure, Measurement, Pick, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Failure, Pick, Trial
 from enginesweep.formats import sweep_file
 from enginesweep.search import shuffle
 from enginesweep.steps.pick import task as pick_task

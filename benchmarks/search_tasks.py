@@ -32,7 +32,9 @@ from enginesweep.core.hardware import PRECISIONS, Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.model_shape import Shape
 from enginesweep.core.option_roles import usual_role
-from enginesweep.core.records.run import Failure, Measurement, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Failure, Trial
 from enginesweep.search.interface import SpaceDescription
 from enginesweep.steps.trial import load_levels
 

@@ -17,8 +17,10 @@ import pytest
 import enginesweep
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.core.records.reuse import Stop
-from enginesweep.core.records.run import Drift, Engine, Failure, Measurement, Toolchain, Trial
+from enginesweep.core.records.run import Drift, Failure, Toolchain, Trial
 from enginesweep.report import exports
 from enginesweep.selection.traffic import Traffic
 from enginesweep.steps.compare.task import Question, compare

@@ -10,9 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 import enginesweep
-from enginesweep.core.records import decisions, traffic
+from enginesweep.core.records import base, decisions, engines, pins, references, run, traffic
 from enginesweep.core.records import reuse as history
-from enginesweep.core.records import run as records
 from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.core.records.summary import Published, Summary
 from enginesweep.host import settings
@@ -24,15 +23,15 @@ from support import stored
 from support.released import lost
 
 KINDS = {
-    r"/plan\.json": records.Plan,
-    r"/picks/\d+\.json": records.Pick,
-    r"/trials/\d+\.json": records.Trial,
-    r"/references/\w+\.json": records.ReferenceFailure,
-    r"/manifest\.json": records.Engine,
-    r"/claim\.json": records.Claim,
-    r"/retired\.json": records.Retirement,
-    r"/files/reference\.json": records.Reference,
-    r"/files/memo\.json": records.CachedText,
+    r"/plan\.json": run.Plan,
+    r"/picks/\d+\.json": run.Pick,
+    r"/trials/\d+\.json": run.Trial,
+    r"/references/\w+\.json": references.ReferenceFailure,
+    r"/manifest\.json": engines.Engine,
+    r"/claim\.json": engines.Claim,
+    r"/retired\.json": engines.Retirement,
+    r"/files/reference\.json": references.Reference,
+    r"/files/memo\.json": references.CachedText,
     r"/earlier/\d+\.json": history.Inheritance,
     r"/stops/\w+\.json": history.Stop,
     r"/selection\.json": decisions.Selection,
@@ -43,8 +42,8 @@ KINDS = {
     r"/(intent|committed)\.json": decisions.Promotion,
     r"/production\.json": decisions.ProductionSnapshot,
     r"/history\.json": history.History,
-    r"/baselines/\w+\.json": records.Pin,
-    r"/prompts/[^/]+\.json": records.Link,
+    r"/baselines/\w+\.json": pins.Pin,
+    r"/prompts/[^/]+\.json": pins.Link,
     r"/(settlement|watch-response)\.json": decisions.Settlement,
     r"/pardon\.json": decisions.HoldLifted,
     r"^freezes/.*": decisions.Freeze,
@@ -56,9 +55,9 @@ KINDS = {
     r"/pull-requests/\d+/\d+\.json": PullRequest,
     r"/summary\.json": Summary,
     r"/(reported|standings)\.json": Published,
-    r"/(stages/\d+|mirrored|offered|(published|told)/[\w-]+)\.json": records.Record,
+    r"/(stages/\d+|mirrored|offered|(published|told)/[\w-]+)\.json": base.Record,
 }
-CACHES = {records.Mirror}
+CACHES = {pins.Mirror}
 """They lie outside the store, and one that cannot be read is fetched again."""
 
 
@@ -72,7 +71,7 @@ def released(request, tmp_path, project):
 def stored_records():
     for key in (entry.key for entry in Store().entries()):
         if re.match(r"sweeps/[^/]+/mlflow/\w+/(?!standings)", key):
-            yield key, records.Link
+            yield key, pins.Link
         elif kind := next((k for end, k in KINDS.items() if re.search(f"{end}$", key)), None):
             yield key, kind
         else:
@@ -101,10 +100,10 @@ def test_the_fixtures_have_the_current_version_and_every_kind_of_record(tmp_path
     for module in pkgutil.walk_packages(enginesweep.__path__, "enginesweep."):
         if module.name.split(".")[1] in ("core", "store", "steps"):
             import_module(module.name)
-    assert f"format-{records.FORMAT_VERSION}.tar.gz" in [path.name for path in stored.ARCHIVES]
+    assert f"format-{base.FORMAT_VERSION}.tar.gz" in [path.name for path in stored.ARCHIVES]
     for archive in stored.ARCHIVES:
         stored.unpack(archive, tmp_path)
-    ours = {*records.Record.__subclasses__(), *records.Part.__subclasses__()}
+    ours = {*base.Record.__subclasses__(), *base.Part.__subclasses__()}
     ours |= {kind for kind in BaseModel.__subclasses__() if kind.__module__ == traffic.__name__}
     found = set(kinds_in([Store().require(key, kind) for key, kind in stored_records()]))
     assert {kind for kind in ours - found if kind.__module__.startswith("enginesweep.")} == CACHES

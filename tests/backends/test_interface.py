@@ -17,7 +17,8 @@ from enginesweep.backends.interface import CommandContext, VendorBenchmark
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput, TrialFailure
 from enginesweep.core.hardware import Device
-from enginesweep.core.records.run import Toolchain, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Toolchain, Trial
 from enginesweep.formats import schema, sweep_file
 from enginesweep.host.devices import detect
 from enginesweep.steps import doctor, recipes

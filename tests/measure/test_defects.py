@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from enginesweep.core.records.run import Position, Reference, Reply
+from enginesweep.core.records.references import Position, Reference, Reply
 from enginesweep.measure import defects, drift, probes
 from enginesweep.measure.dialect import Dialect
 from enginesweep.measure.drift import kl_divergence

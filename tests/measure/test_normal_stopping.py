@@ -1,6 +1,7 @@
 import pytest
 
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.report import results
 from enginesweep.selection import early_stopping
 from enginesweep.steps.publish import task as publish_task

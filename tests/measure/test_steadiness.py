@@ -5,7 +5,7 @@ import random
 import pytest
 
 from enginesweep.core.config.workload import Workload
-from enginesweep.core.records.run import Measurement, Slowdown
+from enginesweep.core.records.measurements import Measurement, Slowdown
 from enginesweep.measure import arrivals, steadiness
 from enginesweep.measure.replay import Replay
 from enginesweep.measure.stream import Sample

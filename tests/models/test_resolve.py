@@ -3,7 +3,7 @@
 import pytest
 
 from enginesweep.core.model import Inputs, Model
-from enginesweep.core.records.run import Pin
+from enginesweep.core.records.pins import Pin
 from enginesweep.host.files import write_atomically
 from enginesweep.models import resolve
 

@@ -1,7 +1,8 @@
 """Where a value comes from that the sweep file does not list."""
 
 from enginesweep.core.config.space import Candidate
-from enginesweep.core.records.run import Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Trial
 from enginesweep.report import origins, preview
 from enginesweep.steps.publish.task import page
 

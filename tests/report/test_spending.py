@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 
 from enginesweep.core import device_time
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Outcome, Round
-from enginesweep.core.records.run import Trial, now
+from enginesweep.core.records.run import Trial
 from enginesweep.report import results, spending
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.publish.task import page

@@ -12,7 +12,9 @@ from ruamel.yaml import YAML
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import Model
-from enginesweep.core.records.run import Failure, Measurement, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Failure, Trial
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import SearchState
 from enginesweep.search.vizier import strategy as vizier

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Workload
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.core.result_rows import Row, Setup
 from enginesweep.selection.comparison import rank_rows
 from enginesweep.selection.ranking import rank

@@ -6,7 +6,9 @@ import pytest
 
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.records.run import Measurement, RealText, Slowdown, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement, RealText, Slowdown
+from enginesweep.core.records.run import Trial
 from enginesweep.measure import reply_text
 from enginesweep.measure.stream import Sample
 from enginesweep.selection.regressions import concern, flaw

@@ -4,8 +4,10 @@ import pytest
 
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Confirmation
-from enginesweep.core.records.run import Measurement, Toolchain, Trial, now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Toolchain, Trial
 from enginesweep.selection.ranking import rank
 from enginesweep.selection.verdict import Evidence, decide
 from enginesweep.steps.confirm import approval_rules

@@ -9,7 +9,7 @@ import pytest
 from obstore.exceptions import AlreadyExistsError
 
 from enginesweep.core.errors import BadInput, Unavailable
-from enginesweep.core.records.run import Link
+from enginesweep.core.records.pins import Link
 from enginesweep.host import disk
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.status import status_of

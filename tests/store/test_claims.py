@@ -9,7 +9,7 @@ import time
 import pytest
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Claim
+from enginesweep.core.records.engines import Claim
 from enginesweep.store import claims, engines
 from enginesweep.store.objects import Store
 from support.seaweedfs import bucket

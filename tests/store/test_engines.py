@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Claim
+from enginesweep.core.records.engines import Claim
 from enginesweep.host import disk
 from enginesweep.host.devices import detect
 from enginesweep.host.processes import ownership

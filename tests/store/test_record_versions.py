@@ -6,7 +6,10 @@ import os
 import pytest
 
 from enginesweep.core.errors import EnginesweepError
-from enginesweep.core.records.run import FORMAT_VERSION, Claim, Link, Reference
+from enginesweep.core.records.base import FORMAT_VERSION
+from enginesweep.core.records.engines import Claim
+from enginesweep.core.records.pins import Link
+from enginesweep.core.records.references import Reference
 from enginesweep.steps.trial import quality_gate
 from enginesweep.steps.upkeep import prune
 from enginesweep.store import engines

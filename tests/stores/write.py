@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from enginesweep.backends.neuron import hub_cache
-from enginesweep.core.records.run import FORMAT_VERSION, now
+from enginesweep.core.records.base import FORMAT_VERSION, now
 from enginesweep.host import settings
 from enginesweep.models import known_shapes
 from enginesweep.steps.plan.task import resume_or_start

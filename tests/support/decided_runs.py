@@ -1,8 +1,10 @@
 """Runs whose trials are written and not measured, for tests of what follows a decision."""
 
 from enginesweep.core.config.space import Candidate
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Confirmation
-from enginesweep.core.records.run import Measurement, Trial, now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.promote import task as promote_task
 

@@ -8,7 +8,9 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.model_shape import Shape, shape_of
-from enginesweep.core.records.run import Failure, Measurement, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Failure, Trial
 from enginesweep.models import known_shapes
 from enginesweep.search.heuristic.forecast import forecasts
 from enginesweep.search.heuristic.strategy import heuristic

@@ -6,9 +6,11 @@ from html import unescape
 
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.hardware import Device
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Confirmation
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.core.records.reuse import Inheritance, Reused
-from enginesweep.core.records.run import Failure, Measurement, Toolchain, Trial, now
+from enginesweep.core.records.run import Failure, Toolchain, Trial
 from enginesweep.steps.confirm import task as confirm_task
 from enginesweep.steps.promote import task as promote_task
 

@@ -25,7 +25,8 @@ from enginesweep.core.hardware import Device, Family, Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.option_roles import OptionRole, Roles, usual_role
 from enginesweep.core.prompt import Form
-from enginesweep.core.records.run import Drift, Measurement, Plan, Toolchain
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Drift, Plan, Toolchain
 from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.host.processes.children import Command
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from enginesweep.core.config.goal import Goal
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 
 
 def pressure(level: Measurement, goal: Goal) -> float:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from enginesweep.core.records.run import FORMAT_VERSION, Record
+from enginesweep.core.records.base import FORMAT_VERSION, Record
 
 R = TypeVar("R", bound=Record)
 

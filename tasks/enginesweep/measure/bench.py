@@ -15,7 +15,7 @@ from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Timeouts
 from enginesweep.core.config.workload import Level
 from enginesweep.core.metrics import Metrics
-from enginesweep.core.records.run import EarlyEnd, Measurement
+from enginesweep.core.records.measurements import EarlyEnd, Measurement
 from enginesweep.measure import (
     counters,
     doubts,

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from enginesweep.core.records.run import Reply
+from enginesweep.core.records.references import Reply
 from enginesweep.host.secrets import excerpt
 
 # A few words many times over, or a whole sentence three times.

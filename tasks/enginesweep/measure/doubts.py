@@ -8,7 +8,7 @@ from typing import NamedTuple
 from enginesweep.core.config.workload import Level
 from enginesweep.core.plural import counted
 from enginesweep.core.prompt import text_of
-from enginesweep.core.records.run import DoubtKind
+from enginesweep.core.records.measurements import DoubtKind
 from enginesweep.measure import steadiness
 from enginesweep.measure.load import Load
 from enginesweep.measure.requests import Traffic

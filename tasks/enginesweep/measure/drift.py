@@ -12,7 +12,8 @@ from dataclasses import replace
 from tokenizers import Tokenizer
 
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records.run import Drift, Position
+from enginesweep.core.records.references import Position
+from enginesweep.core.records.run import Drift
 from enginesweep.host.secrets import redact
 from enginesweep.measure import probes
 from enginesweep.measure.bench import Bench

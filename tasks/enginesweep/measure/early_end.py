@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import LATENCIES, PERCENTILES, Metrics
-from enginesweep.core.records.run import EarlyEnd
+from enginesweep.core.records.measurements import EarlyEnd
 from enginesweep.measure import metrics
 from enginesweep.measure.load import Load
 from enginesweep.measure.requests import Request

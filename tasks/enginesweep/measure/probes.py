@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from enginesweep.core.config.quality import ANSWER_TOKENS
-from enginesweep.core.records.run import Reply
+from enginesweep.core.records.references import Reply
 from enginesweep.host.secrets import redact
 from enginesweep.measure.bench import Bench
 from enginesweep.measure.dialect import Dialect

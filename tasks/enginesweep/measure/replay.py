@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from enginesweep.core.config.workload import Level
-from enginesweep.core.records.run import RealText, Slowdown
+from enginesweep.core.records.measurements import RealText, Slowdown
 from enginesweep.measure import reply_text, steadiness
 from enginesweep.measure.load import Load
 from enginesweep.measure.requests import Request, Traffic

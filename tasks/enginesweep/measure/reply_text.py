@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from enginesweep.core.records.run import ReplyText
+from enginesweep.core.records.measurements import ReplyText
 from enginesweep.measure.stream import Sample
 
 MOST_REPLIES = 32

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enginesweep.core.config.workload import Workload
-from enginesweep.core.records.run import Measurement, Slowdown
+from enginesweep.core.records.measurements import Measurement, Slowdown
 from enginesweep.measure.metrics import tpot_s
 from enginesweep.measure.stream import Sample
 

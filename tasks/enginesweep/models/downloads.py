@@ -12,7 +12,7 @@ from pathlib import Path
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Problem
 from enginesweep.core.model import Access, Model
-from enginesweep.core.records.run import Mirror
+from enginesweep.core.records.pins import Mirror
 from enginesweep.host import secrets, settings
 from enginesweep.host.files import read_cached, write_atomically
 from enginesweep.host.locks import locked

@@ -11,7 +11,7 @@ from enginesweep.core.digest import digest, file_sha256
 from enginesweep.core.errors import BadInput, Problem
 from enginesweep.core.model import WEIGHT_SUFFIXES, Access, Inputs, Model
 from enginesweep.core.model_shape import sections
-from enginesweep.core.records.run import Pin
+from enginesweep.core.records.pins import Pin
 from enginesweep.host import input_limits, settings
 from enginesweep.host.files import read_cached, write_atomically
 from enginesweep.models import checkpoint_size, downloads, hub

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from enginesweep.core.config.space import ENV_PREFIX, SECRET_NAME, Space
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.host import secrets
 from enginesweep.report.doctor import Diagnosis, as_json
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Freeze
-from enginesweep.core.records.run import now
 from enginesweep.report import history, html, wording
 from enginesweep.report.history import Status
 

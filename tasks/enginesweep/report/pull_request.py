@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from enginesweep.core.plural import counted
 from enginesweep.core.records.decisions import Promotion
-from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host.secrets import redact
 from enginesweep.report import wording
 from enginesweep.report.progress import figure

@@ -4,7 +4,8 @@ import math
 
 from enginesweep.core import capacity
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 
 
 def _excess(sweep: Sweep, level: Measurement) -> float:

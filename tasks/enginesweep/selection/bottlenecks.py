@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from enginesweep.core import capacity
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.plural import counted
-from enginesweep.core.records.run import Measurement, Plan
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Plan
 from enginesweep.selection.ranking import ScoredTrial
 
 _FULL = 0.9

@@ -13,7 +13,8 @@ from functools import partial
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import THROUGHPUTS
 from enginesweep.core.records.decisions import Difference
-from enginesweep.core.records.run import PASSING_REJECTIONS, Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import PASSING_REJECTIONS, Trial
 from enginesweep.selection import noise
 from enginesweep.selection.conditions import Measured, differences
 from enginesweep.selection.ranking import ScoredTrial, mean_over_workloads, score_trial

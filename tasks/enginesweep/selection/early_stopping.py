@@ -8,7 +8,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 
 _SHORTER = 0.05
 """Sound engines word their answers differently, and so differ by a few per cent."""

@@ -9,7 +9,8 @@ from enginesweep.core import capacity
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.metrics import Metrics
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 
 
 @dataclass(frozen=True)

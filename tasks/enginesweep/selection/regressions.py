@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.metrics import ITL_METRICS, LATENCIES
-from enginesweep.core.records.run import Measurement, ReplyText, Slowdown, Trial
+from enginesweep.core.records.measurements import Measurement, ReplyText, Slowdown
+from enginesweep.core.records.run import Trial
 from enginesweep.selection import early_stopping
 from enginesweep.selection.ranking import gain, score_trial
 

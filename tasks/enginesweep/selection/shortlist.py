@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.shortlist import ShortlistRank
 from enginesweep.selection.ranking import ScoredTrial, score_trial
 

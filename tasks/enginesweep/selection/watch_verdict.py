@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from enginesweep.core.production_slices import ERRORS, LATENCY_SIGNALS, LEAD_IN, Slice
 from enginesweep.core.records.decisions import WatchVerdict
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.selection import like_load
 from enginesweep.selection.like_load import SignalChange
 

@@ -15,7 +15,8 @@ from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.model import CHECKPOINT_OPTION, Model
 from enginesweep.core.records.decisions import FileChange
-from enginesweep.core.records.run import Engine, Toolchain
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.run import Toolchain
 from enginesweep.host import input_limits, settings
 from enginesweep.host.git import Repository
 

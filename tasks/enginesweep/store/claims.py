@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Claim
+from enginesweep.core.records.engines import Claim
 from enginesweep.host import background
 from enginesweep.host.processes import ownership
 from enginesweep.store.objects import DamagedRecord, Store, parse

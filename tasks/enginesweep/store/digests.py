@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from enginesweep.core.records.run import FORMAT_VERSION, Record
+from enginesweep.core.records.base import FORMAT_VERSION, Record
 from enginesweep.store.objects import R, Store
 
 _parsed: dict[tuple[str, str], tuple[bytes, Record]] = {}

@@ -14,7 +14,7 @@ from pathlib import Path
 from enginesweep.core.config.space import Options
 from enginesweep.core.digest import digest, file_sha256
 from enginesweep.core.errors import TrialFailure, Unavailable
-from enginesweep.core.records.run import Engine, EngineFile, Retirement
+from enginesweep.core.records.engines import Engine, EngineFile, Retirement
 from enginesweep.host import disk
 from enginesweep.host.locks import locked
 from enginesweep.host.processes import cancel

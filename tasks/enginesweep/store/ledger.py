@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from enginesweep.core.errors import BadInput, Unavailable
+from enginesweep.core.records.base import Record
 from enginesweep.core.records.decisions import (
     FileChange,
     Freeze,
@@ -23,7 +24,6 @@ from enginesweep.core.records.decisions import (
     Settlement,
     WatchVerdict,
 )
-from enginesweep.core.records.run import Record
 from enginesweep.host import input_limits
 from enginesweep.store import unrecorded_rollbacks
 from enginesweep.store.objects import Store

@@ -20,7 +20,7 @@ from obstore.store import S3Store
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, EnginesweepError, Unavailable
-from enginesweep.core.records.run import FORMAT_VERSION, Record
+from enginesweep.core.records.base import FORMAT_VERSION, Record
 from enginesweep.host import settings
 from enginesweep.host.files import read_cached, write_atomically
 from enginesweep.store import bucket, folder, listing

@@ -11,7 +11,7 @@ import msgspec
 from enginesweep.core.digest import file_sha256
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.prompt import LoggedRequest, RequestLog
-from enginesweep.core.records.run import FORMAT_VERSION, Record
+from enginesweep.core.records.base import FORMAT_VERSION, Record
 from enginesweep.store.objects import Store, parse
 
 _DEFAULTS = asdict(LoggedRequest())

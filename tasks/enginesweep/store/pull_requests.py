@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Unavailable
+from enginesweep.core.records.base import now
 from enginesweep.core.records.pull_requests import PullRequest
-from enginesweep.core.records.run import now
 from enginesweep.store import claims
 from enginesweep.store.objects import Store
 

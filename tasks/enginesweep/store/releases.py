@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
-from enginesweep.core.records.run import Record
+from enginesweep.core.records.base import Record
 from enginesweep.store.objects import Store
 
 RUN_ID_PREFIX = "release__"

@@ -21,8 +21,9 @@ from enginesweep.core.records.decisions import (
     Round,
     Selection,
 )
+from enginesweep.core.records.pins import Link
 from enginesweep.core.records.reuse import Inheritance, Reused, Stop
-from enginesweep.core.records.run import Link, Pick, Plan, Trial
+from enginesweep.core.records.run import Pick, Plan, Trial
 from enginesweep.store import prompts
 from enginesweep.store.objects import Store
 

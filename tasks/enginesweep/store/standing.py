@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from enginesweep.core.digest import digest
+from enginesweep.core.records.base import Record
 from enginesweep.core.records.decisions import Outcome, Promotion, Refusal, Withdrawal
-from enginesweep.core.records.run import Record
 from enginesweep.core.records.summary import Published
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.pull_requests import RequestLog

@@ -12,7 +12,7 @@ from pathlib import Path
 import obstore
 
 from enginesweep.core.digest import file_sha256
-from enginesweep.core.records.run import EngineFile
+from enginesweep.core.records.engines import EngineFile
 from enginesweep.store.objects import Store
 
 PART_BYTES = 8 << 20

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Link
+from enginesweep.core.records.pins import Link
 from enginesweep.host import settings
 from enginesweep.store.objects import Store
 from enginesweep.tracking import fields, service

@@ -8,8 +8,9 @@ from enginesweep.backends import common_name
 from enginesweep.core.config.space import Options
 from enginesweep.core.fields import as_text
 from enginesweep.core.records.decisions import Outcome
+from enginesweep.core.records.engines import Engine
 from enginesweep.core.records.reuse import Reused, Stop
-from enginesweep.core.records.run import Engine, Plan, Trial
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.selection.ranking import score_trial

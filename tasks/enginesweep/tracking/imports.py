@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from enginesweep.core.digest import digest
 from enginesweep.core.metrics import ITL_METRICS
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.core.result_rows import Row
 from enginesweep.selection.comparison import Comparison
 from enginesweep.store import reports

@@ -3,7 +3,7 @@
 import os
 import re
 
-from enginesweep.core.records.run import Link
+from enginesweep.core.records.pins import Link
 from enginesweep.host import settings
 from enginesweep.store.runs import Run
 from enginesweep.tracking import service

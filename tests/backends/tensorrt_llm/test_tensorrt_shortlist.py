@@ -12,7 +12,9 @@ from enginesweep.backends import BACKENDS, shortlist_rank
 from enginesweep.backends.tensorrt_llm import effective
 from enginesweep.backends.tensorrt_llm.options import Choices
 from enginesweep.core.config.space import Candidate
-from enginesweep.core.records.run import Measurement, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.host import settings
 from enginesweep.models import known_shapes
 from enginesweep.selection import shortlist

@@ -8,7 +8,8 @@ import pytest
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import PromotionError
-from enginesweep.core.records.run import Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Trial
 from enginesweep.selection.verdict import Evidence
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.confirm import task as confirm_task

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.host.devices import detect
 from enginesweep.steps.confirm import past_rounds
 from enginesweep.steps.confirm import task as confirm_task

@@ -10,8 +10,8 @@ import pytest
 from enginesweep import tracking
 from enginesweep.core.config.git import Git
 from enginesweep.core.errors import BadInput, Unavailable
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Freeze
-from enginesweep.core.records.run import now
 from enginesweep.host import settings, three_way_merge
 from enginesweep.host.forges import forge_of, interface
 from enginesweep.host.forges.interface import Forge as Client

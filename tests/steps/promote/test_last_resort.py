@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Freeze
-from enginesweep.core.records.run import now
 from enginesweep.host import settings
 from enginesweep.servers import local_files
 from enginesweep.steps.plan import task as plan_task

@@ -13,8 +13,8 @@ from urllib.parse import quote
 import pytest
 
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Settlement
-from enginesweep.core.records.run import now
 from enginesweep.host import settings
 from enginesweep.servers import KINDS
 from enginesweep.servers.interface import Rollout

@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 from enginesweep import tracking
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.host import settings
 from enginesweep.host.processes.ports import free_port
 from enginesweep.steps.promote import transaction, watch

@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 
 from enginesweep.backends import BACKENDS, command
-from enginesweep.core.records.run import Drift, Failure, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Drift, Failure
 from enginesweep.host.devices import detect
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.reuse import second_look

@@ -8,7 +8,8 @@ import pytest
 
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records.run import Drift, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Drift
 from enginesweep.steps.confirm import approval_rules
 from enginesweep.steps.pick import task as pick_task
 from enginesweep.steps.promote import task as promote_task

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from enginesweep.core.errors import BadInput
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.steps.trial.load_levels import Progress
 
 BY_OPTION = {"concurrency": ["max_num_seqs"]}

@@ -9,7 +9,9 @@ from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.sweep import Sweep
-from enginesweep.core.records.run import Measurement, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.selection.ranking import score_trial
 from enginesweep.selection.verdict import Evidence
 from enginesweep.steps.pick import task as pick_task

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.steps.plan import task as plan_task
 from enginesweep.steps.upkeep import missed_runs
 from enginesweep.store.objects import Store

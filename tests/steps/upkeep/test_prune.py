@@ -6,7 +6,7 @@ import os
 import pytest
 
 from enginesweep.core.errors import BadInput, EnginesweepError
-from enginesweep.core.records.run import Claim
+from enginesweep.core.records.engines import Claim
 from enginesweep.host import disk
 from enginesweep.steps.upkeep import prune
 from enginesweep.store import engines

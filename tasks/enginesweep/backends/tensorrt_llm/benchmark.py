@@ -16,7 +16,7 @@ from enginesweep.core.errors import TrialFailure
 from enginesweep.core.fields import as_text
 from enginesweep.core.metrics import METRIC_NAMES, Metrics, usd_per_million_tokens
 from enginesweep.core.plural import counted
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.host.processes.children import Command
 
 _DERIVED = ("output_tokens_per_s_per_device", "error_rate", "usd_per_million_tokens")

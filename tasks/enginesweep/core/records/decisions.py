@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import Field
 
 from enginesweep.core.model import Model
-from enginesweep.core.records.run import Part, Plan, Record, Trial, now
+from enginesweep.core.records.base import Part, Record, now
+from enginesweep.core.records.run import Plan, Trial
 
 
 class RoundsSoFar(Part):

@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Literal
 
 from enginesweep.core.config.git import Git
+from enginesweep.core.records.base import Record
 from enginesweep.core.records.decisions import Promotion
-from enginesweep.core.records.run import Record
 
 State = Literal["pushing", "open", "closing", "withdrawn", "rejected", "merged"]
 

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from enginesweep.core.records.base import Part, Record
 from enginesweep.core.records.decisions import RoundsSoFar
-from enginesweep.core.records.run import Part, Plan, Record, Trial
+from enginesweep.core.records.run import Plan, Trial
 
 
 class Rejection(Part):

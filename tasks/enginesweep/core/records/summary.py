@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from enginesweep.core.records.run import Part, Record
+from enginesweep.core.records.base import Part, Record
 
 
 class Figures(Part):

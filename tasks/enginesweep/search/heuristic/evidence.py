@@ -13,7 +13,8 @@ import numpy as np
 from enginesweep.core import capacity
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import LATENCIES
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.search.heuristic.coding import Ints
 from enginesweep.search.heuristic.layout import Layout
 from enginesweep.search.heuristic.points import Points

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from enginesweep.core.hardware import Hardware
 from enginesweep.core.plural import counted
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.core.result_rows import Price, Setup, Sheet
 from enginesweep.formats import catalogue
 

@@ -13,8 +13,9 @@ from enginesweep.backends import BACKENDS
 from enginesweep.core import device_time
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import EnginesweepError
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.core.records.reuse import PastRun
-from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.steps import recipes
 from enginesweep.steps.estimate import assumed_times
 from enginesweep.steps.estimate.earlier_runs import program_key

@@ -14,8 +14,9 @@ from enginesweep.backends.interface import Stage
 from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import EnginesweepError
+from enginesweep.core.records.base import now
 from enginesweep.core.records.reuse import Inheritance, PastRun
-from enginesweep.core.records.run import Plan, Trial, now
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.steps import recipes
 from enginesweep.steps.reuse import carry_over
 from enginesweep.steps.reuse.earlier_trials import EarlierTrial

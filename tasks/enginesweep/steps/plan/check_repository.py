@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enginesweep.core.errors import BadInput, Problem, Unavailable
-from enginesweep.core.records.run import Plan, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.run import Plan
 from enginesweep.host import secrets
 from enginesweep.host.forges import forge_of
 from enginesweep.host.git import Repository

@@ -12,8 +12,10 @@ from enginesweep.core.errors import Problem
 from enginesweep.core.model import Model
 from enginesweep.core.plural import counted
 from enginesweep.core.prompt import RequestLog
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Promotion
-from enginesweep.core.records.run import Pin, Plan, now
+from enginesweep.core.records.pins import Pin
+from enginesweep.core.records.run import Plan
 from enginesweep.formats import catalogue
 from enginesweep.models import resolve
 from enginesweep.search import shuffle

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.notification import Notice, Status
+from enginesweep.core.records.base import Record
 from enginesweep.core.records.decisions import Promotion
 from enginesweep.core.records.pull_requests import PullRequest
-from enginesweep.core.records.run import Record
 from enginesweep.host.secrets import redact
 from enginesweep.steps.promote import propose, watch
 from enginesweep.steps.publish import pull_requests

@@ -9,8 +9,9 @@ from enginesweep.backends import BACKENDS
 from enginesweep.backends.server_flags.syntax import options_of
 from enginesweep.core import text
 from enginesweep.core.config.space import ENV_PREFIX, Candidate
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import FileChange
-from enginesweep.core.records.run import Plan, Trial, now
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.steps.confirm.approval_rules import rejection
 from enginesweep.steps.server_configs import render, snapshot, unwritten_options
 from enginesweep.store.ledger import Ledger, other_ledgers

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import PromotionError
+from enginesweep.core.records.base import Record, now
 from enginesweep.core.records.decisions import FileChange, Outcome, Promotion
 from enginesweep.core.records.pull_requests import PullRequest
-from enginesweep.core.records.run import Record, Trial, now
+from enginesweep.core.records.run import Trial
 from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording
 from enginesweep.steps.confirm import approval_rules

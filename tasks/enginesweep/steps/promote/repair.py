@@ -11,8 +11,9 @@ from datetime import timedelta
 from enginesweep.core.config.promote import Promote, Server
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import EnginesweepError, PromotionError
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Promotion, Settlement
-from enginesweep.core.records.run import Plan, now
+from enginesweep.core.records.run import Plan
 from enginesweep.host.processes import cancel
 from enginesweep.steps.promote import locks, transaction
 from enginesweep.steps.server_configs import render

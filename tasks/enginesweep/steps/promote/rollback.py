@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from enginesweep.core import text
 from enginesweep.core.errors import EnginesweepError, PromotionError
+from enginesweep.core.records.base import FORMAT_VERSION, now
 from enginesweep.core.records.decisions import EndpointChange, FileChange, Placement, Promotion
-from enginesweep.core.records.run import FORMAT_VERSION, Plan, now
+from enginesweep.core.records.run import Plan
 from enginesweep.host import settings, three_way_merge
 from enginesweep.host.git import Repository
 from enginesweep.report import pull_request as wording

@@ -11,8 +11,9 @@ from datetime import datetime, timedelta
 from enginesweep.core.config.watch import Watch
 from enginesweep.core.errors import BadInput, PromotionError, Unavailable
 from enginesweep.core.production_slices import SLICES_WATCHED
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Promotion, Settlement, WatchVerdict
-from enginesweep.core.records.run import Trial, now
+from enginesweep.core.records.run import Trial
 from enginesweep.host.secrets import redact
 from enginesweep.measure import production_metrics
 from enginesweep.selection import watch_verdict

@@ -12,7 +12,8 @@ from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.errors import BadInput, Problem, Unavailable
 from enginesweep.core.model import Output
 from enginesweep.core.plural import counted
-from enginesweep.core.records.run import Record, Trial
+from enginesweep.core.records.base import Record
+from enginesweep.core.records.run import Trial
 from enginesweep.host.processes import ownership
 from enginesweep.host.secrets import redact
 from enginesweep.models import ngc

@@ -12,9 +12,9 @@ from datetime import timedelta
 
 from enginesweep.core.config.git import Git
 from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError, Unavailable
+from enginesweep.core.records.base import now
 from enginesweep.core.records.decisions import Promotion, Refusal, Settlement
 from enginesweep.core.records.pull_requests import PullRequest
-from enginesweep.core.records.run import now
 from enginesweep.host.forges import forge_of
 from enginesweep.host.forges.interface import NotFound, RateLimited, Seen
 from enginesweep.host.git import PushRefused, Repository

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import BadInput, EnginesweepError, FailureKind, Unavailable
 from enginesweep.core.launchers import JobStatus, Launcher
-from enginesweep.core.records.run import Link
+from enginesweep.core.records.pins import Link
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
 from enginesweep.store.runs import Run

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from enginesweep.core.config.space import Candidate, Space
 from enginesweep.core.fields import as_text
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.core.records.reuse import PastRun
-from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.store.runs import Run, run_ids
 
 MAX_HINTS = 200

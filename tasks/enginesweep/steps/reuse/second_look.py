@@ -5,7 +5,9 @@ import statistics
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from enginesweep.core.records.run import PASSING_REJECTIONS, Measurement, Plan, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import PASSING_REJECTIONS, Plan, Trial
 from enginesweep.selection.ranking import gain, score_trial
 from enginesweep.steps.reuse.earlier_trials import EarlierTrial
 

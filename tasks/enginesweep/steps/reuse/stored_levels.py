@@ -6,7 +6,8 @@ from functools import partial
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Level
-from enginesweep.core.records.run import Measurement, Plan, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.measure import early_end
 from enginesweep.selection.ranking import ScoredTrial
 from enginesweep.steps.compare import pricing

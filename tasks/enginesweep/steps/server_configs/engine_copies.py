@@ -14,7 +14,7 @@ from enginesweep.core.digest import digest, file_sha256
 from enginesweep.core.errors import PromotionError
 from enginesweep.core.model import Model
 from enginesweep.core.records.decisions import Placement, Promotion
-from enginesweep.core.records.run import Engine
+from enginesweep.core.records.engines import Engine
 from enginesweep.host import settings
 from enginesweep.host.files import read_if_present
 from enginesweep.models import resolve

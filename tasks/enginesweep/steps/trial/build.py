@@ -8,7 +8,8 @@ from enginesweep.backends.interface import CommandContext, Stage
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.model import Model
-from enginesweep.core.records.run import Engine, Plan, Trial
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import disk
 from enginesweep.host.processes import ownership
 from enginesweep.models import resolve

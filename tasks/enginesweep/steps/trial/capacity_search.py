@@ -17,7 +17,7 @@ from enginesweep.core.config.workload import (
     Level,
     Workload,
 )
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 
 MOST_LEVELS = 12
 _AIM, _NEAR = 0.98, 0.96

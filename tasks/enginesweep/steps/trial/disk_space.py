@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Engine
+from enginesweep.core.records.engines import Engine
 from enginesweep.host import disk, settings
 from enginesweep.host.locks import locked
 from enginesweep.host.processes import ownership

@@ -9,7 +9,8 @@ from enginesweep.core import capacity
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.config.workload import Level, Workload
-from enginesweep.core.records.run import Measurement, Trial
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Trial
 from enginesweep.measure import early_end
 from enginesweep.report.progress import figure
 from enginesweep.selection.paired_test import CLEAR_MISS

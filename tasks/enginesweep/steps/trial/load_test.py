@@ -17,7 +17,8 @@ from enginesweep.core.hardware import Hardware
 from enginesweep.core.model import Model
 from enginesweep.core.placeholders import fill
 from enginesweep.core.prompt import Form, RequestLog
-from enginesweep.core.records.run import RealText, Trial
+from enginesweep.core.records.measurements import RealText
+from enginesweep.core.records.run import Trial
 from enginesweep.host import api_keys
 from enginesweep.host.devices import lease
 from enginesweep.host.processes.children import Command

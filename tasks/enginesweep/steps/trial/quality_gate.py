@@ -14,7 +14,8 @@ from enginesweep.core.errors import TrialFailure
 from enginesweep.core.model import Model
 from enginesweep.core.placeholders import fill
 from enginesweep.core.prompt import Form
-from enginesweep.core.records.run import Drift, Plan, Reference, Reply
+from enginesweep.core.records.references import Reference, Reply
+from enginesweep.core.records.run import Drift, Plan
 from enginesweep.host import input_limits
 from enginesweep.host.processes import children
 from enginesweep.host.secrets import excerpt, redact, tail

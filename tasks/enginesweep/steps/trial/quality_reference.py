@@ -9,7 +9,8 @@ from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.digest import digest
 from enginesweep.core.errors import TrialFailure
-from enginesweep.core.records.run import Engine, Reference, ReferenceFailure
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.references import Reference, ReferenceFailure
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
 from enginesweep.steps.trial import quality_gate

@@ -13,16 +13,9 @@ from enginesweep.core.config.space import Options
 from enginesweep.core.device_time import Stopwatch
 from enginesweep.core.errors import TrialFailure
 from enginesweep.core.hardware import Device
-from enginesweep.core.records.run import (
-    Drift,
-    Engine,
-    Failure,
-    Measurement,
-    RejectionKind,
-    Toolchain,
-    Trial,
-    TrialStage,
-)
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.run import Drift, Failure, RejectionKind, Toolchain, Trial, TrialStage
 from enginesweep.host.devices import lease
 from enginesweep.host.processes import children
 from enginesweep.host.processes.children import Command

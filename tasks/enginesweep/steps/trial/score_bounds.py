@@ -10,7 +10,7 @@ from enginesweep.core import capacity
 from enginesweep.core.config.goal import Goal
 from enginesweep.core.config.workload import Level
 from enginesweep.core.metrics import Metrics
-from enginesweep.core.records.run import Measurement
+from enginesweep.core.records.measurements import Measurement
 from enginesweep.selection.ranking import badness, objective
 
 _SAG, _FLAT = math.log(1.3), math.log(1.05)

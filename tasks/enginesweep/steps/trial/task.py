@@ -14,7 +14,9 @@ from enginesweep.backends.interface import CommandContext, Job, VendorBenchmark
 from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.errors import BadInput, EnginesweepError, FailureKind, TrialFailure
-from enginesweep.core.records.run import Pick, Reference, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.references import Reference
+from enginesweep.core.records.run import Pick, Trial
 from enginesweep.host import api_keys
 from enginesweep.host.devices import detect
 from enginesweep.host.processes import cancel, ownership

@@ -12,7 +12,8 @@ from enginesweep.core.config.quality import Quality
 from enginesweep.core.config.space import Options
 from enginesweep.core.config.workload import Level, Workload
 from enginesweep.core.prompt import whole_text_of
-from enginesweep.core.records.run import CachedText, Measurement
+from enginesweep.core.records.measurements import Measurement
+from enginesweep.core.records.references import CachedText
 from enginesweep.host.devices import lease
 from enginesweep.measure import lexicon, steadiness
 from enginesweep.measure.dialect import Dialect

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from croniter import croniter
 
-from enginesweep.core.records.run import now
+from enginesweep.core.records.base import now
 from enginesweep.store.objects import Store
 from enginesweep.store.runs import newest_first
 

@@ -10,7 +10,9 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Engine, Plan, Trial, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.engines import Engine
+from enginesweep.core.records.run import Plan, Trial
 from enginesweep.host import disk
 from enginesweep.steps.upkeep import prune_prompts
 from enginesweep.store import claims, engines

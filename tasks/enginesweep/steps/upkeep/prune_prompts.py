@@ -7,7 +7,8 @@ from datetime import timedelta
 from pathlib import PurePosixPath
 
 from enginesweep.core.errors import Unavailable
-from enginesweep.core.records.run import Link, now
+from enginesweep.core.records.base import now
+from enginesweep.core.records.pins import Link
 from enginesweep.store import prompts
 from enginesweep.store.listing import Entry
 from enginesweep.store.objects import Store
