@@ -136,8 +136,8 @@ def trial(queue: Queue, true: float, seed: int) -> tuple[float, int, float]:
     spread = math.log(1.3 if seed % 2 else 3)
     levels = search(queue, true * math.exp(random.Random(-seed).uniform(-spread, spread)), seed)
     goal = Goal(objective="capacity", limits=queue.limits)
-    held = capacity.held(capacity.scoring(levels, goal), goal)
-    score = held[0].metrics["requests_per_s"] if held else 0
+    sustained = capacity.sustained(capacity.scoring(levels, goal), goal)
+    score = sustained[0].metrics["requests_per_s"] if sustained else 0
     return (score or 0) / true, len(levels), sum(level.duration_s for level in levels)
 
 

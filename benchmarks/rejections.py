@@ -25,7 +25,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
 from enginesweep.formats import sweep_file
-from enginesweep.selection import regressions
+from enginesweep.selection import drawbacks
 from enginesweep.selection.ranking import score_trial
 from enginesweep.steps.pick.task import pick
 from enginesweep.steps.plan.request import Request
@@ -98,9 +98,9 @@ def outcome(trial: Trial, rival: Trial, sweep: Sweep) -> tuple[str, str | None]:
     """Returns what would become of the trial beside a sound rival, and why."""
     if trial.rejection == "client_limited":
         return "client-limited", trial.reason
-    if why := score_trial(trial, sweep).why_not or regressions.flaw([trial], [rival]):
+    if why := score_trial(trial, sweep).why_not or drawbacks.flaw([trial], [rival]):
         return "cannot win", why
-    why = regressions.concern([trial], [rival], sweep)
+    why = drawbacks.concern([trial], [rival], sweep)
     return "needs approval" if why else "passes", why
 
 

@@ -31,7 +31,7 @@ def _one_gpu(monkeypatch):
 
 
 def leased():
-    return lease.hold(detect.probe(), 1, Toolchain(name="tools", version="1"), timeout_s=5)
+    return lease.take(detect.probe(), 1, Toolchain(name="tools", version="1"), timeout_s=5)
 
 
 def occupy(project, env=None):

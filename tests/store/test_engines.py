@@ -151,7 +151,7 @@ def test_threads_that_make_their_first_claims_at_once_all_count_as_alive(monkeyp
     monkeypatch.setattr(ownership.atexit, "register", lambda _: together.wait(30))
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda subject: claims.take_next(store, subject, 0), "ab")) == [1, 1]
-    assert [claims.is_held(store, f"{subject}/1") for subject in "ab"] == [True, True]
+    assert [claims.is_alive(store, f"{subject}/1") for subject in "ab"] == [True, True]
 
 
 def test_another_hosts_claim_holds_until_its_heartbeat_stops():

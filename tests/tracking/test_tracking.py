@@ -326,12 +326,12 @@ def test_a_run_and_its_report_follow_the_decision_to_its_end(project, client):
             promote_task.refuse(nights[1], "sam")
     assert logged()[0] == ["void", "rejected", "proposed"]
     promote_task.apply_proposal(nights[2], "dana")
-    publish_task.tell_the_present(ledger)
+    publish_task.update_reports_and_mlflow(ledger)
     decisions, tags = logged()
     assert (decisions[2], tags["approved_by"]) == ("promoted", "dana")
     roll_back(ledger)
     tracking.catch_up(Store(), "chat")  # Before the report is written again.
-    publish_task.tell_the_present(ledger)
+    publish_task.update_reports_and_mlflow(ledger)
     decisions, tags = logged()
     assert decisions == ["void", "rejected", "rolled_back"]
     assert "It was rolled back on" in tags["mlflow.note.content"]

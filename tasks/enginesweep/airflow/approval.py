@@ -220,6 +220,6 @@ def apply(answer: Any) -> str:
             else:
                 reason = promote_task.apply_proposal(run, _who(answer)).reason
         finally:
-            publish_task.tell_the_present(Ledger(run.store, run.sweep))
+            publish_task.update_reports_and_mlflow(Ledger(run.store, run.sweep))
     _notify(reason, promoted=run)
     return reason

@@ -48,7 +48,7 @@ def prune() -> None:
     with step():
         for ledger in all_ledgers(store := open_store()):
             try:
-                pull_requests.notice(ledger)  # A merge changes which engines are needed.
+                pull_requests.follow_or_warn(ledger)  # A merge changes which engines are needed.
                 notifiers.send_news(ledger, get_current_context())
             except (EnginesweepError, OSError) as error:  # A full disk needs the prune most.
                 log.warning("Cannot follow up on %s: %s", ledger.sweep, redact(str(error)))

@@ -35,7 +35,7 @@ def ledger_of(name: str) -> Ledger:
 def mirrored(ledger: Ledger) -> Ledger:
     """Puts the reports and MLflow right, after a change or if a kill has left them behind."""
     if not ledger.is_mirrored():
-        publish_task.tell_the_present(ledger)
+        publish_task.update_reports_and_mlflow(ledger)
     return ledger
 
 

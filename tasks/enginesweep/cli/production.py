@@ -38,7 +38,7 @@ def promote(name: str, *, as_json: bool) -> int:
             repair_step.repair_own(ledger)
             outcome = promote_task.apply_latest(ledger.store, name)
         finally:
-            publish_task.tell_the_present(ledger)
+            publish_task.update_reports_and_mlflow(ledger)
     if as_json:
         shown = outcome.model_dump(include={"decision", "reason", "diff", "notes", "pull_request"})
         terminal.print_json({"sweeps": [{"name": name, **shown}]})
@@ -75,7 +75,7 @@ def repair(name: str | None, *, force: bool) -> int:
         cancel.cancel_on_signals()
         for ledger in [ledger_of(name)] if name else all_ledgers(existing_store()):
             repaired = repair_step.repair(ledger, force=force)
-            pull_requests.notice(ledger)
+            pull_requests.follow_or_warn(ledger)
             mirrored(ledger)
             if repaired and repaired.trouble:
                 raise PromotionError(" ".join(["The configs are restored.", *repaired.trouble]))

@@ -85,9 +85,9 @@ class Progress(logging.Handler):
         has_jobs = any(space.launcher for run in runs for space in run.plan.sweep.spaces)
         if self.console.is_interactive and not has_jobs:
             from enginesweep.steps.estimate.time_left import Countdown
-            from enginesweep.steps.plan.preview import likely_course
+            from enginesweep.steps.plan.preview import likely_run_of
 
-            self._countdown = Countdown(runs, likely_course)
+            self._countdown = Countdown(runs, likely_run_of)
 
     def _predict(self) -> None:
         try:

@@ -22,7 +22,7 @@ _LANDMARKS = ("config.json", "tokenizer.json", "tokenizer_config.json", "tokeniz
 _WAIT_S = 12 * 3600
 
 
-def is_mirrored(reference: str) -> bool:
+def is_address(reference: str) -> bool:
     return "://" in reference
 
 

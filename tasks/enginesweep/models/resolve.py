@@ -68,7 +68,7 @@ def pin(
 
 
 def _pin_one(reference: str, folder: Path, access: Access) -> Model:
-    if downloads.is_mirrored(reference):
+    if downloads.is_address(reference):
         return _describe_copy(downloads.pin(reference, access))
     path = local_path(reference, folder)
     return _pin_local(path) if path else _describe(*hub.pin(reference, access))
@@ -136,7 +136,7 @@ def fetch(model: Model, names: Iterable[str]) -> Path:
 def _fetch_own(model: Model, names: Iterable[str]) -> Path:
     if model.folder:
         return Path(model.folder)
-    if downloads.is_mirrored(model.id):
+    if downloads.is_address(model.id):
         return downloads.fetch(model)
     return hub.fetch(model, names)
 

@@ -55,7 +55,7 @@ def explain(plan: Plan, scored: ScoredTrial) -> list[str]:
 
     for workload, best in zip(plan.sweep.workloads, scored.levels, strict=False):
         own = (m for m in scored.trial.measurements if m.workload == workload.name)
-        misses = [m for m in own if load(m) >= load(best) and not capacity.holds(m, goal)]
+        misses = [m for m in own if load(m) >= load(best) and not capacity.keeps_up(m, goal)]
         level = min(misses, key=load, default=best)
         if causes := " ".join(_causes(level, workload)):
             found.append(f"{workload.name} at {level.level}{', a miss' * bool(misses)}: {causes}")

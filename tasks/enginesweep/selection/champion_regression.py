@@ -14,7 +14,7 @@ from enginesweep.core.config.goal import Goal
 from enginesweep.core.metrics import THROUGHPUTS
 from enginesweep.core.records.decisions import Difference
 from enginesweep.core.records.measurements import Measurement
-from enginesweep.core.records.run import PASSING_REJECTIONS, Trial
+from enginesweep.core.records.run import TRANSIENT_REJECTIONS, Trial
 from enginesweep.selection import noise
 from enginesweep.selection.conditions import Measured, differences
 from enginesweep.selection.ranking import ScoredTrial, mean_over_workloads, score_trial
@@ -113,8 +113,8 @@ def _fault(trial: Trial, *, after_a_change: bool) -> str | None:
     """Says why a start has no figures, unless the worker or the moment may be to blame."""
     if trial.failure:
         return None if trial.failure.kind == "unavailable" else trial.reason
-    is_passing = trial.rejection in PASSING_REJECTIONS
-    counts = not is_passing or (after_a_change and trial.rejected_for_errors)
+    is_transient = trial.rejection in TRANSIENT_REJECTIONS
+    counts = not is_transient or (after_a_change and trial.rejected_for_errors)
     return trial.reason if trial.status == "rejected" and counts else None
 
 

@@ -1,6 +1,6 @@
 """Keeps a candidate from winning by the length of its replies, where that was not forced.
 
-Each side is the trials of one candidate, as in `regressions`.
+Each side is the trials of one candidate, as in `drawbacks`.
 """
 
 import math

@@ -37,7 +37,7 @@ class Sizing:
 def _need(plan: Plan, workload: Workload, scored: ScoredTrial, wanted_per_s: float) -> Need:
     trial, goal = scored.trial, plan.sweep.goal
     own = [m for m in trial.measurements if m.workload == workload.name and trial.status == "ok"]
-    if not (sustained := capacity.held(capacity.scoring(own, goal), goal)):
+    if not (sustained := capacity.sustained(capacity.scoring(own, goal), goal)):
         return Need(trial.label)
     level = max(sustained, key=lambda m: m.request_rate or m.concurrency or 0)
     served = level.metrics["requests_per_s"] or 0

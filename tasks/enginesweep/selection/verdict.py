@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from enginesweep.core.records.decisions import Confirmation, Promotion, RoundsSoFar, Selection
 from enginesweep.core.records.run import Plan, Trial
-from enginesweep.selection import earlier_rounds, regressions, shortlist
+from enginesweep.selection import drawbacks, earlier_rounds, shortlist
 from enginesweep.selection.paired_test import MAX_CHALLENGERS
 from enginesweep.selection.ranking import ScoredTrial, gain, rank
 
@@ -83,7 +83,7 @@ class Evidence:
 
     def concern(self, trial: Trial) -> str | None:
         theirs = self._so_far(self._live[0]) if self._live else []
-        return regressions.concern(self._so_far(trial), theirs, self.plan.sweep)
+        return drawbacks.concern(self._so_far(trial), theirs, self.plan.sweep)
 
     def contenders(self, scored_trials: Sequence[ScoredTrial]) -> list[ScoredTrial]:
         """Returns those that meet the goal, have no flaw, can be served, and are shortlisted."""
@@ -100,7 +100,7 @@ def flaw_of(ours: Sequence[Trial], theirs: Sequence[Trial]) -> str | None:
 
     Only all together may have enough replies to tell, but an old trial may hide what is new.
     """
-    return regressions.flaw(ours, theirs) or regressions.flaw(ours[1:], theirs[1:] or theirs)
+    return drawbacks.flaw(ours, theirs) or drawbacks.flaw(ours[1:], theirs[1:] or theirs)
 
 
 def same_workers(plan: Plan, *trials: Trial) -> bool:

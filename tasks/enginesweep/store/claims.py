@@ -44,7 +44,7 @@ def take_next(store: Store, subject: str, last: int) -> int | None:
     return number if store.create(f"{subject}/{number}/claim.json", claim) else None
 
 
-def is_held(store: Store, attempt: str, clock_skew_s: float = 0) -> bool:
+def is_alive(store: Store, attempt: str, clock_skew_s: float = 0) -> bool:
     """Tells whether the holder lives: its heartbeat is recent, and has not been seen to stop.
 
     Clocks that disagree can cause a needless second build, but never a broken engine. A turn must
@@ -102,12 +102,12 @@ class StillTaken(Unavailable):
 def is_taken(store: Store, action: str) -> bool:
     """Tells whether a worker has its turn at the action now."""
     subject = f"turns/{action}"
-    return is_held(store, f"{subject}/{latest(store, subject)}")
+    return is_alive(store, f"{subject}/{latest(store, subject)}")
 
 
 def _try_turn(store: Store, subject: str) -> int | None:
     last = latest(store, subject)
-    if is_held(store, f"{subject}/{last}", _CLOCK_SKEW_S):
+    if is_alive(store, f"{subject}/{last}", _CLOCK_SKEW_S):
         return None
     try:
         own = take_next(store, subject, last)

@@ -130,7 +130,7 @@ def find_or_build(
     while True:
         latest = claims.latest(store, f"engines/{key}")
         # Before `find`, so that a builder which finishes between the two is not taken over.
-        busy = claims.is_held(store, f"engines/{key}/{latest}")
+        busy = claims.is_alive(store, f"engines/{key}/{latest}")
         if engine := find(store, key):
             return engine, True
         if not busy and (own := claims.take_next(store, f"engines/{key}", latest)):

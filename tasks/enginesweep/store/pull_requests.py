@@ -17,7 +17,7 @@ _WAIT_S = 1800
 
 
 @dataclass(frozen=True)
-class RequestLog:
+class PullRequestLog:
     store: Store
     sweep: str
 

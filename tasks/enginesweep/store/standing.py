@@ -13,7 +13,7 @@ from enginesweep.core.records.base import Record
 from enginesweep.core.records.decisions import Outcome, Promotion, Refusal, Withdrawal
 from enginesweep.core.records.summary import Published
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run, ended_after, run_ids
 
 State = Literal[
@@ -78,7 +78,7 @@ def _of_promotion(
 
 
 def _of_proposal(run: Run, outcome: Outcome, later: Sequence[Promotion]) -> Standing:
-    requests = RequestLog(run.store, run.sweep).recent() if run.plan.sweep.promote.git else []
+    requests = PullRequestLog(run.store, run.sweep).recent() if run.plan.sweep.promote.git else []
     request = next((r for r in requests if r.entry.run == run.id and not r.entry.undoes), None)
     url = (request and request.url) or outcome.pull_request
     if request and request.state == "open" and not later:

@@ -52,7 +52,7 @@ def test_a_server_that_drops_an_option_is_rejected(project, install, monkeypatch
 
 def test_a_flag_that_this_version_lacks_takes_no_device(project, install, monkeypatch):
     install()
-    monkeypatch.setattr(lease, "hold", lambda *_: pytest.fail("it took a device"))
+    monkeypatch.setattr(lease, "take", lambda *_: pytest.fail("it took a device"))
     space = {"args": ["--max-model", "4096"], "options": {"enable_prefix_cache": True}}
     (trial,) = trials(project, space)
     why = "has no flag --enable-prefix-cache. Did you mean --enable-prefix-caching?"
@@ -66,7 +66,7 @@ def test_a_flag_that_this_version_lacks_takes_no_device(project, install, monkey
 
 def test_a_flag_of_args_without_its_value_takes_no_device(project, install, monkeypatch):
     install()
-    monkeypatch.setattr(lease, "hold", lambda *_: pytest.fail("it took a device"))
+    monkeypatch.setattr(lease, "take", lambda *_: pytest.fail("it took a device"))
     (trial,) = trials(project, {"args": ["--max-model-len", "--enforce-eager"]})
     assert trial.reason == "invalid (prepare): vLLM 0.32.0 needs a value after --max-model-len."
 

@@ -27,7 +27,7 @@ def gpus(*indices):
 
 
 def leased(count, timeout_s=0.0, toolchain=TOOLS):
-    return lease.hold(detect.probe(), count, toolchain, timeout_s)
+    return lease.take(detect.probe(), count, toolchain, timeout_s)
 
 
 @pytest.fixture(autouse=True)
@@ -194,7 +194,7 @@ def test_a_killed_trial_frees_its_devices(project):
     )
     holder = project.spawn(sys.executable, "-c", code)
     holder.stdout.readline()
-    with wait_queue.held() as held:
+    with wait_queue.taken_devices() as held:
         assert held
     holder.kill()
     holder.wait()
@@ -214,7 +214,7 @@ def test_a_killed_trial_frees_its_devices(project):
 def test_work_that_cannot_be_confined_takes_the_whole_host(count, prefix, shares):
     with (
         leased(count, toolchain=TOOLS.model_copy(update={"prefix": prefix})),
-        wait_queue.held() as held,
+        wait_queue.taken_devices() as held,
     ):
         assert held == ({nvidia_smi.uuid(0)} if shares else {"host"})
 
@@ -286,6 +286,6 @@ def test_a_command_leases_its_devices_unless_a_container_escapes_them(project, r
     toolchain, _ = command.find_toolchain(job, device)
     with (
         leased(command.recipe(job).devices, toolchain=toolchain) as own,
-        wait_queue.held() as taken,
+        wait_queue.taken_devices() as taken,
     ):
         assert (own, taken) == (gpus(0, 1, 2, 3), held)

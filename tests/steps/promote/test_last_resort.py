@@ -164,7 +164,7 @@ def test_rollbacks_on_a_full_store_happen_and_are_recorded_later(
         shutil.copytree(whole, settings.store())
         config.write_text(promoted)
         with full_store(monkeypatch, writes_left), monkeypatch.context() as patch:
-            patch.setattr("enginesweep.store.claims.is_held", lambda *_: False)  # It has ended.
+            patch.setattr("enginesweep.store.claims.is_alive", lambda *_: False)  # It has ended.
             for size in ("second", "first"):
                 roll_back(ledger())
                 assert engine_in(config).read_text() == f"whole engine of {size}"
@@ -173,7 +173,7 @@ def test_rollbacks_on_a_full_store_happen_and_are_recorded_later(
             assert "'enginesweep repair chat' records it" in status.needs_repair[-1]
         before = reloads(project)
         with monkeypatch.context() as patch:
-            patch.setattr("enginesweep.store.claims.is_held", lambda *_: False)
+            patch.setattr("enginesweep.store.claims.is_alive", lambda *_: False)
             repair.repair(ledger())
         assert [entry.undoes for entry in ledger().committed()] == [2, 3, None, None, None]
         assert (reloads(project), status_of(ledger()).needs_repair) == (before, [])

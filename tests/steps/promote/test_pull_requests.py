@@ -9,7 +9,7 @@ from enginesweep.steps.promote.follow_up import follow_up, news
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.status import status_of
 from enginesweep.store.objects import Store
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from support import decided_runs
 from support.decided_runs import PATH, VALUES
 from support.gitea import Repo, gitea
@@ -152,6 +152,6 @@ def test_a_request_is_found_on_a_later_page_and_without_its_branch(night, repo):
     for name in "xy":
         repo.call("POST", "contents/" + name, content="eA==", new_branch=name).raise_for_status()
         repo.call("POST", "pulls", head=name, base="main", title=name).raise_for_status()
-    ours = RequestLog(Store(), "chat").active()
+    ours = PullRequestLog(Store(), "chat").active()
     seen = forge_of(ours.git).find(ours.branch, ours.begun_at)
     assert (seen.number, seen.state, seen.ended_by) == (1, "merged", "team")

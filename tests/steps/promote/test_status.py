@@ -44,7 +44,7 @@ def published(project, results, **keys):
 
 def approve(run, by="dana"):
     promote_task.apply_proposal(run, by)
-    publish_task.tell_the_present(ledger())
+    publish_task.update_reports_and_mlflow(ledger())
 
 
 def report(run):

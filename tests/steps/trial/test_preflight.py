@@ -61,6 +61,6 @@ def test_the_wait_for_its_devices_is_no_device_time(project, give, monkeypatch):
         time.sleep(0.2)
         yield {}
 
-    monkeypatch.setattr(lease, "hold", after_another_trial)
+    monkeypatch.setattr(lease, "take", after_another_trial)
     give(preflights=[Preflight("config", refuse)], files=lambda _: {"server.yaml": ""})
     assert trial_of(project).seconds["waiting"] >= 0.2

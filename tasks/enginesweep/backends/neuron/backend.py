@@ -58,7 +58,7 @@ def review_space(space: Space) -> list[str]:
 
 def review_model(model: Model) -> None:
     # What is downloaded from an address is exported from its folder.
-    if not downloads.is_mirrored(model.id) and not exporting.PLAIN.fullmatch(model.id):
+    if not downloads.is_address(model.id) and not exporting.PLAIN.fullmatch(model.id):
         raise Problem(f"cannot export '{model.id}': {exporting.PLAIN_RULE}. Rename it.")
     if model.commit and not {"config.json", "model_index.json"}.intersection(model.files):
         raise Problem(

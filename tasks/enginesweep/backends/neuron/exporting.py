@@ -42,7 +42,7 @@ def goes_by_id(model: Model, export: Export) -> bool:
     names = resolve.checkpoint_files(model)
     if export.kind == "decoder" and any(re.match(r"pytorch_model.*\.bin$", n) for n in names):
         return False
-    is_on_hub = not model.folder and not downloads.is_mirrored(model.id)
+    is_on_hub = not model.folder and not downloads.is_address(model.id)
     return is_on_hub and model.tokenizer is None and model.access == Access()
 
 

@@ -17,7 +17,7 @@ UNKNOWN_VERSION = "unknown"
 """Of the toolchain of a `command` space without `version`."""
 TrialStage = Literal["prepare", "build", "start", "measure"]
 RejectionKind = Literal[DoubtKind, "probe_errors", "quality", "evaluator", "settings"]
-PASSING_REJECTIONS: tuple[RejectionKind, ...] = (
+TRANSIENT_REJECTIONS: tuple[RejectionKind, ...] = (
     "errors",
     "probe_errors",
     "client_limited",

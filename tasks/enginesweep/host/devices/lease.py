@@ -123,7 +123,7 @@ def whole_host(timeout_s: float) -> Iterator[None]:
 
 
 @contextmanager
-def hold(
+def take(
     device: Device, count: int, toolchain: Toolchain, timeout_s: float
 ) -> Iterator[dict[str, str]]:
     """Keeps every other trial of this host, from any sweep or home, off `count` of its devices.

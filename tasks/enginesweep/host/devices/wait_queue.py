@@ -106,7 +106,7 @@ def ticket(groups: Sequence[Group]) -> Iterator[Ticket]:
 
 
 @contextmanager
-def held() -> Iterator[Set[str]]:
+def taken_devices() -> Iterator[Set[str]]:
     """Yields the devices that trials hold. None is handed out until the block ends."""
     folder = _folder()
     with _mutex(folder):

@@ -223,7 +223,7 @@ def advise(s: Situation) -> Advice:
     weights = [s.weight_bytes(one) for one in formats]
     weights += filter(None, (one.least_weight_bytes() for one in s.checkpoints))
     devices = parallelism.devices_to_try(s, weights)
-    is_short = any(s.fits(w, n) and not s.holds_load(w, n) for w in weights for n in devices)
+    is_short = any(s.fits(w, n) and not s.fits_load(w, n) for w in weights for n in devices)
     sizing = _Sizing(weights, devices, is_short)
     found = {**parallelism.advise(s, devices, weights), **found}
     if tried := found.get(Role.WEIGHT_FORMAT):

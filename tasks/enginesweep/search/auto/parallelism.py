@@ -102,7 +102,7 @@ def devices_to_try(s: Situation, weights: Sequence[float]) -> list[int]:
     fitting = [n for n in possible if s.fits(min(weights), n)] or possible[-1:]
     # The gate's reference has the widest weights, so a size that holds them must be among these.
     plain = next((n for n in fitting if s.fits(max(weights), n)), fitting[-1])
-    roomy = next((n for n in fitting if n >= plain and s.holds_load(max(weights), n)), fitting[-1])
+    roomy = next((n for n in fitting if n >= plain and s.fits_load(max(weights), n)), fitting[-1])
     is_hurried = s.wants_latency or s.has_limit("ttft", "tpot", "itl", "e2e")
     uses_machine = s.wants_latency or s.goal.objective in _OF_A_REPLICA
     if uses_machine and s.hardware and s.hardware.max_devices:

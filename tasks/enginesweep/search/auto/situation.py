@@ -166,7 +166,7 @@ class Situation:
         longest = self.request_bytes(self.longest_request_tokens, devices)
         return self.free_bytes(weights, devices) > longest
 
-    def holds_load(self, weights: float, devices: int) -> bool:
+    def fits_load(self, weights: float, devices: int) -> bool:
         return self.free_bytes(weights, devices) > self.load_bytes(devices)
 
     def capacity(self, weights: float, devices: int) -> float:

@@ -99,11 +99,11 @@ def _as_measured(level: Measurement) -> _Level:
 
 def _capacity(levels: Sequence[Measurement], goal: Goal) -> Iterator[_Level]:
     """The level that scored. A search that ended early still shows about where the capacity is."""
-    held = capacity.held(levels, goal)
-    if len(held) > 1:
+    sustained = capacity.sustained(levels, goal)
+    if len(sustained) > 1:
         yield from map(_as_measured, capacity.scoring(levels, goal))
-    elif held:
-        yield replace(_as_measured(held[0]), doubt=_ROUGH)
+    elif sustained:
+        yield replace(_as_measured(sustained[0]), doubt=_ROUGH)
     elif levels and _has(lightest := min(levels, key=lambda m: m.request_rate or 0), PACE):
         excess = min(max(capacity.pressure(lightest, goal), 1), 2)
         yield _Level(lightest, {PACE: (lightest.metrics[PACE] or 0) / excess}, 2 * _ROUGH)

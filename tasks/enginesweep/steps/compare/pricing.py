@@ -119,7 +119,7 @@ def _derive(sheet: Sheet) -> None:
         )
 
 
-def devices_of(trial: Trial) -> int | None:
+def measured_devices(trial: Trial) -> int | None:
     rates = ((m.metrics.get(_RATE), m.metrics.get(_RATE_PER_DEVICE)) for m in trial.measurements)
     return next((round(rate / each) for rate, each in rates if rate and each), None)
 

@@ -56,7 +56,7 @@ def of_run(
     def price(trial: Trial) -> Price | None:
         space = trial.candidate.space
         hardware, basis = prices[space] if prices else (plan.hardware[space], None)
-        return pricing.price_of(hardware, pricing.devices_of(trial), basis)
+        return pricing.price_of(hardware, pricing.measured_devices(trial), basis)
 
     def repriced(trial: Trial) -> Trial:
         levels = tuple(pricing.repriced(level, price(trial)) for level in trial.measurements)
@@ -79,7 +79,7 @@ def of_run(
             hardware=trial.candidate.hardware,
             options=trial.candidate.options,
             measured_by=next((m.measured_by for m in trial.measurements), "nothing"),
-            devices=pricing.devices_of(trial),
+            devices=pricing.measured_devices(trial),
             price=price(trial),
             is_cut_short=bool(trial.cut_short),
             stopped_normally=trial.stopped_normally,

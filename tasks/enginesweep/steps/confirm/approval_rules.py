@@ -7,7 +7,7 @@ from enginesweep.core.fields import as_text
 from enginesweep.core.option_roles import PRECISIONS, usual_role
 from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan, Trial
-from enginesweep.selection import regressions
+from enginesweep.selection import drawbacks
 from enginesweep.selection.verdict import Evidence, same_workers
 from enginesweep.steps.confirm import speculation
 from enginesweep.steps.reuse import history
@@ -36,7 +36,7 @@ def about_figures(evidence: Evidence, winner: Trial) -> str | None:
     live = next((t for t in trials if t.candidate == plan.incumbent), None)
     theirs = [t for t in (*trials, *evidence.repeats) if live and t.number == live.number]
     measured = [trial for trial in theirs if trial.status == "ok"]
-    if concern := regressions.concern([winner, *rounds], measured, plan.sweep):
+    if concern := drawbacks.concern([winner, *rounds], measured, plan.sweep):
         return concern
     if unjudged := speculation.on_random_tokens(plan, winner, live):
         return unjudged

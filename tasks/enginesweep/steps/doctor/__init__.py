@@ -75,7 +75,7 @@ def diagnose(
 
     Only `deep` builds and serves anything: `model`, or else each backend's own tiny one.
     """
-    if model and not downloads.is_mirrored(model):
+    if model and not downloads.is_address(model):
         resolve.local_path(model, Path.cwd())  # Raises for a path that does not exist.
     device, checks = machine.check_devices()
     programs = Programs(device)

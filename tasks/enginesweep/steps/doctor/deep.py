@@ -130,7 +130,7 @@ class DeepChecks:
             log.debug("Checking the %s of %s", one.name, job.model.id)
             began_s, count = time.monotonic(), recipe.devices if will_serve else 0
             try:
-                with lease.hold(self.device, count, toolchain, _LEASE_S) as leased:
+                with lease.take(self.device, count, toolchain, _LEASE_S) as leased:
 
                     def run(command: Command, leased: dict[str, str] = leased) -> str:
                         confined = replace(command, env={**leased, **command.env})

@@ -52,7 +52,7 @@ def check_devices() -> tuple[Device, list[Check]]:
     troubles = []
     for vendor in detect.VENDORS.values():
         try:
-            with wait_queue.held() as leased:
+            with wait_queue.taken_devices() as leased:
                 found = vendor.inventory()
         except Unavailable as error:
             troubles.append(Check("driver", "failed", f"{str(error).rstrip('.')}."))

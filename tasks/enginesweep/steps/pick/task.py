@@ -15,7 +15,7 @@ from enginesweep.host.devices import detect
 from enginesweep.host.secrets import redact
 from enginesweep.search import STRATEGIES
 from enginesweep.search.interface import Converged, SearchState
-from enginesweep.selection import regressions
+from enginesweep.selection import drawbacks
 from enginesweep.selection.ranking import rank
 from enginesweep.steps import recipes
 from enginesweep.steps.candidates import budget, order, shortlist_search
@@ -93,7 +93,7 @@ def _choose(run: Run, queue: str, picks: Sequence[Pick]) -> Candidate | None:
         (scored,) = rank([trial], plan.sweep, repeats)
         is_sound = scored.score is not None and not plan.holds(trial.candidate)
         live = [t for t in results() if t.candidate == plan.incumbent and t.status == "ok"]
-        return is_sound and not regressions.flaw([trial], live) and render.can_serve(run, trial)
+        return is_sound and not drawbacks.flaw([trial], live) and render.can_serve(run, trial)
 
     state = replace(
         order.initial_state(plan, queue),

@@ -189,6 +189,6 @@ def reach(sweep: Sweep, model: Model) -> list[str]:
             for index, space in enumerate(sweep.spaces)
             if space.launcher and space.launcher.reach_warning
         ]
-    if sweep.on_release.revisions and (model.folder or downloads.is_mirrored(model.id)):
+    if sweep.on_release.revisions and (model.folder or downloads.is_address(model.id)):
         warnings.append("on_release has no effect on a model that is not on the Hub.")
     return warnings

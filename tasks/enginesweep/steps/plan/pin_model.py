@@ -21,7 +21,7 @@ class Pinned(NamedTuple):
 
 
 def _unchecked(reference: str, inputs: Inputs, why: str) -> Pinned:
-    name = reference if downloads.is_mirrored(reference) else reference.partition("@")[0]
+    name = reference if downloads.is_address(reference) else reference.partition("@")[0]
     converted: Options | None = {} if inputs.type == "trtllm_checkpoint" else None
     model = known_shapes.complete(Model(id=name, trtllm_checkpoint=converted), inputs.architecture)
     unchecked = "Not checked: that the model exists, its architecture and its context length."
@@ -35,7 +35,7 @@ def _mirrored(reference: str, inputs: Inputs) -> list[str]:
     """Returns the inputs that must be downloaded before anything is known of them."""
     found = []
     for address, place in ((reference, ()), (inputs.tokenizer, ("inputs", "tokenizer"))):
-        if address and downloads.is_mirrored(address):
+        if address and downloads.is_address(address):
             try:
                 downloads.check(address)
             except Problem as problem:

@@ -71,7 +71,7 @@ def _list(plan: Plan, store: Store | None, digests: Mapping[str, str | None]) ->
     return _Listing(marked, excluded, predicted, len(hints), likely)
 
 
-def likely_course(run: Run) -> likely_run.LikelyRun:
+def likely_run_of(run: Run) -> likely_run.LikelyRun:
     """Returns what `plan` would expect of a run that has begun."""
     return _list(run.plan, run.store, history.prompts_of(run)).likely
 

@@ -231,7 +231,7 @@ def start(store: Store, request: Request, run_id: str) -> Run:
     """Returns the run with this id, planned now unless it already is."""
     run = Run(store, request.sweep.name, run_id)
     if not run.exists():
-        pull_requests.notice(ledger := Ledger(store, run.sweep))
+        pull_requests.follow_or_warn(ledger := Ledger(store, run.sweep))
         plan, logs = plan_and_requests(request, run_id, ledger, need_model=True)
         with request.blaming():
             plan = check_promotion(plan)

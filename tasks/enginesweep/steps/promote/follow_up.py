@@ -14,7 +14,7 @@ from enginesweep.steps.promote import propose, watch
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import last_finished
 
 
@@ -34,7 +34,7 @@ def follow_up(ledger: Ledger) -> list[str]:
             step(ledger)
         except EnginesweepError as error:
             trouble.append(redact(str(error)))
-    publish_task.tell_the_present(ledger)
+    publish_task.update_reports_and_mlflow(ledger)
     return list(dict.fromkeys(trouble))
 
 
@@ -43,7 +43,7 @@ def queue_of(ledger: Ledger) -> str | None:
     plans = [entry.plan for entry in ledger.recent_promotions()]
     if latest := last_finished(ledger.store, ledger.sweep):
         plans.append(latest[0].plan)
-    plans += [r.entry.plan for r in RequestLog(ledger.store, ledger.sweep).recent()]
+    plans += [r.entry.plan for r in PullRequestLog(ledger.store, ledger.sweep).recent()]
     promotes = (plan.sweep.promote for plan in plans if plan)
     return next((promote.queue for promote in promotes if promote.git or promote.watch), None)
 
@@ -95,7 +95,7 @@ def _of_request(ledger: Ledger, request: PullRequest) -> Notice | None:
 
 
 def _all_news(ledger: Ledger) -> Iterator[News]:
-    for request in reversed(RequestLog(ledger.store, ledger.sweep).recent()):
+    for request in reversed(PullRequestLog(ledger.store, ledger.sweep).recent()):
         if notice := _of_request(ledger, request):
             yield News(ledger, f"pull-request-{request.serial}-{request.state}", notice)
     for entry in reversed(ledger.recent_promotions()):

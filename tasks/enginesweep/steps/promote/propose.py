@@ -17,13 +17,13 @@ from enginesweep.steps.promote.approval_request import case_for
 from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs, render
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run, ended_after
 
 _DONE = "offered.json"
 
 
-def put_up(requests: RequestLog, entry: Promotion, text: str) -> PullRequest:
+def put_up(requests: PullRequestLog, entry: Promotion, text: str) -> PullRequest:
     """Makes the entry the content of the sweep's open request. Needs the turn.
 
     The open request is updated if it can be, and otherwise closed for a new one.
@@ -70,7 +70,7 @@ def _is_same_engine(one: Promotion, other: Promotion) -> bool:
     return first == second
 
 
-def _rejection(requests: RequestLog, run: Run, winner: Trial) -> str | None:
+def _rejection(requests: PullRequestLog, run: Run, winner: Trial) -> str | None:
     """Says who closed this candidate's request, if the champion and the model are the same."""
     head = run.plan.ledger_head or 0
     for old in itertools.takewhile(lambda r: r.entry.number > head, requests.newest_first()):
@@ -88,7 +88,11 @@ def _text(run: Run, entry: Promotion, notes: Sequence[str]) -> str:
 
 
 def _offer(
-    requests: RequestLog, run: Run, winner: Trial, changes: Sequence[FileChange], outcome: Outcome
+    requests: PullRequestLog,
+    run: Run,
+    winner: Trial,
+    changes: Sequence[FileChange],
+    outcome: Outcome,
 ) -> Outcome:
     entry, notes = entries.prepare(run, winner, changes, {}, outcome.reason)
     cautions = [*render.cautions(run, winner, changes), *notes]
@@ -99,7 +103,7 @@ def _offer(
     return outcome.model_copy(update={"reason": reason, "pull_request": request.url})
 
 
-def _revert_waits(requests: RequestLog) -> str | None:
+def _revert_waits(requests: PullRequestLog) -> str | None:
     if (active := requests.active()) and active.entry.undoes:
         return f"{active.name} reverts the champion, and must be merged or closed first."
     return None
@@ -115,7 +119,7 @@ def _saying(outcome: Outcome, why: str) -> Outcome:
 
 def after_run(run: Run, outcome: Outcome) -> Outcome:
     """Opens, updates or closes the sweep's request as the run's decision asks."""
-    git, requests = run.plan.sweep.promote.git, RequestLog(run.store, run.sweep)
+    git, requests = run.plan.sweep.promote.git, PullRequestLog(run.store, run.sweep)
     assert git
     with requests.turn():
         pull_requests.move_to(requests, git)
@@ -131,7 +135,7 @@ def is_due(run: Run, outcome: Outcome) -> bool:
     return bool(is_owed and not run.store.has(run.key(_DONE)))
 
 
-def _act(requests: RequestLog, run: Run, outcome: Outcome) -> Outcome:
+def _act(requests: PullRequestLog, run: Run, outcome: Outcome) -> Outcome:
     plan, ledger = run.plan, Ledger(run.store, run.sweep)
     assert plan.sweep.promote.git
     if (champion := ledger.champion()) and champion.run == run.id:  # Merged since an earlier try.
@@ -158,7 +162,7 @@ def _act(requests: RequestLog, run: Run, outcome: Outcome) -> Outcome:
 
 
 def _why_not(
-    requests: RequestLog, run: Run, winner: Trial, changes: Sequence[FileChange]
+    requests: PullRequestLog, run: Run, winner: Trial, changes: Sequence[FileChange]
 ) -> str | None:
     command = f"'enginesweep promote {run.sweep}'"
     if frozen := approval_rules.frozen(run.store):
@@ -174,7 +178,7 @@ def _why_not(
 
 def on_request(run: Run, trial: Trial, reason: str) -> Outcome:
     """Opens the request that a person asks for, with `enginesweep promote`."""
-    git, requests = run.plan.sweep.promote.git, RequestLog(run.store, run.sweep)
+    git, requests = run.plan.sweep.promote.git, PullRequestLog(run.store, run.sweep)
     assert git
     with requests.turn():
         pull_requests.follow_in_turn(requests)

@@ -19,7 +19,7 @@ from enginesweep.steps.publish import pull_requests
 from enginesweep.steps.server_configs import diffs, engine_copies, render
 from enginesweep.store import engines
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 
 _CHANGED = "The champion has just changed. See 'enginesweep history'."
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
@@ -35,7 +35,7 @@ def roll_back(
     came by pull request, this opens the revert, and the ledger gets the rollback with its merge.
     With `only`, no other entry is undone. `why` is added to the rollback's reason.
     """
-    if RequestLog(ledger.store, ledger.sweep).active():
+    if PullRequestLog(ledger.store, ledger.sweep).active():
         pull_requests.follow(ledger)  # What is live depends on whether it has been merged.
     # Before any wait for a lock, so that it undoes what its user saw, or nothing.
     pending, undone = repair.unfinished(ledger), ledger.champion()
@@ -101,7 +101,7 @@ def _restoring(
 def _open_revert(ledger: Ledger, undone: Promotion, why: str, *, force: bool) -> Promotion:
     """Opens or refreshes the request that takes the promotion out, and keeps all later edits."""
     git = repair.plan_of(ledger, undone).sweep.promote.git
-    requests = RequestLog(ledger.store, ledger.sweep)
+    requests = PullRequestLog(ledger.store, ledger.sweep)
     assert git
     with requests.turn():
         pull_requests.follow_in_turn(requests)

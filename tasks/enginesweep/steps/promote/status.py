@@ -18,7 +18,7 @@ from enginesweep.steps.publish import summary
 from enginesweep.steps.upkeep.missed_runs import missed_run
 from enginesweep.store import standing
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run, last_finished
 from enginesweep.store.snapshot import Snapshot
 
@@ -115,7 +115,7 @@ def status_of(ledger: Ledger, *, deadline_s: float = math.inf) -> Status:
     )
     metric = known.nights[-1].metric if known.nights else None
     recent = [night for night in known.nights[-summary.NIGHTS :] if night.metric == metric]
-    request = RequestLog(store, ledger.sweep).active()
+    request = PullRequestLog(store, ledger.sweep).active()
     promoted = next((entry for entry in ledger.committed() if not entry.undoes), None)
     # While its revert is open, nothing can be promoted.
     reverting = [request.entry] if request and request.entry.undoes else []

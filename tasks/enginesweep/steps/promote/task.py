@@ -213,14 +213,14 @@ def withdraw_if_edited(run: Run) -> str | None:
         # A promotion that is under way, or was cut off, may yet put the files back.
         if edited and not (ledger := Ledger(run.store, run.sweep)).unsettled():
             run.store.create(run.key("withdrawal.json"), Withdrawal(path=edited[0]))
-            publish_task.tell_the_present(ledger)
+            publish_task.update_reports_and_mlflow(ledger)
             return f"The proposal is void: {edited[0]} has been edited since. Run the sweep again."
     return None
 
 
 def refuse(run: Run, by: str) -> None:
     run.store.create(run.key("refusal.json"), Refusal(by=by))
-    publish_task.tell_the_present(Ledger(run.store, run.sweep))
+    publish_task.update_reports_and_mlflow(Ledger(run.store, run.sweep))
 
 
 def apply_proposal(run: Run, by: str | None = None) -> Outcome:
@@ -275,7 +275,7 @@ def apply_latest(store: Store, sweep: str) -> Outcome:
 
     If the configs are in a repository, it opens the pull request for that.
     """
-    pull_requests.notice(Ledger(store, sweep))
+    pull_requests.follow_or_warn(Ledger(store, sweep))
     if (latest := last_finished(store, sweep)) is None:
         raise BadInput(f"'{sweep}' has no finished run. Run it first.")
     run, outcome = latest

@@ -22,7 +22,7 @@ from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.steps.promote.transaction import NotRestored
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.store.ledger import Ledger
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ def _undo(ledger: Ledger, entry: Promotion, verdict: WatchVerdict) -> Settlement
     repair.repair(ledger)
     if any(later.undoes == entry.number for later in ledger.unlifted_rollbacks()):
         return Settlement(state="committed", reason="It is rolled back, and its candidate is held.")
-    requests = RequestLog(ledger.store, ledger.sweep).recent()
+    requests = PullRequestLog(ledger.store, ledger.sweep).recent()
     revert = next((r for r in requests if r.entry.undoes == entry.number and r.url), None)
     if revert:  # Also one that a person has closed: that was an answer.
         return Settlement(state="committed", reason=f"Merge {revert.url} to roll it back.")

@@ -22,7 +22,7 @@ from enginesweep.report import pull_request as wording
 from enginesweep.steps.publish import task as publish_task
 from enginesweep.steps.server_configs import render
 from enginesweep.store.ledger import Ledger, freeze_of
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _PAUSES_S = (1, 3)
 """Before each further try, which gets past one bad gateway or a lost answer."""
 
 
-def notice(ledger: Ledger) -> None:
+def follow_or_warn(ledger: Ledger) -> None:
     """Calls `follow`, and only warns if that fails. A run can measure without the forge."""
     try:
         follow(ledger)
@@ -43,7 +43,7 @@ def notice(ledger: Ledger) -> None:
 
 def follow(ledger: Ledger) -> None:
     """Records what people have done with the sweep's requests, and finishes what was cut off."""
-    requests = RequestLog(ledger.store, ledger.sweep)
+    requests = PullRequestLog(ledger.store, ledger.sweep)
     if any(map(_may_change, requests.recent())):
         with requests.turn():
             follow_in_turn(requests)
@@ -54,7 +54,7 @@ def _may_change(request: PullRequest) -> bool:
     return request.is_active or (is_closed and now() - request.created_at < _MAY_REOPEN_FOR)
 
 
-def follow_in_turn(requests: RequestLog) -> None:
+def follow_in_turn(requests: PullRequestLog) -> None:
     for request in filter(_may_change, reversed(requests.recent())):
         # A closed one is only looked at in case it was reopened. Its repository may be gone.
         with contextlib.suppress(*() if request.is_active else (EnginesweepError,)):
@@ -69,7 +69,7 @@ def follow_in_turn(requests: RequestLog) -> None:
             withdraw(requests, request, _FROZEN)
 
 
-def move_to(requests: RequestLog, git: Git) -> None:
+def move_to(requests: PullRequestLog, git: Git) -> None:
     """Keeps an open request from blocking the sweep once `git` has been edited. Needs the turn."""
     if (request := requests.active()) is None or request.git == git:
         return
@@ -84,11 +84,11 @@ def move_to(requests: RequestLog, git: Git) -> None:
         requests.add(next(requests.steps(request.serial)), state="withdrawn", ending=why)
 
 
-def _is_frozen(requests: RequestLog, request: PullRequest) -> bool:
+def _is_frozen(requests: PullRequestLog, request: PullRequest) -> bool:
     return not request.entry.undoes and freeze_of(requests.store) is not None
 
 
-def withdraw(requests: RequestLog, request: PullRequest, why: str) -> PullRequest:
+def withdraw(requests: PullRequestLog, request: PullRequest, why: str) -> PullRequest:
     """Closes the request with the reason. That is no rejection."""
     return advance(requests, requests.add(request, state="closing", ending=why))
 
@@ -98,14 +98,14 @@ def commit_of(repository: Repository, parent: str, entry: Promotion, title: str)
     return repository.commit(parent, files, f"{title}\n\nRun {entry.run}.\n", entry.created_at)
 
 
-def foreign_head(requests: RequestLog, request: PullRequest) -> str | None:
+def foreign_head(requests: PullRequestLog, request: PullRequest) -> str | None:
     """Returns the branch's commit if a person has made it."""
     head = Repository(request.git).head(request.branch)
     is_ours = head is None or any(step.commit == head for step in requests.steps(request.serial))
     return None if is_ours else head
 
 
-def advance(requests: RequestLog, request: PullRequest) -> PullRequest:
+def advance(requests: PullRequestLog, request: PullRequest) -> PullRequest:
     """Takes the request as far as it can go now, and returns its last step. Needs the turn."""
     for pause_s in _PAUSES_S if request.is_active else ():
         try:
@@ -119,7 +119,7 @@ def advance(requests: RequestLog, request: PullRequest) -> PullRequest:
     return _advance(requests, request)
 
 
-def _advance(requests: RequestLog, request: PullRequest) -> PullRequest:
+def _advance(requests: PullRequestLog, request: PullRequest) -> PullRequest:
     forge = forge_of(request.git)
     if request.number:
         try:
@@ -141,12 +141,12 @@ def _advance(requests: RequestLog, request: PullRequest) -> PullRequest:
     return _settle(requests, request, seen) if seen else request
 
 
-def _shown(requests: RequestLog, request: PullRequest) -> PullRequest:
+def _shown(requests: PullRequestLog, request: PullRequest) -> PullRequest:
     """The last step that reached the forge."""
     return next((s for s in requests.steps(request.serial) if s.state == "open"), request)
 
 
-def _push(requests: RequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
+def _push(requests: PullRequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
     if _is_frozen(requests, request):
         return withdraw(requests, request, _FROZEN)
     forge, repository = forge_of(request.git), Repository(request.git)
@@ -175,7 +175,7 @@ def _push(requests: RequestLog, request: PullRequest, seen: Seen | None) -> Pull
     return requests.add(request, state="open", number=seen.number, url=seen.url)
 
 
-def _close(requests: RequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
+def _close(requests: PullRequestLog, request: PullRequest, seen: Seen | None) -> PullRequest:
     if seen:
         shown = _shown(requests, request)
         text = wording.as_closed(shown.text, request.ending)
@@ -191,7 +191,7 @@ def _close(requests: RequestLog, request: PullRequest, seen: Seen | None) -> Pul
     return requests.add(request, state="withdrawn")
 
 
-def _settle(requests: RequestLog, request: PullRequest, seen: Seen) -> PullRequest:
+def _settle(requests: PullRequestLog, request: PullRequest, seen: Seen) -> PullRequest:
     """Records the state in which the forge has the request."""
     by = seen.ended_by or "a reviewer"
     if seen.state == "merged":
@@ -210,7 +210,7 @@ def _settle(requests: RequestLog, request: PullRequest, seen: Seen) -> PullReque
     return requests.add(shown, state="rejected", ending=f"{seen.url} was closed by {by}.")
 
 
-def _is_deployed(requests: RequestLog, entry: Promotion) -> bool:
+def _is_deployed(requests: PullRequestLog, entry: Promotion) -> bool:
     """Whether the deployed branch has the promotion's settings, or has lost the rollback's."""
     assert entry.plan
     if all(render.content_now(entry.plan, change) == change.after for change in entry.files):
@@ -223,7 +223,7 @@ def _is_deployed(requests: RequestLog, entry: Promotion) -> bool:
     return False
 
 
-def _merged(requests: RequestLog, request: PullRequest, seen: Seen, by: str) -> PullRequest:
+def _merged(requests: PullRequestLog, request: PullRequest, seen: Seen, by: str) -> PullRequest:
     """Records a merge, and which of the request's steps it deployed.
 
     It goes by the files, since a squash or a rebase leaves none of our commits in the branch.

@@ -41,7 +41,7 @@ def _key(ledger: Ledger) -> str:
 
 def _devices(plan: Plan, trial: Trial) -> int:
     try:
-        return pricing.devices_of(trial) or recipes.devices_of(plan, trial)
+        return pricing.measured_devices(trial) or recipes.devices_of(plan, trial)
     except (EnginesweepError, KeyError, OSError):  # This host may lack its backend or its files.
         return 1
 

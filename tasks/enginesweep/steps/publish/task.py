@@ -147,7 +147,7 @@ def update_reports(ledger: Ledger) -> bool:
     return stamps != told.stamps
 
 
-def tell_the_present(ledger: Ledger) -> None:
+def update_reports_and_mlflow(ledger: Ledger) -> None:
     """Brings the reports and MLflow up to date with an approval, a rejection or a rollback."""
     if update_reports(ledger) or not ledger.is_mirrored():
         tracking.catch_up(ledger.store, ledger.sweep)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from enginesweep.core.records.base import now
 from enginesweep.core.records.measurements import Measurement
-from enginesweep.core.records.run import PASSING_REJECTIONS, Plan, Trial
+from enginesweep.core.records.run import TRANSIENT_REJECTIONS, Plan, Trial
 from enginesweep.selection.ranking import gain, score_trial
 from enginesweep.steps.reuse.earlier_trials import EarlierTrial
 
@@ -53,7 +53,7 @@ def is_settled(plan: Plan, alike: Sequence[EarlierTrial], others_work: bool) -> 
         timed_out = trial.failure.kind == "timed_out" and then.timeouts != plan.sweep.timeouts
         return same_load and not timed_out and (trial.failure.kind == "out_of_memory" or times > 1)
     # A trial of the first release does not say why it was rejected.
-    by_chance = trial.rejection is None or trial.rejection in PASSING_REJECTIONS
+    by_chance = trial.rejection is None or trial.rejection in TRANSIENT_REJECTIONS
     return (same_load or not trial.measurements) and (times > 1 or not by_chance)
 
 

@@ -42,7 +42,7 @@ def _is_long_enough(found: Measurement, sweep: Sweep, is_same_goal: bool) -> boo
 
 def _in_todays_terms(plan: Plan, trial: Trial, levels: Sequence[Measurement]) -> Trial:
     hardware = plan.hardware_of(trial.candidate, trial.device)
-    price, kept = pricing.price_of(hardware, pricing.devices_of(trial)), []
+    price, kept = pricing.price_of(hardware, pricing.measured_devices(trial)), []
     for level in levels:
         if level.goodput_limits != plan.sweep.goal.limits:
             unknown = level.metrics | {"goodput_requests_per_s": None}

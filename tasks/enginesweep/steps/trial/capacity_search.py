@@ -73,7 +73,7 @@ def _estimate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     It goes by medians, so that one lucky or unlucky level does not move it.
     """
     pressures = [(m, capacity.pressure(m, goal)) for m in measured]
-    inside = [pressure for m, pressure in pressures if capacity.holds(m, goal)]
+    inside = [pressure for m, pressure in pressures if capacity.keeps_up(m, goal)]
     if inside and max(inside) <= _TELLING[0]:
         return None  # The latency is flat up to a sharp bend, so no line leads there.
     # Under a backlog, a wait grows with the level's length. Only a small excess is the rate's.
@@ -104,9 +104,9 @@ def _up(passed: Sequence[Measurement], goal: Goal, estimate: float | None) -> fl
 
 def at_most(measured: Sequence[Measurement], goal: Goal) -> float:
     """Returns a rate above which the capacity cannot lie."""
-    top = max(map(_rate, capacity.held(measured, goal)), default=0)
+    top = max(map(_rate, capacity.sustained(measured, goal)), default=0)
     misses = (
-        m for m in measured if m.is_overloaded or (not m.doubts and not capacity.holds(m, goal))
+        m for m in measured if m.is_overloaded or (not m.doubts and not capacity.keeps_up(m, goal))
     )
     # The first level is short, so its miss is less sure.
     bounds = [_bound(m) * (_CLOSE if m is measured[0] else 1) for m in misses if _rate(m) > top]
@@ -115,7 +115,11 @@ def at_most(measured: Sequence[Measurement], goal: Goal) -> float:
 
 def next_rate(measured: Sequence[Measurement], goal: Goal) -> float | None:
     """Returns the rate to measure next, or None once the capacity is known or there is none."""
-    last, passed, estimate = measured[-1], capacity.held(measured, goal), _estimate(measured, goal)
+    last, passed, estimate = (
+        measured[-1],
+        capacity.sustained(measured, goal),
+        _estimate(measured, goal),
+    )
     unclear = [m for m in measured if m.doubt_kinds == ("too_short",)]
     unclear = [m for m in unclear if capacity.pressure(m, goal) <= 1]
     stalled = [m for m in measured if m.client_limited]

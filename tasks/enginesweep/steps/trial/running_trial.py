@@ -90,7 +90,7 @@ class RunningTrial:
         timeout_s = self.run.plan.sweep.timeouts.lease_s
         with ExitStack() as stack:
             with self.stopwatch.timing("waiting"):
-                self.env = stack.enter_context(lease.hold(device, count, toolchain, timeout_s))
+                self.env = stack.enter_context(lease.take(device, count, toolchain, timeout_s))
             yield
 
     def confine(self, command: Command) -> Command:

@@ -19,7 +19,7 @@ from enginesweep.store import claims, engines
 from enginesweep.store.ledger import Ledger
 from enginesweep.store.listing import Entry
 from enginesweep.store.objects import Store
-from enginesweep.store.pull_requests import RequestLog
+from enginesweep.store.pull_requests import PullRequestLog
 from enginesweep.store.runs import Run, newest_first, sweep_names
 
 KEEP_ROLLBACKS = 3
@@ -69,7 +69,7 @@ def _needed_by(store: Store, sweep: str, keep_rollbacks: int) -> Iterator[tuple[
         yield entry.trial, f"for a rollback of {sweep}" if depth else f"live in {sweep}"
     if unsettled := ledger.unsettled():
         yield unsettled.trial, f"being promoted in {sweep}"
-    if request := RequestLog(store, sweep).active():
+    if request := PullRequestLog(store, sweep).active():
         yield request.entry.trial, f"in a pull request of {sweep}"
     for run in newest_first(store, sweep):
         outcome = run.outcome()
@@ -150,7 +150,7 @@ def _stored_engines(
 
 def _is_left_over(store: Store, attempt: str) -> bool:
     """Whether nobody will use its files: those of a dead builder, or of an interrupted prune."""
-    if claims.is_held(store, attempt):  # First, for a builder publishes before it lets go.
+    if claims.is_alive(store, attempt):  # First, for a builder publishes before it lets go.
         return False
     if store.read(f"{attempt}/manifest.json", Engine) is None:
         return True
@@ -255,5 +255,5 @@ def _drop_orphaned_copies(store: Store) -> None:
     """Removes from this worker's cache the engines whose files have left the bucket."""
     for folder in store.root.glob("engines/*/*/files"):
         attempt = folder.parent.relative_to(store.root).as_posix()
-        if not claims.is_held(store, attempt) and not store.entries(f"{attempt}/files"):
+        if not claims.is_alive(store, attempt) and not store.entries(f"{attempt}/files"):
             shutil.rmtree(folder, ignore_errors=True)

@@ -11,7 +11,7 @@ from enginesweep.core.records.measurements import Measurement, RealText, Slowdow
 from enginesweep.core.records.run import Trial
 from enginesweep.measure import reply_text
 from enginesweep.measure.stream import Sample
-from enginesweep.selection.regressions import concern, flaw
+from enginesweep.selection.drawbacks import concern, flaw
 
 WORDS = [f" {a}{b}{c}" for a in "bdgklm" for b in "aeiou" for c in "lmnrs"]
 METRICS = {
