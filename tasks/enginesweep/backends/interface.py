@@ -115,7 +115,9 @@ class Stage:
     """What must be in `model_dir`. It is downloaded only if the stage really runs, and its size
     is taken for the disk space that the stage needs."""
     perform: Callable[[CommandContext, Runner], Options] | None = None
-    """For a stage that is more than its command. Returns facts for the manifest, or raises."""
+    """For a stage that is more than its command. Returns facts for the manifest, or raises.
+    MLflow gets their numbers as metrics and their texts as tags. A stage that compiles may report
+    `compile_s` and `cache_hit`."""
     is_tuned: bool = False
     """Whether the result suits only the very model of device, and not its whole architecture."""
 

@@ -130,9 +130,7 @@ def _refuse_secrets(container: dict[str, Any], at: KeyPath, key_variable: str | 
         name, value = str(variable.get("name")), str(variable.get("value", ""))
         is_path = _NAMES_A_FILE.search(name) and value.startswith("/")
         is_named_so = (SECRET_NAME.search(name) or name == key_variable) and not is_path
-        logins = (
-            login["password"] or login["token"] for login in secrets.LOGIN_IN_URL.finditer(value)
-        )
+        logins = secrets.in_urls(value)
         if any(not _NO_SECRET.fullmatch(text) for text in (*logins, value if is_named_so else "")):
             raise Problem(
                 f"{name} looks like a secret, and whoever may list Jobs could read it. Take it "

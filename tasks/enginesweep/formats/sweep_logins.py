@@ -41,10 +41,7 @@ def without_passwords(data: Any, file_name: str, *, has_jobs: bool, place: KeyPa
 def warnings(data: Any, source: Document) -> Iterator[str]:
     """Yields a warning for each password that is left, and so will be stored."""
     for place, text in document.strings_in(data):
-        found = (
-            login["password"] or login["token"] for login in secrets.LOGIN_IN_URL.finditer(text)
-        )
-        if any(not secret.startswith(("***", "$", "{")) for secret in found):
+        if any(not secret.startswith(("***", "$", "{")) for secret in secrets.in_urls(text)):
             problem = "has a login in an address, which is stored with each run's plan."
             yield source.message(place, f"{problem} Keep it in the worker's environment instead.")
 

@@ -118,6 +118,11 @@ def _spellings(secrets: frozenset[str]) -> list[str]:
     return sorted(found, key=len, reverse=True)
 
 
+def in_urls(text: str) -> list[str]:
+    """Returns the secret of each login in the text's addresses."""
+    return [login["password"] or login["token"] for login in LOGIN_IN_URL.finditer(text)]
+
+
 def _without_login(login: re.Match[str]) -> str:
     return login[0].removesuffix(login["password"] or login["token"]) + "***"
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from enginesweep.core.metrics import Metrics
+from enginesweep.host import background
 from enginesweep.measure import exchange
 from enginesweep.measure.dialect import Dialect
 
@@ -120,22 +121,17 @@ def _read(dialect: Dialect) -> Reading:
 @contextlib.contextmanager
 def watching(dialect: Dialect) -> Iterator[Metrics]:
     """Yields metrics that are filled in as the block ends. Gauges are read about once a second."""
-    found, readings, done = Metrics(), [_read(dialect)], threading.Event()
+    found, readings = Metrics(), [_read(dialect)]
     if not readings[0]:
         yield found
         return
 
-    def poll() -> None:
+    def poll(done: threading.Event) -> None:
         pause_s = _FIRST_PAUSE_S
         while not done.wait(pause_s):
             readings.append(_read(dialect))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
-    thread = threading.Thread(target=poll, name="read counters", daemon=True)
-    thread.start()
-    try:
+    with background.running(poll, "read counters"):
         yield found
-    finally:
-        done.set()
-        thread.join()
     found.update(derive([*readings, _read(dialect)]))

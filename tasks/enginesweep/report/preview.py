@@ -9,8 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from enginesweep.core.config.space import Candidate, as_data
+from enginesweep.core.config.space import Candidate
 from enginesweep.core.config.workload import level_name
+from enginesweep.core.option_data import as_data
 from enginesweep.core.plural import counted
 from enginesweep.core.records.run import Plan
 from enginesweep.report import estimate as estimate_report

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from enginesweep.backends import BACKENDS, option_types, script_digests
-from enginesweep.backends import devices_of as devices_of
 from enginesweep.backends.interface import Job, Recipe, Stage
 from enginesweep.backends.reference import reference_options
 from enginesweep.core.config.quality import Quality

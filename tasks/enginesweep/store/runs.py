@@ -18,6 +18,7 @@ from enginesweep.core.records.decisions import (
     Confirmation,
     Outcome,
     ProductionSnapshot,
+    Refusal,
     Round,
     Selection,
 )
@@ -205,6 +206,14 @@ class Run:
 
     def add_confirmation(self, challenger: int, confirmation: Confirmation) -> None:
         self.store.settle(self.key(f"confirmations/{challenger:04}.json"), confirmation)
+
+    def refusal(self) -> Refusal | None:
+        """Returns the no to this run's proposal. A damaged record is still a no, by "somebody"."""
+        refusal = self.store.read(key := self.key("refusal.json"), Refusal)
+        return refusal or (Refusal(by="somebody") if key in self.store.damaged else None)
+
+    def add_refusal(self, by: str) -> None:
+        self.store.create(self.key("refusal.json"), Refusal(by=by))
 
     def outcome(self) -> Outcome | None:
         return self.store.read(self.key("outcome.json"), Outcome)

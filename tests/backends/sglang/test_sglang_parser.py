@@ -11,7 +11,8 @@ from enginesweep.backends.server_flags.read_back import ServerView
 from enginesweep.backends.server_flags.syntax import flag_of
 from enginesweep.backends.sglang.backend import BACKEND
 from enginesweep.backends.sglang.flags import SYNTAX, WITH_OPPOSITES
-from enginesweep.core.config.space import Candidate, as_data
+from enginesweep.core.config.space import Candidate
+from enginesweep.core.option_data import as_data
 from enginesweep.formats import sweep_file
 from enginesweep.host.devices import detect
 from enginesweep.search import shuffle

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from enginesweep.backends.server_flags.syntax import Syntax, flag_of
-from enginesweep.core.config.space import as_data
 from enginesweep.core.errors import nearest
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # An entry starts two columns in, and two spaces or the line's end part it from its description.

@@ -7,8 +7,9 @@ from typing import Any
 
 from enginesweep.backends.interface import Job
 from enginesweep.backends.server_flags.read_back import ServerFlags
-from enginesweep.core.config.space import Options, as_data
+from enginesweep.core.config.space import Options
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 from enginesweep.core.option_roles import OptionRole
 
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enginesweep.core.config.space import ENV_PREFIX, Options, Space, as_data
+from enginesweep.core.config.space import ENV_PREFIX, Options, Space
 from enginesweep.core.fields import Scalar, as_text
 from enginesweep.core.model import CHECKPOINT_OPTION
+from enginesweep.core.option_data import as_data
 from enginesweep.core.records.run import Toolchain
 
 REVISION = "revision"

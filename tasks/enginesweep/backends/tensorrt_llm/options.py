@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter
 
-from enginesweep.core.config.space import Space, TypedOptions, as_data
+from enginesweep.core.config.space import Space, TypedOptions
 from enginesweep.core.errors import suggest
 from enginesweep.core.fields import Amount, Arguments, Count, Integer, Number, Section, Word
+from enginesweep.core.option_data import as_data
 
 RecipeName = Literal["engine", "serve"]
 Format = Literal[

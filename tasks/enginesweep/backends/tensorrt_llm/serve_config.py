@@ -7,8 +7,9 @@ from typing import Any
 import yaml
 
 from enginesweep.backends.tensorrt_llm import options
-from enginesweep.core.config.space import ENV_PREFIX, as_data
+from enginesweep.core.config.space import ENV_PREFIX
 from enginesweep.core.fields import Scalar
+from enginesweep.core.option_data import as_data
 
 FILE_NAME = "trtllm-serve.yaml"
 KEYS = {

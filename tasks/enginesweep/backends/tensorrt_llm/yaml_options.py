@@ -12,9 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from enginesweep.backends.tensorrt_llm import options, serve_config
-from enginesweep.core.config.space import ENV_PREFIX, Options, Space, as_data
+from enginesweep.core.config.space import ENV_PREFIX, Options, Space
 from enginesweep.core.errors import KeyPath, Problem, suggest
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 
 RULE = "yaml_keys"
 SPECULATION = "speculative_config"

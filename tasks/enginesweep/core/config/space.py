@@ -25,7 +25,6 @@ from enginesweep.core.fields import (
     as_text,
     listed,
 )
-from enginesweep.core.option_data import as_data as as_data
 from enginesweep.core.placeholders import require_known
 from enginesweep.core.rules.grid import Grid, grid_of
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.server_flags.host_flags import OF_THE_HOST
 from enginesweep.backends.server_flags.syntax import Syntax, flag_of
-from enginesweep.core.config.space import as_data
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 from enginesweep.formats.deployments import config_files, screening
 from enginesweep.formats.deployments.deployment import (
     Deployment,

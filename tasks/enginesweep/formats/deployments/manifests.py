@@ -163,11 +163,7 @@ def _launch(line: CommandLine, path: Path, maps: dict[str, _Texts], given: _Text
         for name, value in (shared | own).items():
             elsewhere = env.values.get(name) or outside.get(name) or unknown(name)
             env.set(name, elsewhere if value is None else of_template(fill(value)))
-        words = [
-            Word(of_template(fill(word.text)), place_of(index))
-            for word in line.words
-            for index in [word.node.start_mark.index if isinstance(word, Item) else word.span[0]]
-        ]
+        words = [Word(of_template(fill(word.text)), place_of(word.offset)) for word in line.words]
         mounts = _mounts(line, fill, folder)
     launch = Launch(str(line.program), words, place, folder, env=dict(env.values))
     if program := _script_word(line):

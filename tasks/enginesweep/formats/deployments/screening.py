@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from enginesweep.core.config.space import SECRET_NAME, as_data
+from enginesweep.core.config.space import SECRET_NAME
 from enginesweep.core.fields import Scalar
+from enginesweep.core.option_data import as_data
 from enginesweep.formats.deployments.deployment import Deployment, Launch, refusal, unknown_in
 from enginesweep.host import input_limits, secrets
 

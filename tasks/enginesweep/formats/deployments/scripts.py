@@ -30,7 +30,6 @@ _HERE_DOCUMENT = re.compile(
 )
 _SERVICE_KEY = re.compile(r"^(?:(ExecStart=)-?|Environment=)", re.MULTILINE)
 _SERVICE_COMMENTS = re.compile(r"(?<=\\\n)(?:[ \t]*+[#;].*+\n)++")
-_MAX_SHELLS = 3
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def _started(script: Script, command: list[shell.Word]) -> Iterator[StartedServe
     server, inner = programs.server_in(texts), programs.script_in(texts)
     if texts[:1] == ["eval"] and not server:
         texts, inner = ["eval", " ".join(texts[1:])], 1
-    if not server and (inner is None or script.depth >= _MAX_SHELLS):
+    if not server and (inner is None or script.depth >= find.MAX_SHELLS):
         return
     own, mounts = _container(texts[: server.first_argument if server else inner], script.folder)
     env = {name: variables.values[name] for name in variables.values if name in script.exported}

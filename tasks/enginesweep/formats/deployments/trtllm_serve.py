@@ -7,8 +7,8 @@ from typing import Any
 from enginesweep.backends.server_flags.syntax import Syntax
 from enginesweep.backends.tensorrt_llm import serve_config, yaml_options
 from enginesweep.core import placeholders
-from enginesweep.core.config.space import as_data
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 from enginesweep.formats.deployments import config_files, screening
 from enginesweep.formats.deployments.deployment import (
     Deployment,

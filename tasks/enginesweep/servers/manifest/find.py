@@ -17,7 +17,7 @@ from enginesweep.servers.manifest.words import ShellWord, Word
 MAX_COMMAND_LINES = 500
 MAX_WORDS = 2000
 """Of one command line, and also the most variables that it may have."""
-_MAX_SHELLS = 3
+MAX_SHELLS = 3
 _TEMPLATE = (
     "it is a Helm template or a similar one, and not YAML. Name the chart's values, or what is "
     "rendered from it."
@@ -258,7 +258,7 @@ def _in_command(outer: CommandLine, command: Sequence[Word], depth: int = 0) -> 
     # The shell may be the image's entrypoint, or stand in the file that this one patches.
     if not depth and texts[:-1] in ([], ["-c"]) and texts and re.match(r"[^-].*\s", texts[-1]):
         position = len(texts) - 1
-    if position is None or depth >= _MAX_SHELLS:
+    if position is None or depth >= MAX_SHELLS:
         return []
     found = _in_script(outer, words.as_script(outer.document.text, command[position]), depth + 1)
     passed = tuple(command[position + 2 :])  # The word between is the script's $0.

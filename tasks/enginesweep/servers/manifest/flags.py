@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from enginesweep.backends.server_flags.syntax import Flag, FlagEdit, Syntax, flag_of, options_of
-from enginesweep.core.config.space import Options, as_data
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar
+from enginesweep.core.option_data import as_data
 from enginesweep.servers.lookalikes import refuse_lookalike
 from enginesweep.servers.manifest import nodes, production_stack
 from enginesweep.servers.manifest.edit import Editor

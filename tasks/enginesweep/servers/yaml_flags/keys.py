@@ -12,9 +12,10 @@ from typing import Any
 import yaml
 
 from enginesweep.backends.server_flags.syntax import Syntax, flag_of
-from enginesweep.core.config.space import Options, as_data
+from enginesweep.core.config.space import Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import Scalar, as_text
+from enginesweep.core.option_data import as_data
 from enginesweep.core.records.run import Toolchain
 from enginesweep.core.text import line_end
 from enginesweep.servers import edit_lines, edit_tree, edit_yaml, trees

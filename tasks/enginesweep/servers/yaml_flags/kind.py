@@ -10,10 +10,11 @@ from enginesweep.backends.server_flags.syntax import REVISION, flag_of, options_
 from enginesweep.backends.sglang import backend as sglang
 from enginesweep.backends.sglang.flags import WITH_OPPOSITES
 from enginesweep.backends.vllm import backend as vllm
-from enginesweep.core.config.space import ENV_PREFIX, Options, as_data
+from enginesweep.core.config.space import ENV_PREFIX, Options
 from enginesweep.core.errors import BadInput
 from enginesweep.core.fields import as_text
 from enginesweep.core.model import CHECKPOINT_OPTION
+from enginesweep.core.option_data import as_data
 from enginesweep.servers import edit_tree, interface, model_file, read_back
 from enginesweep.servers.interface import DeployableCandidate, Files, Target, as_saved, text_of
 from enginesweep.servers.yaml_flags import keys

@@ -1,7 +1,8 @@
 """What a run has cost, against its budgets of device-hours and dollars."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from enginesweep.backends import devices_of
 from enginesweep.core import device_time
 from enginesweep.core.records.run import Trial
 from enginesweep.selection.paired_test import ASSURED_ROUNDS
@@ -9,8 +10,6 @@ from enginesweep.selection.ranking import gain, rank, score_trial
 from enginesweep.selection.verdict import same_workers
 from enginesweep.steps.server_configs import render
 from enginesweep.store.runs import Run
-
-DevicesOf = Callable[[Trial], int]
 
 
 def _has_budget(run: Run) -> bool:
@@ -45,16 +44,14 @@ def _round_seconds(run: Run, trial: Trial) -> float:
     return max(whole_s - trial.build_s - took["quality_gate"] - took["reference"] - others_s, 0)
 
 
-def _overrun(
-    run: Run, spans: Sequence[tuple[Trial, float]], devices_of: DevicesOf, counted: str
-) -> str | None:
+def _overrun(run: Run, spans: Sequence[tuple[Trial, float]], counted: str) -> str | None:
     """Says which budget is spent, if any.
 
     `spans` are trials, each with the seconds for which its devices count.
     """
     plan, search = run.plan, run.plan.sweep.search
     cost = device_time.total(
-        device_time.Cost.of(seconds, plan.hardware_of(t.candidate, t.device), devices_of(t))
+        device_time.Cost.of(seconds, plan.hardware_of(t.candidate, t.device), devices_of(plan, t))
         for t, seconds in spans
     )
     device_hours, usd = cost.device_hours, cost.usd or 0
@@ -70,7 +67,7 @@ def _overrun(
     return None
 
 
-def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
+def exhausted(run: Run, picks: int) -> str | None:
     """Says why no further trial may start. One under way counts as the mean of the finished.
 
     The first rounds of confirmation are set aside, for without them a leader is of no use.
@@ -82,15 +79,15 @@ def exhausted(run: Run, picks: int, devices_of: DevicesOf) -> str | None:
     estimates = ["those under way"] if picks != len(trials) else []
     estimates += ["confirming the leader"] if rounds else []
     counted = f", with an estimate for {' and for '.join(estimates)}" if estimates else ""
-    overrun = _overrun(run, [*spans, *rounds], devices_of, counted)
+    overrun = _overrun(run, [*spans, *rounds], counted)
     return overrun and f"the budget is spent. Trials have {overrun}."
 
 
-def no_more_rounds(run: Run, devices_of: DevicesOf) -> str | None:
+def no_more_rounds(run: Run) -> str | None:
     """Says why no round of confirmation may start, beyond those that were set aside."""
     if not _has_budget(run):
         return None
     spans = [(trial, device_time.seconds(trial)) for trial in (*run.trials(), *run.repeats())]
-    overrun = _overrun(run, spans, devices_of, "")
+    overrun = _overrun(run, spans, "")
     why = f"the budget ended its confirmation: trials and rounds have {overrun}"
     return overrun and f"{why}. Raise that for more rounds"

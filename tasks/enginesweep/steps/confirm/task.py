@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from enginesweep.backends import shortlist_rank
 from enginesweep.core.config.sweep import Sweep
@@ -15,7 +14,6 @@ from enginesweep.selection import earlier_rounds, paired_test
 from enginesweep.selection.noise import Noise
 from enginesweep.selection.ranking import ScoredTrial, score_trial
 from enginesweep.selection.verdict import Evidence, decide, flaw_of, same_workers
-from enginesweep.steps import recipes
 from enginesweep.steps.candidates import budget
 from enginesweep.steps.confirm import approval_rules, past_rounds
 from enginesweep.steps.reuse import carry_over, second_look
@@ -174,8 +172,7 @@ def _run_rounds(
         number = len(scores) + 1
         if (played := run.round(challenger.number, number)) is None:
             is_set_aside = is_assured and number <= paired_test.ASSURED_ROUNDS
-            devices_of = partial(recipes.devices_of, run.plan)
-            if not is_set_aside and (why := budget.no_more_rounds(run, devices_of)):
+            if not is_set_aside and (why := budget.no_more_rounds(run)):
                 ruling = Confirmation(result="loses", why=why)
                 break
             played = _measure_round(

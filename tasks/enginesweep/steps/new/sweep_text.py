@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from enginesweep.core.config.space import as_data
+from enginesweep.core.option_data import as_data
 from enginesweep.formats.deployments.deployment import Deployment
 from enginesweep.host.secrets import redact
 

@@ -136,7 +136,7 @@ def _next(run: Run, queue: str, picks: Sequence[Pick], last_try: bool) -> Candid
     if is_due and all(old.trial.candidate != live for old in run.reused()):
         assert live
         return live
-    if reason := budget.exhausted(run, len(picks), functools.partial(recipes.devices_of, run.plan)):
+    if reason := budget.exhausted(run, len(picks)):
         return Stop(queue=queue, kind="budget", reason=reason)
     try:
         able = "be a pick" if shortlist_search.applies(run.plan.sweep) else "work"

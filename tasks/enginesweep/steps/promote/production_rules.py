@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.server_flags.syntax import options_of
 from enginesweep.core import text
 from enginesweep.core.config.space import ENV_PREFIX, Candidate
 from enginesweep.core.records.base import now
@@ -95,7 +94,7 @@ def _others_work(run: Run, ledger: Ledger, change: FileChange) -> Iterator[str]:
 def _start(plan: Plan, candidate: Candidate) -> tuple[object, ...]:
     space = plan.sweep.spaces[candidate.space]
     flags = BACKENDS[space.backend].flags
-    args = flags and options_of(flags.syntax.parse(space.settings.get("args", ())))
+    args = flags and flags.syntax.args_of(space)
     return space.backend, space.settings.get("serve"), args, space.env
 
 

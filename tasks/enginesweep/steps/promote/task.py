@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError
-from enginesweep.core.records.decisions import FileChange, Outcome, Refusal, Selection, Withdrawal
+from enginesweep.core.records.decisions import FileChange, Outcome, Selection, Withdrawal
 from enginesweep.core.records.run import Trial
 from enginesweep.host.processes import cancel
 from enginesweep.host.secrets import redact
@@ -183,10 +183,8 @@ def why_void(run: Run) -> str | None:
         return f"Run {run.id} has made no proposal."
     if (champion := ledger.champion()) and champion.run == run.id:
         return f"{champion.trial.label} is already the champion."
-    refusal = run.store.read(key := run.key("refusal.json"), Refusal)
-    if refusal or key in run.store.damaged:
-        by = refusal.by if refusal else "somebody"
-        return f"The proposal was rejected by {by}. Run the sweep again."
+    if refusal := run.refusal():
+        return f"The proposal was rejected by {refusal.by}. Run the sweep again."
     if newer := ended_after(run):
         return f"The proposal is void, since run {newer} is newer."
     if ledger.head() != run.plan.ledger_head:
@@ -219,7 +217,7 @@ def withdraw_if_edited(run: Run) -> str | None:
 
 
 def refuse(run: Run, by: str) -> None:
-    run.store.create(run.key("refusal.json"), Refusal(by=by))
+    run.add_refusal(by)
     publish_task.update_reports_and_mlflow(Ledger(run.store, run.sweep))
 
 

@@ -13,7 +13,7 @@ from datetime import timedelta
 from enginesweep.core.config.git import Git
 from enginesweep.core.errors import BadInput, EnginesweepError, PromotionError, Unavailable
 from enginesweep.core.records.base import now
-from enginesweep.core.records.decisions import Promotion, Refusal, Settlement
+from enginesweep.core.records.decisions import Promotion, Settlement
 from enginesweep.core.records.pull_requests import PullRequest
 from enginesweep.host.forges import forge_of
 from enginesweep.host.forges.interface import NotFound, RateLimited, Seen
@@ -205,8 +205,7 @@ def _settle(requests: PullRequestLog, request: PullRequest, seen: Seen) -> PullR
     # What was rejected is what the reviewer saw, and not an update that never reached the forge.
     shown = _shown(requests, request)
     if not shown.entry.undoes:
-        run = Run(requests.store, requests.sweep, shown.entry.run)
-        requests.store.create(run.key("refusal.json"), Refusal(by=by))
+        Run(requests.store, requests.sweep, shown.entry.run).add_refusal(by)
     return requests.add(shown, state="rejected", ending=f"{seen.url} was closed by {by}.")
 
 

@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from enginesweep.backends import devices_of
 from enginesweep.core import device_time
 from enginesweep.core.errors import EnginesweepError
 from enginesweep.core.records.run import Plan, Trial
 from enginesweep.core.records.summary import Summary
 from enginesweep.selection.nights import runs_behind_gain, standing_promotions
-from enginesweep.steps import recipes
 from enginesweep.steps.compare import pricing
 from enginesweep.steps.publish.nights import changes_after, night_of
 from enginesweep.store import digests
@@ -41,7 +41,7 @@ def _key(ledger: Ledger) -> str:
 
 def _devices(plan: Plan, trial: Trial) -> int:
     try:
-        return pricing.measured_devices(trial) or recipes.devices_of(plan, trial)
+        return pricing.measured_devices(trial) or devices_of(plan, trial)
     except (EnginesweepError, KeyError, OSError):  # This host may lack its backend or its files.
         return 1
 

@@ -8,7 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from enginesweep.core.records.decisions import Refusal, RoundsSoFar
+from enginesweep.core.records.decisions import RoundsSoFar
 from enginesweep.core.records.reuse import History, PastRun, Rejection
 from enginesweep.core.records.run import Trial
 from enginesweep.store.runs import Run, run_ids
@@ -35,12 +35,10 @@ def prompts_of(run: Run) -> dict[str, str | None]:
 
 
 def _rejection(run: Run) -> Rejection | None:
-    refusal = run.store.read(key := run.key("refusal.json"), Refusal)
-    if refusal is None and key not in run.store.damaged:
+    if not (refusal := run.refusal()):
         return None
     refused = (outcome := run.outcome()) and run.trial(outcome.winner or 0)
-    by = refusal.by if refusal else "somebody"
-    return Rejection(by=by, candidate=refused.candidate.key) if refused else None
+    return Rejection(by=refusal.by, candidate=refused.candidate.key) if refused else None
 
 
 def _read(run: Run, known: PastRun | None) -> PastRun | None:

@@ -52,7 +52,7 @@ def settings(file_name: str, content: str) -> dict[object, Setting]:
     Raises BadInput if the file is neither a script nor YAML.
     """
     is_script = find.is_script(file_name, content)
-    documents = [trees.Document(1, content, 0, 1)] if is_script else trees.documents(content)
+    documents = [trees.Document.whole(content)] if is_script else trees.documents(content)
     found: dict[object, Setting] = {}
     seen: Counter[object] = Counter()
     for document in documents:

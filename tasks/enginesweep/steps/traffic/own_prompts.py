@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from enginesweep.core import text
 from enginesweep.core.config.workload import Workload
 from enginesweep.core.errors import BadInput
 from enginesweep.core.prompt import LoggedRequest, RequestLog, text_of
-from enginesweep.formats import prompts_file
+from enginesweep.formats import document, prompts_file
 from enginesweep.formats.traces.entries import Entry, EntryReader
-from enginesweep.host import input_limits
 from enginesweep.steps.traffic import requests
 from enginesweep.steps.traffic.requests import Context
 
@@ -66,7 +64,7 @@ def _fitting(entries: Sequence[Entry], workload: Workload, context: Context) -> 
 def documents(path: Path, longest_tokens: int, context: Context) -> str:
     """Returns as much of a text file, or of the texts in a JSON file, as workers need."""
     if path.suffix.lower() in (".txt", ".md", ".rst", ""):
-        whole = text.decode(input_limits.read_bytes(path, prompts_file.MAX_BYTES), path)
+        whole = document.read_text(path, prompts_file.MAX_BYTES)
     else:
         whole = "\n\n".join(text_of(entry.body) for entry in prompts_file.load(path))
     needed = whole[: max(_DOCUMENT_CHARS, _CHARS_A_TOKEN * longest_tokens)]

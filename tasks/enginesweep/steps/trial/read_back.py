@@ -9,7 +9,6 @@ import httpx
 from enginesweep.backends import BACKENDS
 from enginesweep.backends.interface import Job
 from enginesweep.backends.server_flags.read_back import ServerView
-from enginesweep.backends.server_flags.syntax import options_of
 from enginesweep.core import plural
 from enginesweep.core.config.space import Options
 from enginesweep.core.model import CHECKPOINT_OPTION
@@ -44,7 +43,7 @@ def check(running: RunningTrial, job: Job, server: Server) -> Rejection | None:
         running.warn(f"The server of {running.trial.label} did not say what settings it runs with.")
         return None
     (running.artifacts / _FILE).write_text(redact(json.dumps(found, indent=1)), encoding="utf-8")
-    args = options_of(flags.syntax.parse(job.space.settings.get("args", ())))
+    args = flags.syntax.args_of(job.space)
     running.warn(*(f"In spite of 'args', {one}." for one in flags.differences(args, found)))
     asked = {name: value for name, value in job.options.items() if name != CHECKPOINT_OPTION}
     if differences := flags.differences(asked, found):

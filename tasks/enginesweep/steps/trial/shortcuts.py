@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from enginesweep.backends import shortlist_rank
+from enginesweep.backends import devices_of, shortlist_rank
 from enginesweep.core.config.space import Candidate, Options
 from enginesweep.core.config.sweep import Sweep
 from enginesweep.core.records.run import Trial
 from enginesweep.measure.steadiness import NOTICEABLE
 from enginesweep.selection.ranking import ScoredTrial, rank
 from enginesweep.selection.verdict import Evidence
-from enginesweep.steps import recipes
 from enginesweep.steps.server_configs import render
 from enginesweep.steps.trial.score_bounds import load_of
 from enginesweep.store.runs import Run
@@ -90,7 +89,7 @@ def for_trial(run: Run, trial: Trial) -> Shortcuts:
     live = next((scored for scored in known if scored.trial.candidate == plan.incumbent), None)
 
     def unlikeness(scored: ScoredTrial) -> tuple[bool, bool]:
-        devices = {recipes.devices_of(plan, one) for one in (trial, scored.trial)}
+        devices = {devices_of(plan, one) for one in (trial, scored.trial)}
         return len(devices) > 1, scored.trial.candidate.hardware != candidate.hardware
 
     return Shortcuts(True, _loads(min(known, key=unlikeness)), leader, live)
