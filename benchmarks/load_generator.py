@@ -94,7 +94,9 @@ def llama_server(model: Path) -> Iterator[serving.Server]:
 
         def command(port: int, _: str) -> Command:
             arguments = ["-m", engine, "--port", str(port), "--alias", clients.MODEL, *flags]
-            return toolchain.command(found, "llama-server", *arguments, MKL_NUM_THREADS="1")
+            return toolchain.command(
+                found, "llama-server", *arguments, env={"MKL_NUM_THREADS": "1"}
+            )
 
         with serving.serving(command, Deadline(120)) as server:
             yield server

@@ -50,22 +50,32 @@ def search_path(found: Toolchain, env: Mapping[str, str]) -> str:
     return os.pathsep.join(filter(None, [found.folder, inherited]))
 
 
+def behind_prefix(
+    found: Toolchain | None,
+    words: Sequence[str],
+    env: Mapping[str, str],
+    handed_in: Collection[str],
+) -> list[str]:
+    """Returns the words after the toolchain's command prefix, if it has one.
+
+    The variables of `env` that `handed_in` names also get past the prefix. A container inherits
+    nothing, and candidates that differ in a variable would be the same.
+    """
+    if not (found and found.prefix):
+        return list(words)
+    own = [f"{name}={text}" for name, text in env.items() if name in handed_in]
+    return [*found.prefix, *(["env", *own] if own else []), *words]
+
+
 def command(
     found: Toolchain | None,
     words: Sequence[str],
     env: Mapping[str, str],
     handed_in: Collection[str] = (),
 ) -> Command:
-    """Returns a program's command, by its bare name if there is no toolchain, as in `plan`.
-
-    The variables of `env` that `handed_in` names also get past a command prefix. A container
-    inherits nothing, and candidates that differ in a variable would be the same.
-    """
-    own = [f"{name}={text}" for name, text in env.items() if name in handed_in]
-    if found and found.prefix and own:
-        words = ["env", *own, *words]
+    """Returns a program's command, by its bare name if there is no toolchain, as in `plan`."""
     program, *arguments = words
     if found and found.folder:
         env = {**env, "PATH": search_path(found, env)}
         program = shutil.which(program, path=env["PATH"]) or program
-    return Command([*(found.prefix if found else ()), program, *arguments], env)
+    return Command(behind_prefix(found, [program, *arguments], env, handed_in), env)

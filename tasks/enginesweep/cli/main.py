@@ -208,7 +208,7 @@ def follow(
 ) -> None:
     """Notice merged and closed pull requests, and roll back what a watch finds worse.
 
-    It then shows the status. Its JSON is that of `status`, with `errors`.
+    It then shows the status. Its JSON has the `sweeps` of `status`, each with `errors`.
     """
     from enginesweep.cli import production
 

@@ -9,9 +9,8 @@ _LONGEST_LABEL = 200
 
 def subject(case: Case, *, was_rejected: bool) -> str:
     again = " It was rejected before." if was_rejected else ""
-    return redact(
-        f"{case.plan.sweep.name}: promote {case.after.trial.label[:_LONGEST_LABEL]}?{again}"
-    )
+    label = redact(case.after.trial.label)[:_LONGEST_LABEL]
+    return f"{case.plan.sweep.name}: promote {label}?{again}"
 
 
 def _headline(case: Case) -> str:

@@ -19,9 +19,11 @@ _VARIABLE_PREFIXES = (
     "AWS_",
     "CUDA_",
     "HF_",
+    "LLAMA_",
     "NCCL_",
     "NEURON_",
     "NVIDIA_",
+    "SGLANG_",
     "TRTLLM_",
     "VLLM_",
 )

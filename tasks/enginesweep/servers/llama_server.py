@@ -128,7 +128,7 @@ def _rehearse(
         def command(port: int, _served_name: str) -> Command:
             address = ("--host", LOOPBACK, "--port", str(port))
             return toolchain.command(
-                deployable.toolchain, "llama-server", *arguments, *address, **env
+                deployable.toolchain, "llama-server", *arguments, *address, env=env
             )
 
         deadline = readiness.Deadline(timeout_s, setting=None)

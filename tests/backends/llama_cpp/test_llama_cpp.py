@@ -13,6 +13,7 @@ import pytest
 from mlflow import MlflowClient
 from tokenizers import Tokenizer
 
+from enginesweep.backends.interface import CommandContext
 from enginesweep.backends.llama_cpp import convert, sources, toolchain
 from enginesweep.core.errors import BadInput, PromotionError
 from enginesweep.core.hardware import Device
@@ -21,6 +22,7 @@ from enginesweep.core.records.run import Toolchain
 from enginesweep.host import settings
 from enginesweep.host.processes import children
 from enginesweep.host.processes.ports import free_port
+from enginesweep.steps import recipes
 from enginesweep.steps.promote import task as promote_task
 from enginesweep.steps.promote.rollback import roll_back
 from enginesweep.store import engines
@@ -131,6 +133,19 @@ def test_a_build_without_avx2_is_warned_of_only_where_it_matters():
 
     assert "without AVX2" in warnings(("SSE3",), ("avx2",))[0]
     assert warnings(("SSE3", "AVX2"), ("avx2",)) == warnings(("NEON",), ("asimd",)) == []
+
+
+def test_a_swept_variable_gets_past_a_command_prefix(tiny):
+    shown = tiny({"env.GGML_NO_PINNED": ["0", "1"]}).preview()
+    in_container = Toolchain(name="llama.cpp", version="1", prefix=("docker", "run", "image"))
+    served = (
+        recipes.recipe(shown.plan, one.candidate).serve(CommandContext(toolchain=in_container))
+        for one in shown.candidates
+    )
+    assert sorted(command.arguments[:6] for command in served) == [
+        ["docker", "run", "image", "env", f"GGML_NO_PINNED={value}", "llama-server"]
+        for value in "01"
+    ]
 
 
 @pytest.fixture

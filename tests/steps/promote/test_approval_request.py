@@ -47,6 +47,12 @@ def test_a_label_stays_text(propose):
     assert r"- After: tag=\[x\](y)\<b\>" in body
 
 
+def test_a_long_label_is_not_cut_inside_a_secret(propose, monkeypatch):
+    run = propose(**{"x" * 186 + "hf_planted0123456789": 10})
+    monkeypatch.setenv("HF_TOKEN", "hf_planted0123456789")
+    assert "hf_plan" not in approval_request.question(run, "").subject
+
+
 def test_only_the_candidate_that_was_rejected_is_said_to_be(propose):
     promote_task.refuse(first := propose(b=10), "ada")
     assert "rejected" not in approval_request.question(propose(c=10), "").subject

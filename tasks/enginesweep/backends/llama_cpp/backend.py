@@ -97,7 +97,7 @@ def _stages(job: Job, source: sources.Source) -> list[Stage]:
     def quantize(context: CommandContext) -> Command:
         origin = ready(context)[0] if source.files else f"{context.input_dir}/{ENGINE_FILE}"
         arguments = (origin, f"{context.engine_dir}/{ENGINE_FILE}", str(source.quantize_to))
-        return toolchain.command(context.toolchain, "llama-quantize", *arguments, **job.space.env)
+        return toolchain.command(context.toolchain, "llama-quantize", *arguments, env=job.space.env)
 
     def adopt(context: CommandContext) -> Command:
         return _own_tool("adopt", context.engine_dir, *ready(context))
@@ -130,7 +130,13 @@ def recipe(job: Job) -> Recipe:
         arguments = [word for flag, value in values.items() for word in (f"--{flag}", value)]
         env = job.space.environment(job.options)
         arguments.append("--metrics")
-        return toolchain.command(context.toolchain, "llama-server", *arguments, **env)
+        return toolchain.command(
+            context.toolchain,
+            "llama-server",
+            *arguments,
+            env=env,
+            handed_in=variables_in(job.options),
+        )
 
     return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)
 

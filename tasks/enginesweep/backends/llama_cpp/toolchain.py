@@ -3,7 +3,9 @@
 import functools
 import platform
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from enginesweep.backends import conda, programs
 from enginesweep.core.errors import TrialFailure
@@ -24,13 +26,20 @@ SYMPTOMS: Symptoms = (
 )
 
 
-def command(toolchain: Toolchain | None, program: str, /, *arguments: str, **env: str) -> Command:
+def command(
+    toolchain: Toolchain | None,
+    program: str,
+    /,
+    *arguments: str,
+    env: Mapping[str, str] = MappingProxyType({}),
+    handed_in: Collection[str] = (),
+) -> Command:
     """Returns the program's command, by its bare name if there is no toolchain, as in `plan`."""
     if toolchain and toolchain.folder:
         program = str(Path(toolchain.folder, program))
-    prefix = toolchain.prefix if toolchain else ()
+    words = programs.behind_prefix(toolchain, [program, *arguments], env, handed_in)
     # llama.cpp reads every flag from the environment too, and each must arrive by one route.
-    return Command([*prefix, program, *arguments], env, unset=("LLAMA_",), symptoms=SYMPTOMS)
+    return Command(words, env, unset=("LLAMA_",), symptoms=SYMPTOMS)
 
 
 def find(setting: str | tuple[str, ...] | None, folder: Path, /, **env: str) -> Toolchain:
@@ -50,7 +59,7 @@ def is_downloaded() -> bool:
 
 @functools.cache
 def _probe(found: Toolchain, /, **env: str) -> Toolchain:
-    output = children.run(command(found, "llama-server", "--version", **env), timeout_s=120)
+    output = children.run(command(found, "llama-server", "--version", env=env), timeout_s=120)
     if not (version := re.search(r"^version: (.+)$", output, re.M)):
         raise TrialFailure("invalid", f"llama-server --version printed no version: {output[-200:]}")
     text = version[1].strip()
@@ -68,7 +77,7 @@ def _abilities(toolchain: Toolchain, env: dict[str, str]) -> dict[str, object]:
     """
     address = ("--host", LOOPBACK, "--port", str(free_port()))
     arguments = ("-lv", "4", "-m", "/nonexistent.gguf", *address)
-    with children.running(command(toolchain, "llama-server", *arguments, **env)) as child:
+    with children.running(command(toolchain, "llama-server", *arguments, env=env)) as child:
         child.wait(120)
         output = child.output()
     line = re.search(r"system_info:.*\| CPU :(.*)", output)

@@ -58,7 +58,7 @@ def check_watch(plan: Plan) -> list[str]:
         why = production_metrics.nothing_found(watch)
     except (BadInput, Unavailable) as error:
         why = str(error)
-    return [f"The watch could give no verdict now. {why}"]
+    return [f"The watch had nothing to judge by when this run was planned. {why}"]
 
 
 def _servable(plan: Plan, target: Target) -> Iterator[DeployableCandidate]:
