@@ -44,7 +44,9 @@ def plan_of(ledger: Ledger, entry: Promotion) -> Plan:
         return run.plan
     log.warning("The plan of run %s is lost, so reload its servers yourself.", entry.run)
     servers = tuple(Server(kind="file", path=change.path) for change in entry.files)
-    sweep = Sweep.model_construct(name=ledger.sweep, spaces=(), promote=Promote(servers=servers))
+    sweep = Sweep.model_construct(
+        name=ledger.sweep, spaces=(), workloads=(), promote=Promote(servers=servers)
+    )
     return Plan.model_construct(sweep=sweep, folder="/", model=entry.model)
 
 

@@ -67,8 +67,8 @@ def _of_document(
     document: trees.Document, is_script: bool, has_other_documents: bool
 ) -> Iterator[tuple[str, Setting]]:
     commands = list(find.in_document(document, script=is_script))
-    for command in commands:
-        yield from _of_command(command, has_other_documents)
+    for command_line in commands:
+        yield from _of_command(command_line, has_other_documents)
     if is_script:
         return
     root = commands[0].root if commands else trees.parse_document(document)
