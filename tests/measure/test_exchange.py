@@ -1,18 +1,14 @@
 """Replies in every shape that HTTP allows, and in some that it does not."""
 
 import asyncio
-import datetime
 import gc
 import socket
-import ssl
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from enginesweep.measure import stream
 from enginesweep.measure.exchange import Exchange
+from support.tls import self_signed
 
 TOKEN = b'data: {"choices": [{"text": " the"}]}\n\n'
 FINISH = b'data: {"choices": [{"text": "", "finish_reason": "length"}]}\n\n'
@@ -130,17 +126,7 @@ def test_no_connection_is_an_error_of_the_request(port, words):
 
 
 def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=localhost"), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False)
-    pem = serialization.Encoding.PEM
-    (file := tmp_path / "localhost.pem").write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(file)
+    tls = self_signed(file := tmp_path / "localhost.pem")
     sample, requests = ask(OK + TOKEN + DONE, origin="https://localhost", tls=tls)
     assert "certificate verify failed" in sample.error
     assert requests == []

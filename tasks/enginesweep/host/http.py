@@ -25,7 +25,9 @@ class _Transport(httpx.BaseTransport):
             proxy = None
         elif "://" not in proxy:
             proxy = f"http://{proxy}"
-        transport = httpx.HTTPTransport(verify=ssl.create_default_context(), proxy=proxy)
+        # Loading the certificates takes far longer than a request to a server nearby.
+        verify = request.url.scheme == "https" and ssl.create_default_context()
+        transport = httpx.HTTPTransport(verify=verify, proxy=proxy)
         return self._opened.enter_context(transport).handle_request(request)
 
     def close(self) -> None:
