@@ -1,11 +1,15 @@
 PYTHON ?= python3
 TASKS ?= ../shared/landscapes/tasks.json
 TRACES ?= ../shared/traces
-WORKERS ?= 2
+# Tests mostly wait for their servers, so two cores carry more workers than two.
+WORKERS ?= 4
+TIMING_WORKERS ?= 3
 BIN := .venv/bin
-PYTEST_PARALLEL := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+PYTEST_PARALLEL := $(BIN)/pytest --dist worksteal --numprocesses
 # Without bytecode, as where PYTHONDONTWRITEBYTECODE is set, every run would compile Airflow anew.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+# Likewise, each worker of pytest would rewrite the assertions of every test.
+unexport PYTHONDONTWRITEBYTECODE
 COG = PYTHONPATH=.:tasks $(BIN)/cog -P -n utf-8 -p 'from doc_tools.tables import *' --verbosity 1 $$(find docs -name '*.md')
 
 .PHONY: install quickstart test test-slow test-services test-install test-deployment test-images test-managed test-vllm lint format docs docs-tables benchmarks benchmark-load-generator benchmark-traces benchmark-search benchmark-whole-run benchmark-scale benchmark-engines-page up mlflow schema constraints
@@ -35,15 +39,15 @@ quickstart: install
 	@$(BIN)/enginesweep run quickstart
 
 test: .venv/.group-test .venv/.extras
-	$(PYTEST_PARALLEL) -m "not slow and not services and not timing and not vllm"
-	$(BIN)/pytest -m timing
+	$(PYTEST_PARALLEL) $(WORKERS) -m "not slow and not services and not timing and not vllm"
+	$(PYTEST_PARALLEL) $(TIMING_WORKERS) -m timing
 
 test-slow: .venv/.group-test .venv/.extras
-	$(PYTEST_PARALLEL) -m slow $(patsubst %,--ignore tests/e2e/test_%.py,installed deployment images managed_airflow)
+	$(PYTEST_PARALLEL) 2 -m slow $(patsubst %,--ignore tests/e2e/test_%.py,installed deployment images managed_airflow)
 
 # Its tests install Kubernetes, Gitea and Prometheus from conda-forge on first use.
 test-services: .venv/.group-test .venv/.extras
-	$(PYTEST_PARALLEL) -m services
+	$(PYTEST_PARALLEL) 2 -m services
 
 test-install: .venv/.group-test .venv/.extras
 	$(BIN)/pytest tests/e2e/test_installed.py

@@ -10,7 +10,7 @@ import json
 import os
 import time
 
-from aiohttp import web
+from quick_web import web
 
 FIELDS = {"model", "max_tokens", "stream", "stream_options", "ignore_eos", "min_tokens", "seed"}
 FIELDS |= {"skip_special_tokens", "temperature", "top_p", "top_k", "stop", "response_format"}

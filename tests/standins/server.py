@@ -14,7 +14,7 @@ import sys
 import time
 
 import speech
-from aiohttp import web
+from quick_web import web
 
 FIELDS = {"model", "prompt", "messages", "max_tokens", "temperature", "stream"}
 EXTRAS = {"stream_options", "ignore_eos", "min_tokens", "skip_special_tokens"}
@@ -246,4 +246,4 @@ web.run_app(app, host="127.0.0.1", port=args.port, backlog=1024, shutdown_timeou
 if args.cpu_log:
     with open(args.cpu_log, "a") as cpu_log:
         print(time.process_time(), file=cpu_log)
-    os._exit(0)  # Python's own shutdown would use more.
+os._exit(0)  # Python's own shutdown would take longer than many a test's requests.

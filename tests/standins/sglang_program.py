@@ -26,7 +26,7 @@ def server_info(args):
 
 
 def launch_server(args):
-    from aiohttp import web
+    from quick_web import web
 
     info = server_info(args) | {"startup_time": {"tokenizer_e2e": time.time() % 100}}
     looks = itertools.count(1)

@@ -62,7 +62,7 @@ def parser():
 
 
 def serve(words, script):
-    from aiohttp import web
+    from quick_web import web
 
     args, defaults = vars(parser().parse_args(words)), vars(parser().parse_args([""]))
     # The Neuron plugin's `_get_visible_devices` has this refusal and this count.

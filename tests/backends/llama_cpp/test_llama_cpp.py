@@ -313,6 +313,7 @@ def test_a_running_llama_server_follows_a_promotion_and_its_rollback(project, ti
 
 
 @pytest.mark.llama
+@pytest.mark.timing
 def test_a_real_sweep_ends_in_a_config_from_which_llama_server_answers(project, programs):
     write_short_quickstart(project.folder / "smol.yaml", parallel=[4, 1])
     sweep = project.cli_json("run", "smol.yaml", "--max-trials", 3)
