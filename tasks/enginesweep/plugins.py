@@ -5,6 +5,7 @@ docs/development/plugins.md has a package that uses them.
 """
 
 from enginesweep.backends.interface import (
+    AssumedTime,
     AutoOptions,
     Backend,
     CommandContext,
@@ -47,6 +48,7 @@ from enginesweep.servers.interface import (
 __all__ = [
     "LOOPBACK",
     "Arguments",
+    "AssumedTime",
     "AutoOptions",
     "Backend",
     "BadInput",

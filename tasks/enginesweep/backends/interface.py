@@ -10,7 +10,7 @@ Start at `Backend`, the last class. tests/backends/test_interface.py tests these
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -99,6 +99,14 @@ Runner = Callable[[Command], str]
 """Runs a command on the trial's devices, with its deadline and log, and returns the output."""
 
 
+class AssumedTime(NamedTuple):
+    """How long `plan` takes something to last, until a run has timed it."""
+
+    fixed_s: float
+    s_per_gb: float
+    """The further seconds for each GB of the model's weights."""
+
+
 @dataclass(frozen=True)
 class Stage:
     """One step of a build. Its result is stored, and shared by all candidates that need it."""
@@ -120,6 +128,8 @@ class Stage:
     `compile_s` and `cache_hit`."""
     is_tuned: bool = False
     """Whether the result suits only the very model of device, and not its whole architecture."""
+    assumed_time: AssumedTime | None = None
+    """Without it, `plan` goes by the kind of device."""
 
 
 @dataclass(frozen=True)
@@ -227,6 +237,8 @@ class Recipe:
     to the default deadline."""
     ready_route: str | None = None
     """A route that answers 503 while the server warms itself up, though it takes requests."""
+    assumed_start: AssumedTime | None = None
+    """Without it, `plan` goes by the kind of device."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from enginesweep.backends.interface import (
+    AssumedTime,
     Backend,
     CommandContext,
     InstallHints,
@@ -26,6 +27,11 @@ from enginesweep.host.processes.children import Command
 from enginesweep.host.processes.ports import LOOPBACK
 from enginesweep.models import resolve
 
+# These follow the quickstart.
+_CONVERT_TIME = AssumedTime(3, 12)
+_QUANTIZE_TIME = AssumedTime(1, 8)
+_COPY_TIME = AssumedTime(1, 2)
+_START_TIME = AssumedTime(1, 2)
 _PLACEMENT = ("threads", "gpu_layers")
 _WAY_OUT = (
     "Use a GGUF repo of this model, or convert it with llama.cpp's convert_hf_to_gguf.py and name "
@@ -105,11 +111,16 @@ def _stages(job: Job, source: sources.Source) -> list[Stage]:
     stages = []
     if not source.files:
         files = [*resolve.METADATA_FILES, *sources.safetensors(job.model)]
-        stages.append(Stage("convert", {"converter": checkpoint.CONVERTER_VERSION}, convert, files))
+        converter = {"converter": checkpoint.CONVERTER_VERSION}
+        stages.append(Stage("convert", converter, convert, files, assumed_time=_CONVERT_TIME))
     if source.quantize_to:
         inputs = {"from": source.files, "type": source.quantize_to}
-        stages.append(Stage("quantize", inputs, quantize, source.files))
-    return stages or [Stage("copy", {"from": source.files}, adopt, source.files)]
+        stages.append(
+            Stage("quantize", inputs, quantize, source.files, assumed_time=_QUANTIZE_TIME)
+        )
+    return stages or [
+        Stage("copy", {"from": source.files}, adopt, source.files, assumed_time=_COPY_TIME)
+    ]
 
 
 def recipe(job: Job) -> Recipe:
@@ -138,7 +149,9 @@ def recipe(job: Job) -> Recipe:
             handed_in=variables_in(job.options),
         )
 
-    return Recipe(_stages(job, source), serve, settings, devices=job.hardware.devices)
+    return Recipe(
+        _stages(job, source), serve, settings, job.hardware.devices, assumed_start=_START_TIME
+    )
 
 
 def reference(job: Job) -> Options:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from enginesweep.backends.interface import (
+    AssumedTime,
     Backend,
     CommandContext,
     InstallHints,
@@ -141,6 +142,7 @@ def recipe(job: Job) -> Recipe:
         partial(exporting.command, job, export, target, job.model.folder or source),
         model_files=added if is_by_id else exporting.source_files(job.model, export),
         perform=partial(exporting.perform, job, export),
+        assumed_time=AssumedTime(300, 30),  # A guess at the order of magnitude.
     )
     settings = export.flags | job.env_options | {"target": target, "compiler_flags": flags or None}
     is_served = export.kind == "decoder"

@@ -10,7 +10,14 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from enginesweep.backends import programs, script_digests
-from enginesweep.backends.interface import Backend, CommandContext, InstallHints, Job, Recipe
+from enginesweep.backends.interface import (
+    AssumedTime,
+    Backend,
+    CommandContext,
+    InstallHints,
+    Job,
+    Recipe,
+)
 from enginesweep.backends.server_flags import help_text, review, toolchain
 from enginesweep.backends.server_flags.server import Case, ServerProgram
 from enginesweep.backends.server_flags.syntax import REVISION, flag_of
@@ -34,6 +41,8 @@ from enginesweep.models import resolve
 
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _SERVED_NAME = "served_model_name"
+_START_TIME = AssumedTime(60, 3)
+"""It follows the reports of vLLM's and SGLang's users, which range from 44 to 695 s."""
 _COUNTS = (*PARALLEL_SIZES, OptionRole.ATTENTION_RANKS, OptionRole.BATCH_SIZE)
 
 
@@ -171,6 +180,7 @@ def _recipe(server: ServerProgram, job: Job) -> Recipe:
         devices=server.devices(case),
         model_files=resolve.checkpoint_files(job.checkpoint),
         scripts_digest=scripts_digest,
+        assumed_start=_START_TIME,
         warm_up_s=server.warm_up_s(case),
         ready_route=server.ready_route,
     )

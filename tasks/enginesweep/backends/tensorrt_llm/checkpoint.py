@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from enginesweep.backends.interface import CommandContext, Job, Stage
+from enginesweep.backends.interface import AssumedTime, CommandContext, Job, Stage
 from enginesweep.backends.tensorrt_llm import effective, model_optimizer, toolchain
 from enginesweep.backends.tensorrt_llm.effective import Case
 from enginesweep.core.config.space import Options
@@ -20,6 +20,9 @@ FAMILIES = {
 }
 """The converters under examples/, and the `model_type`s that each reads."""
 _QUANTIZE = "examples/quantization/quantize.py"
+
+_CONVERT_TIME, _QUANTIZE_TIME = AssumedTime(60, 4), AssumedTime(180, 15)
+"""Guesses at the order of magnitude."""
 
 
 def _converter(job: Job, case: Case) -> str | None:
@@ -83,9 +86,12 @@ def for_engine(job: Job) -> list[Stage]:
     values = {name: getattr(case, name) for name in effective.CHECKPOINT}
     if family := _converter(job, case):
         inputs = _inputs(job, values | {"family": family}, calibrates=False)
-        return [Stage("convert", inputs, partial(_convert, job, case, family), files)]
+        command = partial(_convert, job, case, family)
+        return [Stage("convert", inputs, command, files, assumed_time=_CONVERT_TIME)]
     inputs = _inputs(job, values, calibrates=True)
-    return [Stage("quantize", inputs, partial(_quantize, job, case), files)]
+    return [
+        Stage("quantize", inputs, partial(_quantize, job, case), files, assumed_time=_QUANTIZE_TIME)
+    ]
 
 
 def for_serving(job: Job) -> list[Stage]:
@@ -105,4 +111,5 @@ def for_serving(job: Job) -> list[Stage]:
     inputs = _inputs(replace(job, options={}), values, calibrates=True)
     command = partial(model_optimizer.command, job, values)
     perform = partial(model_optimizer.quantize, job, values)
-    return [Stage("quantize-hf", inputs, command, resolve.checkpoint_files(job.model), perform)]
+    files = resolve.checkpoint_files(job.model)
+    return [Stage("quantize-hf", inputs, command, files, perform, assumed_time=_QUANTIZE_TIME)]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from enginesweep.backends.interface import CommandContext, Job, Runner, Stage
+from enginesweep.backends.interface import AssumedTime, CommandContext, Job, Runner, Stage
 from enginesweep.backends.tensorrt_llm import effective, logs, options, rules, toolchain
 from enginesweep.core.config.space import Options
 from enginesweep.core.errors import TrialFailure
@@ -75,7 +75,8 @@ def stage(job: Job) -> Stage:
     inputs |= {f"env.{name}": text for name, text in job.space.environment(job.options).items()}
     files = resolve.checkpoint_files(job.model) if job.model.trtllm_checkpoint is not None else ()
     command, perform = partial(_command, job), partial(_perform, job)
-    return Stage("build", inputs, command, files, perform, is_tuned=True)
+    guess = AssumedTime(120, 8)
+    return Stage("build", inputs, command, files, perform, is_tuned=True, assumed_time=guess)
 
 
 def settings_in(config: dict[str, Any]) -> Options:

@@ -1,11 +1,7 @@
-"""The times that are assumed for builds and starts until a run has timed them.
-
-llama.cpp's follow the quickstart. vLLM's and SGLang's starts follow their users' reports, which
-range from 44 to 695 s. The others are guesses at the order of magnitude.
-"""
+"""The times that are assumed for builds and starts until a run has timed them."""
 
 from enginesweep.backends import BACKENDS
-from enginesweep.backends.interface import Recipe, Stage
+from enginesweep.backends.interface import AssumedTime, Recipe, Stage
 from enginesweep.core.config.space import Candidate
 from enginesweep.core.hardware import Family
 from enginesweep.core.records.run import Plan
@@ -13,20 +9,9 @@ from enginesweep.core.records.run import Plan
 PREPARING_S = 3
 DOWNLOAD_S_A_GB = 8
 
-# Each pair is the seconds for any model, and the further seconds for each GB of its weights.
-_BUILDS = {
-    ("llama-cpp", "convert"): (3, 12),
-    ("llama-cpp", "quantize"): (1, 8),
-    ("llama-cpp", "copy"): (1, 2),
-    ("tensorrt-llm", "convert"): (60, 4),
-    ("tensorrt-llm", "quantize"): (180, 15),
-    ("tensorrt-llm", "quantize-hf"): (180, 15),
-    ("tensorrt-llm", "build"): (120, 8),
-    ("neuron", "export"): (300, 30),
-}
-_OTHER_BUILDS = {"cpu": (5, 10), "gpu": (120, 10), "neuron": (300, 30)}
-_STARTS = {"llama-cpp": (1, 2), "vllm": (60, 3), "sglang": (60, 3)}
-_OTHER_STARTS = {"cpu": (5, 2), "gpu": (60, 3), "neuron": (60, 3)}
+# Guesses at the order of magnitude, for a backend that names no time of its own.
+_BUILDS = {"cpu": AssumedTime(5, 10), "gpu": AssumedTime(120, 10), "neuron": AssumedTime(300, 30)}
+_STARTS = {"cpu": AssumedTime(5, 2), "gpu": AssumedTime(60, 3), "neuron": AssumedTime(60, 3)}
 _SHARE_OF_WARM_UP = 0.1
 """A recipe's `warm_up_s` is a deadline, for the slowest of cold starts."""
 
@@ -42,11 +27,10 @@ def family(plan: Plan, position: int) -> Family:
 
 
 def build_s(plan: Plan, candidate: Candidate, stage: Stage, weights_gb: float) -> float:
-    other = _OTHER_BUILDS[family(plan, candidate.space)]
-    fixed_s, each_s = _BUILDS.get((candidate.backend, stage.name), other)
+    fixed_s, each_s = stage.assumed_time or _BUILDS[family(plan, candidate.space)]
     return fixed_s + each_s * weights_gb
 
 
 def start_s(plan: Plan, candidate: Candidate, recipe: Recipe, weights_gb: float) -> float:
-    fixed_s, each_s = _STARTS.get(candidate.backend, _OTHER_STARTS[family(plan, candidate.space)])
+    fixed_s, each_s = recipe.assumed_start or _STARTS[family(plan, candidate.space)]
     return fixed_s + each_s * weights_gb + _SHARE_OF_WARM_UP * recipe.warm_up_s
